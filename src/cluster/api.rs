@@ -1,0 +1,228 @@
+//! Requests to the API server, and what their failures mean.
+
+use std::{borrow::Cow, fmt, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use tokio::{sync::Semaphore, time::timeout};
+
+use crate::{
+    error::{Class, Error, Result, root_cause},
+    pace::Pace,
+    text::quote,
+};
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+/// Keeps a start with thousands of triggers from opening as many connections.
+const MAX_IN_FLIGHT: usize = 16;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Kind {
+    pub(super) api_version: Cow<'static, str>,
+    pub(super) name: Cow<'static, str>,
+    pub(super) plural: Cow<'static, str>,
+}
+
+impl Kind {
+    pub(super) const SCALED_OBJECT: Self =
+        Self::new("keda.sh/v1alpha1", "ScaledObject", "scaledobjects");
+    pub(super) const SCALED_JOB: Self = Self::new("keda.sh/v1alpha1", "ScaledJob", "scaledjobs");
+    pub(super) const AUTHENTICATION: Self = Self::new(
+        "keda.sh/v1alpha1",
+        "TriggerAuthentication",
+        "triggerauthentications",
+    );
+    pub(super) const CLUSTER_AUTHENTICATION: Self = Self::new(
+        "keda.sh/v1alpha1",
+        "ClusterTriggerAuthentication",
+        "clustertriggerauthentications",
+    );
+    pub(super) const SECRET: Self = Self::new("v1", "Secret", "secrets");
+    pub(super) const CONFIG_MAP: Self = Self::new("v1", "ConfigMap", "configmaps");
+    pub(super) const SERVICE_ACCOUNT: Self = Self::new("v1", "ServiceAccount", "serviceaccounts");
+    pub(super) const DEPLOYMENT: Self = Self::new("apps/v1", "Deployment", "deployments");
+    pub(super) const STATEFUL_SET: Self = Self::new("apps/v1", "StatefulSet", "statefulsets");
+
+    const fn new(api_version: &'static str, name: &'static str, plural: &'static str) -> Self {
+        Self {
+            api_version: Cow::Borrowed(api_version),
+            name: Cow::Borrowed(name),
+            plural: Cow::Borrowed(plural),
+        }
+    }
+
+    /// As RBAC and kubectl name it.
+    pub(super) fn resource(&self) -> String {
+        match self.api_version.split_once('/') {
+            Some((group, _)) => format!("{}.{group}", self.plural),
+            None => self.plural.to_string(),
+        }
+    }
+
+    pub(super) fn object(self, namespace: Option<&str>, name: &str) -> Result<Location> {
+        let path = format!(
+            "{}/{}/{name}",
+            namespace
+                .map(|ns| format!("/namespaces/{ns}"))
+                .unwrap_or_default(),
+            self.plural
+        );
+        let description = match namespace {
+            Some(namespace) => format!("{} {}", self.name, quote(&format!("{namespace}/{name}"))),
+            None => format!("{} {}", self.name, quote(name)),
+        };
+        if !namespace
+            .into_iter()
+            .chain([name, &self.plural])
+            .all(is_name)
+        {
+            return Err(Class::Invalid.error(format!("{description} is not a Kubernetes name; use lower-case letters, digits, '-' and '.'")));
+        }
+        Ok(Location {
+            path: Location::group(&self.api_version)?.path + &path,
+            description,
+            resource: self.resource(),
+        })
+    }
+}
+
+/// Whether `text` can be a namespace's or an object's name, and so is safe in a path.
+pub(super) fn is_name(text: &str) -> bool {
+    let allowed = |b: u8| b.is_ascii_lowercase() || b.is_ascii_digit() || b"-.".contains(&b);
+    text.len() <= 253
+        && text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.bytes().all(allowed)
+}
+
+/// Something to fetch. It displays as, for example, `Secret "shop/bus"`.
+#[derive(Clone)]
+pub(super) struct Location {
+    pub(super) path: String,
+    description: String,
+    resource: String,
+}
+
+impl Location {
+    /// The list of the kinds in a group's version.
+    pub(super) fn group(api_version: &str) -> Result<Self> {
+        let description = format!("apiVersion {}", quote(api_version));
+        let path = match api_version.split_once('/') {
+            Some((group, version)) if is_name(group) && is_name(version) => {
+                format!("/apis/{api_version}")
+            }
+            None if is_name(api_version) => format!("/api/{api_version}"),
+            _ => return Err(Class::Invalid.error(format!("{description} is not GROUP/VERSION"))),
+        };
+        Ok(Self {
+            description,
+            resource: path.clone(),
+            path,
+        })
+    }
+
+    pub(super) fn missing(&self) -> Error {
+        Class::Unresolved.error(format!(
+            "{self} does not exist; create it or correct the name"
+        ))
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.description)
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Api {
+    pub(super) client: kube::Client,
+    in_flight: Arc<Semaphore>,
+    /// Fetches of objects that have not yet expired, over all kinds.
+    pub(super) refetches: Arc<Mutex<Pace>>,
+}
+
+impl Api {
+    pub(super) async fn configure() -> Result<Self> {
+        let unusable = |cause: String| {
+            Class::Unresolved.error(format!("--kubernetes finds no usable cluster configuration ({cause}); run in a pod, or set KUBECONFIG"))
+        };
+        let mut config = kube::Config::infer()
+            .await
+            .map_err(|error| unusable(root_cause(&error)))?;
+        // Its retries take minutes, and callers have seconds.
+        config.default_retry = false;
+        Ok(Self {
+            client: config
+                .try_into()
+                .map_err(|error| unusable(root_cause(&error)))?,
+            in_flight: Arc::new(Semaphore::new(MAX_IN_FLIGHT)),
+            refetches: Arc::new(Mutex::new(Pace::new(Duration::from_millis(100), 50))),
+        })
+    }
+
+    /// `None` if there is no such object.
+    pub(super) async fn get<T: DeserializeOwned>(&self, location: &Location) -> Result<Option<T>> {
+        let right = format!("get on {}", location.resource);
+        self.send(
+            http::Request::get(&location.path).body(Vec::new()),
+            location,
+            &right,
+        )
+        .await
+    }
+
+    pub(super) async fn create<T: DeserializeOwned>(
+        &self,
+        location: &Location,
+        subresource: &str,
+        body: &serde_json::Value,
+    ) -> Result<Option<T>> {
+        let request = http::Request::post(format!("{}/{subresource}", location.path));
+        let request = request
+            .header(http::header::CONTENT_TYPE, "application/json")
+            .body(body.to_string().into());
+        self.send(
+            request,
+            location,
+            &format!("create on {}/{subresource}", location.resource),
+        )
+        .await
+    }
+
+    async fn send<T: DeserializeOwned>(
+        &self,
+        request: http::Result<http::Request<Vec<u8>>>,
+        location: &Location,
+        right: &str,
+    ) -> Result<Option<T>> {
+        let send = async {
+            let _permit = self.in_flight.acquire().await;
+            self.client
+                .request_text(request.map_err(kube::Error::HttpError)?)
+                .await
+        };
+        let cause = match timeout(TIMEOUT, send).await {
+            // Parsed here, because the client and serde both repeat what they fail to read.
+            Ok(Ok(body)) => {
+                let unreadable = |_| {
+                    Class::Unresolved.error(format!(
+                        "{location} has an unexpected shape; check it against its schema"
+                    ))
+                };
+                return serde_json::from_str(&body).map(Some).map_err(unreadable);
+            }
+            Ok(Err(kube::Error::Api(status))) => match status.code {
+                404 => return Ok(None),
+                403 => {
+                    return Err(Class::Unresolved.error(format!(
+                        "RBAC refuses the scaler {location}; grant its ServiceAccount {right}"
+                    )));
+                }
+                code => format!("HTTP {code}"),
+            },
+            Ok(Err(error)) => root_cause(&error),
+            Err(_) => "it did not answer in time".into(),
+        };
+        Err(Class::Unavailable.error(format!("the Kubernetes API server did not give {location} ({cause}); check the scaler's access to it")))
+    }
+}

@@ -1,0 +1,178 @@
+//! TriggerAuthentications and their cluster-wide kind.
+
+use std::{collections::HashMap, fmt};
+
+use serde::{Deserialize, Deserializer};
+
+use super::{api::Kind, scalable::ObjectMeta};
+use crate::text::quote;
+
+#[derive(Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub(crate) struct AuthenticationRef {
+    pub(super) name: String,
+    pub(super) kind: String,
+}
+
+impl AuthenticationRef {
+    pub(crate) fn new(name: &str, cluster_wide: bool) -> Self {
+        let kind = if cluster_wide {
+            Kind::CLUSTER_AUTHENTICATION
+        } else {
+            Kind::AUTHENTICATION
+        };
+        Self {
+            name: name.into(),
+            kind: kind.name.into(),
+        }
+    }
+
+    /// As in KEDA, a reference with no name is none, and the kind has a default.
+    pub(super) fn if_named<'de, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<Option<Self>, D::Error> {
+        let given = Option::<Self>::deserialize(deserializer)?
+            .filter(|reference| !reference.name.is_empty());
+        Ok(given.map(|reference| {
+            if reference.kind.is_empty() {
+                Self::new(&reference.name, false)
+            } else {
+                reference
+            }
+        }))
+    }
+}
+
+#[derive(Deserialize)]
+pub(crate) struct Authentication {
+    pub(super) metadata: ObjectMeta,
+    #[serde(default)]
+    spec: Spec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    pod_identity: HashMap<String, serde_json::Value>,
+    env: Vec<Entry>,
+    config_map_target_ref: Vec<Entry>,
+    secret_target_ref: Vec<Entry>,
+    hashi_corp_vault: Store,
+    azure_key_vault: Store,
+    gcp_secret_manager: Store,
+    aws_secret_manager: Store,
+    bound_service_account_token: Vec<Entry>,
+    file_path: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Store {
+    secrets: Vec<Entry>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Entry {
+    parameter: String,
+    pub(super) name: String,
+    pub(super) key: String,
+    pub(super) container_name: String,
+}
+
+/// Where an authentication says that a parameter's value is.
+#[derive(Clone, Copy)]
+pub(crate) enum Parameter<'a> {
+    Secret(&'a Entry),
+    ConfigMap(&'a Entry),
+    Env(&'a Entry),
+    Unsupported(&'static str),
+}
+
+impl Authentication {
+    /// Of several entries for one parameter, the one that KEDA would end up with.
+    pub(crate) fn parameter(&self, is_wanted: impl Fn(&str) -> bool) -> Option<Parameter<'_>> {
+        fn last<'a>(entries: &'a [Entry], is_wanted: &impl Fn(&str) -> bool) -> Option<&'a Entry> {
+            entries
+                .iter()
+                .rfind(|entry| is_wanted(entry.parameter.trim()))
+        }
+        let spec = &self.spec;
+        let unsupported = [
+            (
+                "boundServiceAccountToken",
+                &spec.bound_service_account_token,
+            ),
+            ("awsSecretManager", &spec.aws_secret_manager.secrets),
+            ("gcpSecretManager", &spec.gcp_secret_manager.secrets),
+            ("azureKeyVault", &spec.azure_key_vault.secrets),
+            ("hashiCorpVault", &spec.hashi_corp_vault.secrets),
+        ];
+        let mut unsupported = unsupported
+            .into_iter()
+            .filter(|(_, entries)| last(entries, &is_wanted).is_some());
+        (unsupported
+            .next()
+            .map(|(source, _)| Parameter::Unsupported(source)))
+        .or_else(|| last(&spec.secret_target_ref, &is_wanted).map(Parameter::Secret))
+        .or_else(|| last(&spec.config_map_target_ref, &is_wanted).map(Parameter::ConfigMap))
+        .or_else(|| last(&spec.env, &is_wanted).map(Parameter::Env))
+    }
+
+    /// What `podIdentity` gives for a trigger key. KEDA once wrote empty strings here, which are unset.
+    pub(crate) fn identity_key(&self, key: &str) -> Option<&str> {
+        let field = if key == "podIdentity" {
+            "provider"
+        } else {
+            key
+        };
+        self.spec
+            .pod_identity
+            .get(field)?
+            .as_str()
+            .filter(|text| !text.trim().is_empty())
+    }
+
+    /// Which parameters such a file holds cannot be known from here.
+    pub(crate) fn has_file_path(&self) -> bool {
+        !self.spec.file_path.is_empty()
+    }
+
+    pub(super) fn supersedes(&self, other: &Self) -> bool {
+        self.metadata.uid == other.metadata.uid
+            && self.metadata.generation > other.metadata.generation
+    }
+
+    pub(super) fn is_cluster_wide(&self) -> bool {
+        self.metadata.namespace.is_empty()
+    }
+}
+
+impl fmt::Display for Authentication {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = if self.is_cluster_wide() {
+            Kind::CLUSTER_AUTHENTICATION
+        } else {
+            Kind::AUTHENTICATION
+        };
+        write!(f, "{} {}", kind.name, quote(&self.metadata.name))
+    }
+}
+
+impl fmt::Display for Parameter<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Secret(entry) => {
+                write!(f, "Secret {} key {}", quote(&entry.name), quote(&entry.key))
+            }
+            Self::ConfigMap(entry) => write!(
+                f,
+                "ConfigMap {} key {}",
+                quote(&entry.name),
+                quote(&entry.key)
+            ),
+            Self::Env(entry) => write!(f, "variable {}", quote(&entry.name)),
+            Self::Unsupported(source) => f.write_str(source),
+        }
+    }
+}

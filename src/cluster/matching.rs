@@ -1,0 +1,202 @@
+//! Finds the trigger in the cluster that a request stands for.
+
+use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
+
+use secrecy::ExposeSecret;
+use tokio::time::{Instant, timeout};
+
+use super::{
+    Cluster, Freshness, Reader,
+    api::Kind,
+    scalable::{Scalable, Trigger},
+};
+use crate::{
+    error::{Class, Error, Result},
+    resolve::Request,
+    text::quote,
+};
+
+/// A probe with its own credential must not wait long for an API server that is away.
+const MISS_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// One trigger of one object in the cluster.
+#[derive(Clone)]
+pub(crate) struct Match {
+    pub(super) cluster: Arc<Cluster>,
+    pub(super) object: Arc<Scalable>,
+    index: usize,
+}
+
+impl Match {
+    pub(crate) fn trigger(&self) -> &Trigger {
+        &self.object.spec.triggers[self.index]
+    }
+
+    pub(crate) fn is_job(&self) -> bool {
+        self.object.spec.job_target_ref.is_some()
+    }
+
+    pub(crate) fn kind(&self) -> &'static str {
+        if self.is_job() {
+            "ScaledJob"
+        } else {
+            "ScaledObject"
+        }
+    }
+
+    pub(crate) fn reader(&self, freshness: Freshness) -> Reader<'_> {
+        Reader {
+            matched: self,
+            freshness,
+        }
+    }
+
+    /// How many of the trigger's `FromEnv` keys KEDA would not send as the request has them.
+    async fn disagreements(&self, request: &Request) -> Result<usize> {
+        let mut count = 0;
+        for (key, variable) in self
+            .trigger()
+            .metadata
+            .iter()
+            .filter(|(key, _)| is_from_env(key))
+        {
+            let found = match self
+                .reader(Freshness::Cached)
+                .variable(None, variable)
+                .await
+            {
+                Err(error) if error.is_passing() => return Err(error),
+                found => found.ok().and_then(Result::ok),
+            };
+            let value = found
+                .as_ref()
+                .map(|found| found.text.expose_secret())
+                .filter(|value| !value.is_empty());
+            count += usize::from(value != request.metadata.get(key).map(String::as_str));
+        }
+        Ok(count)
+    }
+}
+
+impl fmt::Display for Match {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{} \"{}/{}\"",
+            self.kind(),
+            self.object.metadata.namespace,
+            self.object.metadata.name
+        )
+    }
+}
+
+impl Cluster {
+    /// The triggers that a request could stand for, or why there is none. Until one is found, only
+    /// KEDA's own objects are read.
+    pub(crate) async fn find(
+        self: &Arc<Self>,
+        request: &Request,
+        freshness: Freshness,
+    ) -> Result<Vec<Match>> {
+        self.require_watched(&request.namespace)?;
+        let watched = [&self.scaled_objects, &self.scaled_jobs]
+            .map(|mirror| mirror.get(&request.namespace, &request.name));
+        let mut matches = self.matches(watched.into_iter().flatten(), request);
+        // The object may have been made or changed a moment ago, ahead of its watch.
+        if matches.is_empty() && freshness != Freshness::Cached {
+            matches = self.matches(self.look_up(request).await?, request);
+        }
+        if matches.is_empty() {
+            Err(self.unmatched(request))
+        } else {
+            Ok(matches)
+        }
+    }
+
+    fn matches(
+        self: &Arc<Self>,
+        objects: impl IntoIterator<Item = Arc<Scalable>>,
+        request: &Request,
+    ) -> Vec<Match> {
+        let mut matches = Vec::new();
+        for object in objects {
+            for (index, trigger) in object.spec.triggers.iter().enumerate() {
+                if matches!(&*trigger.kind, "external" | "external-push")
+                    && could_send(&trigger.metadata, &request.metadata)
+                {
+                    matches.push(Match {
+                        cluster: self.clone(),
+                        object: object.clone(),
+                        index,
+                    });
+                }
+            }
+        }
+        matches
+    }
+
+    async fn look_up(&self, request: &Request) -> Result<Vec<Arc<Scalable>>> {
+        let locations = [Kind::SCALED_OBJECT, Kind::SCALED_JOB]
+            .map(|kind| kind.object(Some(&request.namespace), &request.name));
+        let [Ok(object), Ok(job)] = locations else {
+            return Ok(Vec::new());
+        };
+        if !self.misses.lock().admit(Instant::now()) {
+            return Ok(Vec::new());
+        }
+        let both = futures::future::join(self.api.get(&object), self.api.get(&job));
+        match timeout(MISS_TIMEOUT, both).await.map_err(|_| away())? {
+            (Err(error), Ok(None) | Err(_)) | (Ok(None), Err(error)) => Err(error),
+            (object, job) => Ok([object, job]
+                .into_iter()
+                .flatten()
+                .flatten()
+                .map(Arc::new)
+                .collect()),
+        }
+    }
+
+    fn unmatched(&self, request: &Request) -> Error {
+        if !self.is_synced() {
+            return away();
+        }
+        Class::Denied.error(format!(
+            "no ScaledObject or ScaledJob {} has a trigger with this metadata, so the request gets only \
+             its own literal and FromEnv values; send exactly the trigger's metadata",
+            quote(&format!("{}/{}", request.namespace, request.name))
+        ))
+    }
+}
+
+/// Keeps those of several matches whose variables hold the request's `FromEnv` values best.
+pub(crate) async fn closest(matches: Vec<Match>, request: &Request) -> Result<Vec<Match>> {
+    if matches.len() == 1 {
+        return Ok(matches);
+    }
+    let mut scored = Vec::new();
+    for matched in matches {
+        scored.push((matched.disagreements(request).await?, matched));
+    }
+    let best = scored.iter().map(|(score, _)| *score).min();
+    Ok(scored
+        .into_iter()
+        .filter(|(score, _)| Some(*score) == best)
+        .map(|(_, matched)| matched)
+        .collect())
+}
+
+fn away() -> Error {
+    Class::Unavailable.error("the Kubernetes API server has not said whether this trigger exists; check the scaler's access to it")
+}
+
+fn is_from_env(key: &str) -> bool {
+    key.ends_with("FromEnv")
+}
+
+/// KEDA sends a trigger's metadata as it is, but replaces `FromEnv` values and drops empty ones.
+fn could_send(trigger: &BTreeMap<String, String>, request: &BTreeMap<String, String>) -> bool {
+    request.keys().all(|key| trigger.contains_key(key))
+        && trigger
+            .iter()
+            .all(|(key, value)| is_from_env(key) || request.get(key) == Some(value))
+}

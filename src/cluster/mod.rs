@@ -1,0 +1,192 @@
+//! Kubernetes. KEDA's objects are watched; everything else is only ever fetched by name.
+
+mod account;
+mod api;
+mod authentication;
+mod container;
+mod fetch;
+mod matching;
+mod mirror;
+mod reader;
+mod scalable;
+
+use std::{sync::Arc, time::Duration};
+
+use clap::builder::BoolishValueParser;
+use parking_lot::Mutex;
+use tokio::task::JoinSet;
+
+use self::{
+    account::ServiceAccount,
+    api::{Api, Kind, is_name},
+    container::Workload,
+    fetch::Fetcher,
+    mirror::Mirror,
+    reader::{ConfigMap, Discovery, Secret},
+    scalable::Scalable,
+};
+pub(crate) use self::{
+    authentication::{Authentication, AuthenticationRef},
+    fetch::Freshness,
+    matching::{Match, closest},
+    reader::Reader,
+};
+use crate::{
+    error::{Class, Result},
+    metrics::Metrics,
+    pace::Pace,
+};
+
+#[derive(clap::Args, Clone)]
+#[group(id = "cluster")]
+#[command(next_help_heading = "Kubernetes")]
+pub(crate) struct Options {
+    /// Read the cluster, with the in-cluster configuration or KUBECONFIG
+    #[arg(long, value_parser = BoolishValueParser::new())]
+    pub(crate) kubernetes: bool,
+
+    /// With --kubernetes, a namespace to read; then only Roles are needed [default: all]
+    #[arg(long, value_name = "NS", value_delimiter = ',', value_parser = namespace_flag)]
+    watch_namespace: Vec<String>,
+
+    /// Where a ClusterTriggerAuthentication's Secrets and ConfigMaps are
+    #[arg(long, value_name = "NS", default_value = "keda", value_parser = namespace_flag)]
+    cluster_object_namespace: String,
+
+    /// With --kubernetes, allow `identityOwner: workload`, which mints tokens of workloads' ServiceAccounts
+    #[arg(long, value_parser = BoolishValueParser::new())]
+    workload_identity: bool,
+}
+
+pub(crate) fn namespace_flag(text: &str) -> Result<String, &'static str> {
+    let name = text.trim().to_ascii_lowercase();
+    if is_name(&name) {
+        Ok(name)
+    } else {
+        Err("give a namespace's name")
+    }
+}
+
+pub(crate) struct Cluster {
+    options: Options,
+    api: Api,
+    scaled_objects: Arc<Mirror<Scalable>>,
+    scaled_jobs: Arc<Mirror<Scalable>>,
+    watched_authentications: Arc<Mirror<Authentication>>,
+    watched_cluster_authentications: Arc<Mirror<Authentication>>,
+    authentications: Fetcher<Authentication>,
+    secrets: Fetcher<Secret>,
+    config_maps: Fetcher<ConfigMap>,
+    workloads: Fetcher<Workload>,
+    accounts: Fetcher<ServiceAccount>,
+    discovery: Fetcher<Discovery>,
+    /// Direct look-ups for requests that the watches do not know. Anyone can send those.
+    misses: Mutex<Pace>,
+    /// The watches end when this is dropped.
+    watches: Mutex<JoinSet<()>>,
+}
+
+impl Cluster {
+    /// `None` without `--kubernetes`. Makes no request.
+    pub(crate) async fn configure(options: Options) -> Result<Option<Arc<Self>>> {
+        if !options.kubernetes {
+            let stray = [
+                ("--watch-namespace", !options.watch_namespace.is_empty()),
+                ("--workload-identity", options.workload_identity),
+            ];
+            return match stray.into_iter().find(|(_, given)| *given) {
+                Some((flag, _)) => Err(Class::Invalid.error(format!("{flag} needs --kubernetes"))),
+                None => Ok(None),
+            };
+        }
+        let api = Api::configure().await?;
+        Ok(Some(Arc::new(Self {
+            options,
+            scaled_objects: Arc::default(),
+            scaled_jobs: Arc::default(),
+            watched_authentications: Arc::default(),
+            watched_cluster_authentications: Arc::default(),
+            authentications: Fetcher::new(&api),
+            secrets: Fetcher::new(&api),
+            config_maps: Fetcher::new(&api),
+            workloads: Fetcher::new(&api),
+            accounts: Fetcher::new(&api),
+            discovery: Fetcher::new(&api),
+            misses: Mutex::new(Pace::new(Duration::from_millis(500), 20)),
+            watches: Mutex::default(),
+            api,
+        })))
+    }
+
+    /// Starts the watches. Without them, every object is fetched by name.
+    pub(crate) fn watch(&self, metrics: &Arc<Metrics>) {
+        let mut watches = self.watches.lock();
+        let mut scopes: Vec<_> = self
+            .options
+            .watch_namespace
+            .iter()
+            .cloned()
+            .map(Some)
+            .collect();
+        if scopes.is_empty() {
+            scopes.push(None);
+            // A Role cannot grant a cluster-wide kind.
+            watches.spawn(self.watched_cluster_authentications.follow(
+                &self.api,
+                Kind::CLUSTER_AUTHENTICATION,
+                None,
+                metrics,
+            ));
+        }
+        for scope in scopes {
+            watches.spawn(self.scaled_objects.follow(
+                &self.api,
+                Kind::SCALED_OBJECT,
+                scope.clone(),
+                metrics,
+            ));
+            watches.spawn(self.scaled_jobs.follow(
+                &self.api,
+                Kind::SCALED_JOB,
+                scope.clone(),
+                metrics,
+            ));
+            watches.spawn(self.watched_authentications.follow(
+                &self.api,
+                Kind::AUTHENTICATION,
+                scope,
+                metrics,
+            ));
+        }
+    }
+
+    /// Whether the API server has answered every watch once, if only to say that KEDA is not
+    /// installed. It stays true through a later outage, in which the last known objects serve.
+    pub(crate) fn is_synced(&self) -> bool {
+        self.scaled_objects.is_synced()
+            && self.scaled_jobs.is_synced()
+            && self.watched_authentications.is_synced()
+            && self.watched_cluster_authentications.is_synced()
+    }
+
+    /// Drops fetched objects that have expired, Secrets among them.
+    pub(crate) fn forget(&self) {
+        self.authentications.forget();
+        self.secrets.forget();
+        self.config_maps.forget();
+        self.workloads.forget();
+        self.accounts.forget();
+        self.discovery.forget();
+    }
+
+    fn require_watched(&self, namespace: &str) -> Result<()> {
+        let watched = &self.options.watch_namespace;
+        if watched.is_empty() || watched.iter().any(|name| name == namespace) {
+            return Ok(());
+        }
+        let namespace = crate::text::quote(namespace);
+        Err(Class::Denied.error(format!(
+            "the scaler does not read namespace {namespace}; add it to --watch-namespace"
+        )))
+    }
+}

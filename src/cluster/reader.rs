@@ -1,0 +1,271 @@
+//! What a matched trigger may read: its own namespace, and what its authentication names.
+
+use std::{collections::HashMap, sync::Arc};
+
+use k8s_openapi::ByteString;
+use serde::Deserialize;
+
+use super::{
+    Authentication, AuthenticationRef, Cluster, Freshness, Match,
+    api::{Kind, Location},
+    authentication::Parameter,
+    container::Template,
+    scalable::Trigger,
+};
+use crate::{
+    error::{Class, Result},
+    resolve::Found,
+    text::quote,
+};
+
+#[derive(Deserialize)]
+pub(super) struct Secret {
+    #[serde(default)]
+    data: HashMap<String, ByteString>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct ConfigMap {
+    #[serde(default)]
+    data: HashMap<String, String>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Discovery {
+    resources: Vec<Discovered>,
+}
+
+#[derive(Deserialize)]
+struct Discovered {
+    name: String,
+    kind: String,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Holder {
+    Secret,
+    ConfigMap,
+}
+
+/// What a look into a Secret or ConfigMap gave.
+pub(super) enum Held {
+    Value(Found),
+    NoKey(Location),
+    NoObject(Location),
+}
+
+impl Held {
+    pub(super) fn required(self, key: &str) -> Result<Found> {
+        match self {
+            Self::Value(found) => Ok(found),
+            Self::NoKey(location) => Err(Class::Unresolved.error(format!(
+                "{location} has no key {}; add it or correct the name",
+                quote(key)
+            ))),
+            Self::NoObject(location) => Err(location.missing()),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Reader<'a> {
+    pub(super) matched: &'a Match,
+    pub(super) freshness: Freshness,
+}
+
+impl<'a> Reader<'a> {
+    pub(crate) fn trigger(self) -> &'a Trigger {
+        self.matched.trigger()
+    }
+
+    pub(super) fn cluster(self) -> &'a Cluster {
+        &self.matched.cluster
+    }
+
+    pub(super) fn namespace(self) -> &'a str {
+        &self.matched.object.metadata.namespace
+    }
+
+    pub(crate) async fn authentication(
+        self,
+        reference: &AuthenticationRef,
+    ) -> Result<Arc<Authentication>> {
+        let cluster = self.cluster();
+        let (kind, namespace, mirror) = match &*reference.kind {
+            "TriggerAuthentication" => (
+                Kind::AUTHENTICATION,
+                Some(self.namespace()),
+                &cluster.watched_authentications,
+            ),
+            "ClusterTriggerAuthentication" => (
+                Kind::CLUSTER_AUTHENTICATION,
+                None,
+                &cluster.watched_cluster_authentications,
+            ),
+            other => {
+                return Err(Class::Invalid.error(format!(
+                    "kind {} is unknown; use TriggerAuthentication or ClusterTriggerAuthentication",
+                    quote(other)
+                )));
+            }
+        };
+        match mirror.get(namespace.unwrap_or_default(), &reference.name) {
+            Some(watched) if self.freshness == Freshness::Cached => Ok(watched),
+            // A fetch that the pace holds back gives an older copy than the watch has.
+            Some(watched) => {
+                let fetched = cluster
+                    .authentications
+                    .get(&kind.object(namespace, &reference.name)?, self.freshness)
+                    .await;
+                Ok(fetched
+                    .ok()
+                    .flatten()
+                    .filter(|fetched| fetched.supersedes(&watched))
+                    .unwrap_or(watched))
+            }
+            None => {
+                cluster
+                    .authentications
+                    .require(&kind.object(namespace, &reference.name)?, self.freshness)
+                    .await
+            }
+        }
+    }
+
+    pub(crate) async fn parameter(
+        self,
+        authentication: &Authentication,
+        parameter: Parameter<'_>,
+    ) -> Result<Found> {
+        let (holder, entry) = match parameter {
+            Parameter::Secret(entry) => (Holder::Secret, entry),
+            Parameter::ConfigMap(entry) => (Holder::ConfigMap, entry),
+            Parameter::Env(entry) => {
+                return self
+                    .required_variable(Some(&entry.container_name), &entry.name)
+                    .await;
+            }
+            Parameter::Unsupported(source) => {
+                return Err(Class::Unresolved.error(format!("{source} is not supported; sync the value into a Secret and use secretTargetRef")));
+            }
+        };
+        let namespace = if authentication.is_cluster_wide() {
+            &self.cluster().options.cluster_object_namespace
+        } else {
+            self.namespace()
+        };
+        self.cluster().require_watched(namespace)?;
+        self.held(holder, namespace, &entry.name, &entry.key)
+            .await?
+            .required(&entry.key)
+    }
+
+    /// `NAME/KEY`, in the object's own namespace.
+    pub(crate) async fn secret_reference(self, reference: &str) -> Result<Found> {
+        let [name, key] = reference.split('/').collect::<Vec<_>>()[..] else {
+            return Err(
+                Class::Invalid.error("give NAME/KEY of a Secret in the object's own namespace")
+            );
+        };
+        self.held(Holder::Secret, self.namespace(), name, key)
+            .await?
+            .required(key)
+    }
+
+    pub(super) async fn held(
+        self,
+        holder: Holder,
+        namespace: &str,
+        name: &str,
+        key: &str,
+    ) -> Result<Held> {
+        let (location, value) = match holder {
+            Holder::Secret => {
+                let location = Kind::SECRET.object(Some(namespace), name)?;
+                let secret = self
+                    .cluster()
+                    .secrets
+                    .get(&location, self.freshness)
+                    .await?;
+                let text =
+                    |bytes: &ByteString| Found::confidential(&*String::from_utf8_lossy(&bytes.0));
+                (
+                    location,
+                    secret.map(|secret| secret.data.get(key).map(text)),
+                )
+            }
+            Holder::ConfigMap => {
+                let location = Kind::CONFIG_MAP.object(Some(namespace), name)?;
+                let map = self
+                    .cluster()
+                    .config_maps
+                    .get(&location, self.freshness)
+                    .await?;
+                (
+                    location,
+                    map.map(|map| map.data.get(key).map(|text| Found::open(text.as_str()))),
+                )
+            }
+        };
+        Ok(match value {
+            Some(Some(found)) => Held::Value(found),
+            Some(None) => Held::NoKey(location),
+            None => Held::NoObject(location),
+        })
+    }
+
+    /// The pod template of the scale target or the job, and what to call its owner. A target with
+    /// none gives a template with no containers.
+    pub(super) async fn template(self) -> Result<(Arc<Template>, String)> {
+        let spec = &self.matched.object.spec;
+        if let Some(job) = &spec.job_target_ref {
+            return Ok((job.template.clone(), "the job template".into()));
+        }
+        let location = self
+            .target_kind()
+            .await?
+            .object(Some(self.namespace()), &spec.scale_target_ref.name)?;
+        let workload = self
+            .cluster()
+            .workloads
+            .require(&location, self.freshness)
+            .await?;
+        Ok((workload.template(), location.to_string()))
+    }
+
+    async fn target_kind(self) -> Result<Kind> {
+        let target = &self.matched.object.spec.scale_target_ref;
+        let api_version = if target.api_version.is_empty() {
+            "apps/v1"
+        } else {
+            &target.api_version
+        };
+        match (api_version, target.kind.as_str()) {
+            ("apps/v1", "" | "Deployment") => return Ok(Kind::DEPLOYMENT),
+            ("apps/v1", "StatefulSet") => return Ok(Kind::STATEFUL_SET),
+            _ => {}
+        }
+        let group = Location::group(api_version)?;
+        let discovery = self
+            .cluster()
+            .discovery
+            .require(&group, self.freshness)
+            .await?;
+        let mut kinds = discovery
+            .resources
+            .iter()
+            .filter(|found| !found.name.contains('/'));
+        let found = kinds.find(|found| found.kind.eq_ignore_ascii_case(&target.kind));
+        let found = found.ok_or_else(|| {
+            Class::Unresolved.error(format!(
+                "{group} has no kind {}; correct scaleTargetRef",
+                quote(&target.kind)
+            ))
+        })?;
+        Ok(Kind {
+            api_version: api_version.to_owned().into(),
+            name: found.kind.clone().into(),
+            plural: found.name.clone().into(),
+        })
+    }
+}

@@ -1,0 +1,31 @@
+//! A digest that stands in for secret text in map keys and comparisons.
+
+use aws_lc_rs::digest::{Context, SHA256};
+
+/// Equal only for equal parts. It decides who shares a reading, so it is a cryptographic hash.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct Fingerprint([u8; 32]);
+
+impl Fingerprint {
+    pub(crate) fn of<'a>(parts: impl IntoIterator<Item = &'a str>) -> Self {
+        let mut context = Context::new(&SHA256);
+        for part in parts {
+            context.update(&part.len().to_le_bytes());
+            context.update(part.as_bytes());
+        }
+        let mut bytes = [0; 32];
+        bytes.copy_from_slice(context.finish().as_ref());
+        Self(bytes)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn moving_a_boundary_changes_the_fingerprint() {
+        assert!(Fingerprint::of(["ab", "c"]) == Fingerprint::of(["ab", "c"]));
+        assert!(Fingerprint::of(["ab", "c"]) != Fingerprint::of(["a", "bc"]));
+    }
+}

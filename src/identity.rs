@@ -1,0 +1,175 @@
+//! What federated identities on both clouds have in common: a Kubernetes token goes in, and an
+//! access token comes out.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::future::BoxFuture;
+use secrecy::SecretString;
+use tokio::{sync::Mutex, time::Instant};
+
+use crate::error::{Error, Result, chain};
+
+/// Both clouds' SDKs renew about this early.
+const RENEW_EARLY: Duration = Duration::from_mins(4);
+/// The least time between two exchanges, whether the first failed or gave a short-lived token.
+const EXCHANGE_PAUSE: Duration = Duration::from_secs(2);
+/// How long a token endpoint may take. A call must still have time to use the token.
+pub(crate) const TOKEN_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Issues a Kubernetes token for an audience.
+pub(crate) type Mint =
+    Arc<dyn Fn(String) -> BoxFuture<'static, Result<SecretString>> + Send + Sync>;
+
+/// The ServiceAccount that a scaled workload runs as.
+#[derive(Clone)]
+pub(crate) struct Account {
+    /// `system:serviceaccount:NAMESPACE:NAME`, which is what a cloud is told to trust.
+    pub(crate) subject: String,
+    /// Tells an account from a deleted one of the same name.
+    pub(crate) uid: String,
+    pub(crate) azure_client_id: Option<String>,
+    pub(crate) azure_tenant_id: Option<String>,
+    pub(crate) google_email: Option<String>,
+    pub(crate) mint: Mint,
+}
+
+impl std::fmt::Debug for Account {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.subject)
+    }
+}
+
+/// Whose identity a trigger reads with.
+#[derive(Clone, Debug)]
+pub(crate) enum Owner {
+    Scaler,
+    Workload(Account),
+}
+
+impl Owner {
+    /// Whom an operator must federate, or give a role to.
+    pub(crate) fn holder(&self) -> &str {
+        match self {
+            Self::Scaler => "the scaler's ServiceAccount",
+            Self::Workload(account) => &account.subject,
+        }
+    }
+
+    /// What keeps one owner's tokens and readings from another's.
+    pub(crate) fn distinction(&self) -> [&str; 2] {
+        match self {
+            Self::Scaler => ["scaler", ""],
+            Self::Workload(account) => [&account.subject, &account.uid],
+        }
+    }
+}
+
+/// Finds the scaler's own error inside an SDK's, when minting a token was what failed.
+pub(crate) fn own_error(error: &(dyn std::error::Error + 'static)) -> Option<Error> {
+    chain(error).find_map(|error| error.downcast_ref::<Error>().cloned())
+}
+
+pub(crate) struct Token {
+    pub(crate) secret: SecretString,
+    pub(crate) lifetime: Duration,
+}
+
+/// Keeps an access token, renews it early, and rides out a token endpoint's outage on it.
+#[derive(Default)]
+pub(crate) struct TokenCache(Mutex<Cached>);
+
+#[derive(Default)]
+struct Cached {
+    token: Option<(SecretString, Instant)>,
+    last_exchange: Option<(Instant, Option<Error>)>,
+}
+
+impl TokenCache {
+    pub(crate) async fn get(
+        &self,
+        exchange: impl Future<Output = Result<Token>>,
+    ) -> Result<SecretString> {
+        // Held over the exchange on purpose: concurrent reads are to share one.
+        let mut cached = self.0.lock().await;
+        let now = Instant::now();
+        let paused = cached
+            .last_exchange
+            .as_ref()
+            .filter(|(at, _)| now < *at + EXCHANGE_PAUSE);
+        let margin = if paused.is_some() {
+            Duration::ZERO
+        } else {
+            RENEW_EARLY
+        };
+        if let Some(token) = cached.valid_at(now + margin) {
+            return Ok(token);
+        }
+        if let Some((_, Some(error))) = paused {
+            return Err(error.clone());
+        }
+        let outcome = exchange.await;
+        cached.last_exchange = Some((Instant::now(), outcome.as_ref().err().cloned()));
+        match outcome {
+            Ok(token) => {
+                cached.token = Some((token.secret.clone(), now + token.lifetime));
+                Ok(token.secret)
+            }
+            Err(error) if error.is_passing() => cached.valid_at(Instant::now()).ok_or(error),
+            Err(error) => {
+                cached.token = None;
+                Err(error)
+            }
+        }
+    }
+}
+
+impl Cached {
+    fn valid_at(&self, time: Instant) -> Option<SecretString> {
+        let (token, expires) = self.token.as_ref()?;
+        (time < *expires).then(|| token.clone())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use secrecy::ExposeSecret;
+    use tokio::time::advance;
+
+    use super::*;
+    use crate::error::Class;
+
+    async fn get(cache: &TokenCache, outcome: Result<&str, Class>) -> Result<String, Class> {
+        let token = outcome
+            .map_err(|class| class.error("no token"))
+            .map(|text| Token {
+                secret: text.into(),
+                lifetime: Duration::from_hours(1),
+            });
+        let got = cache.get(async { token }).await;
+        got.map(|secret| secret.expose_secret().into())
+            .map_err(|error| error.class())
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_token_is_kept_and_then_renewed_before_it_expires() {
+        let cache = TokenCache::default();
+        assert_eq!(get(&cache, Ok("first")).await.unwrap(), "first");
+        advance(Duration::from_mins(55)).await;
+        assert_eq!(get(&cache, Ok("second")).await.unwrap(), "first");
+        advance(Duration::from_mins(2)).await;
+        assert_eq!(get(&cache, Ok("second")).await.unwrap(), "second");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_outage_is_ridden_out_but_a_refusal_ends_the_token() {
+        let cache = TokenCache::default();
+        get(&cache, Ok("first")).await.unwrap();
+        advance(Duration::from_mins(57)).await;
+        assert_eq!(get(&cache, Err(Class::Unavailable)).await.unwrap(), "first");
+        advance(EXCHANGE_PAUSE).await;
+        assert_eq!(get(&cache, Err(Class::Denied)).await, Err(Class::Denied));
+        assert_eq!(get(&cache, Ok("too soon")).await, Err(Class::Denied));
+        advance(EXCHANGE_PAUSE).await;
+        assert_eq!(get(&cache, Ok("second")).await.unwrap(), "second");
+    }
+}

@@ -1,0 +1,5 @@
+//! The `queue-scaler` command.
+
+fn main() -> std::process::ExitCode {
+    queue_scaler::main()
+}

@@ -1,0 +1,42 @@
+//! A streaming pull that ends at the first new message.
+
+use std::time::SystemTime;
+
+use google_cloud_pubsub::{client::Subscriber, subscriber::ShutdownBehavior};
+
+use super::{Client, Resource, client::unbuildable, errors::CONSUME, monitoring::timestamp};
+use crate::{error::Result, metrics::Api};
+
+impl Client {
+    /// Waits for a message published at or after `since`, acknowledging each that it is handed.
+    /// Only for a wake subscription that has just passed the safety check.
+    ///
+    /// The SDK retries an outage in silence, so the caller must watch for one itself. Dropping the
+    /// future closes the stream.
+    pub(crate) async fn next_message(&self, resource: &Resource, since: SystemTime) -> Result<()> {
+        // A connection of its own: Google serves 100 streams on one, and no back-off is inherited.
+        let (endpoint, credentials) = self.pubsub_access();
+        let builder = Subscriber::builder()
+            .with_endpoint(endpoint)
+            .with_credentials(credentials);
+        let subscriber = builder.build().await.map_err(unbuildable)?;
+        let mut stream = subscriber
+            .subscribe(resource.path())
+            .set_max_outstanding_messages(1)
+            .set_shutdown_behavior(ShutdownBehavior::NackImmediately)
+            .build();
+        let since = timestamp(since);
+        while let Some(delivery) = stream.next().await {
+            let (message, handler) = self.settle(Api::PubSub, &CONSUME, delivery)?;
+            handler.ack();
+            // A seek takes up to a minute to apply, so older messages still arrive.
+            if message
+                .publish_time
+                .is_none_or(|published| published >= since)
+            {
+                return Ok(());
+            }
+        }
+        Err(CONSUME.unreachable("the stream ended"))
+    }
+}

@@ -1,0 +1,209 @@
+//! Access tokens for a credential, in the form that Google's clients take.
+
+use std::{env, sync::Arc, time::Duration};
+
+use google_cloud_auth::{
+    credentials::{
+        self, CacheableResource, Credentials, CredentialsProvider, EntityTag,
+        service_account::{self, AccessSpecifier},
+    },
+    errors::CredentialsError,
+};
+use http::{Extensions, HeaderMap, HeaderValue, header::AUTHORIZATION};
+use parking_lot::Mutex;
+use secrecy::ExposeSecret;
+use tokio::time::{Instant, timeout};
+
+use super::{Credential, Options, federation};
+use crate::{
+    error::{Class, Error, Result, chain, root_cause},
+    identity::{Owner, TOKEN_TIMEOUT, TokenCache, own_error},
+};
+
+pub(super) const SCOPE: &str = "https://www.googleapis.com/auth/cloud-platform";
+
+/// The SDK's credentials keep a permanent error for ever and have no time-out, so failed ones are
+/// replaced, but not more often than this.
+const REBUILD_AFTER: Duration = Duration::from_secs(30);
+
+#[derive(Clone)]
+pub(super) struct Tokens(Arc<Inner>);
+
+struct Inner {
+    credential: Credential,
+    options: Arc<Options>,
+    http: reqwest::Client,
+    built: Mutex<Option<Built>>,
+    impersonated: TokenCache,
+}
+
+struct Built {
+    credentials: Credentials,
+    at: Instant,
+    failed: bool,
+}
+
+impl Tokens {
+    pub(super) fn new(
+        credential: Credential,
+        options: Arc<Options>,
+        http: reqwest::Client,
+    ) -> Self {
+        let (built, impersonated) = Default::default();
+        Self(Arc::new(Inner {
+            credential,
+            options,
+            http,
+            built,
+            impersonated,
+        }))
+    }
+
+    pub(super) fn credential(&self) -> &Credential {
+        &self.0.credential
+    }
+
+    /// Has the SDK's credentials made anew soon, which reads a rotated key file again.
+    pub(super) fn distrust(&self) {
+        if let Some(built) = &mut *self.0.built.lock() {
+            built.failed = true;
+        }
+    }
+
+    async fn authorization(&self) -> Result<HeaderMap> {
+        let Inner {
+            credential,
+            options,
+            http,
+            impersonated,
+            ..
+        } = &*self.0;
+        let (Credential::Identity(owner), Some(email)) = (credential, credential.impersonated())
+        else {
+            return self.direct().await;
+        };
+        let exchange = async {
+            federation::impersonate(http, options, self.direct().await?, email, owner.holder())
+                .await
+        };
+        let token = impersonated.get(exchange).await?;
+        let mut value = HeaderValue::try_from(format!("Bearer {}", token.expose_secret()))
+            .map_err(|_| no_token("it is not fit for a header"))?;
+        value.set_sensitive(true);
+        Ok(HeaderMap::from_iter([(AUTHORIZATION, value)]))
+    }
+
+    async fn direct(&self) -> Result<HeaderMap> {
+        let credentials = self.current()?;
+        let error = match timeout(TOKEN_TIMEOUT, credentials.headers(Extensions::new())).await {
+            Ok(Ok(CacheableResource::New { data, .. })) => return Ok(data),
+            Ok(Ok(CacheableResource::NotModified)) => no_token("the reply held none"),
+            Ok(Err(error)) => self.explain(&error),
+            Err(_) => no_token("it did not answer in time"),
+        };
+        self.distrust();
+        Err(error)
+    }
+
+    fn current(&self) -> Result<Credentials> {
+        let mut built = self.0.built.lock();
+        if let Some(built) = built
+            .as_ref()
+            .filter(|built| !built.failed || built.at.elapsed() < REBUILD_AFTER)
+        {
+            return Ok(built.credentials.clone());
+        }
+        let credentials = self.build()?;
+        *built = Some(Built {
+            credentials: credentials.clone(),
+            at: Instant::now(),
+            failed: false,
+        });
+        Ok(credentials)
+    }
+
+    fn build(&self) -> Result<Credentials> {
+        match &self.0.credential {
+            Credential::Key(key) => service_account::Builder::new(key.to_json())
+                .with_access_specifier(AccessSpecifier::from_scopes([SCOPE]))
+                .build()
+                .map_err(|_| Class::Invalid.error("the key cannot be used; store the key file as it was downloaded")),
+            // The SDK's message may quote the file.
+            Credential::Identity(Owner::Scaler) => credentials::Builder::default().with_scopes([SCOPE]).build().map_err(|error| {
+                let problem = if error.is_loading() { "cannot be read" } else { "is not a credential file" };
+                Class::Unresolved.error(format!(
+                    "the file in the scaler's GOOGLE_APPLICATION_CREDENTIALS {problem}; mount it, or unset the variable"
+                ))
+            }),
+            Credential::Identity(Owner::Workload(account)) => federation::credentials(account, &self.0.options),
+        }
+    }
+
+    fn explain(&self, error: &CredentialsError) -> Error {
+        if let Some(own) = own_error(error) {
+            return own;
+        }
+        let status = chain(error).find_map(|error| {
+            let sdk = error
+                .downcast_ref::<google_cloud_gax::error::Error>()
+                .and_then(google_cloud_pubsub::Error::http_status_code);
+            sdk.or_else(|| Some(error.downcast_ref::<reqwest::Error>()?.status()?.as_u16()))
+        });
+        let cause = status.map_or_else(|| root_cause(error), |status| format!("HTTP {status}"));
+        let has_file = env::var_os("GOOGLE_APPLICATION_CREDENTIALS").is_some();
+        let fix = match &self.0.credential {
+            Credential::Key(_) => return Class::Invalid.error("the key cannot sign; create a new one"),
+            Credential::Identity(Owner::Scaler) if has_file => {
+                "check the file in GOOGLE_APPLICATION_CREDENTIALS, and that its pool trusts this cluster".into()
+            }
+            Credential::Identity(Owner::Scaler) => {
+                "on GKE turn on Workload Identity for the node pool and grant the scaler's ServiceAccount \
+                 roles/iam.workloadIdentityUser if it is annotated; elsewhere set GOOGLE_APPLICATION_CREDENTIALS".into()
+            }
+            Credential::Identity(Owner::Workload(account)) => format!(
+                "the pool in --gke-cluster or --gcp-identity-provider must trust this cluster's issuer and admit {}",
+                account.subject
+            ),
+        };
+        let class = if error.is_transient() {
+            Class::Unavailable
+        } else {
+            Class::Denied
+        };
+        class.error(format!(
+            "Google gave no token for {} ({cause}): {fix}",
+            self.0.credential.grantee()
+        ))
+    }
+}
+
+fn no_token(cause: &str) -> Error {
+    Class::Unavailable.error(format!(
+        "Google's token endpoint or metadata server gave no token ({cause}); check the scaler's egress"
+    ))
+}
+
+impl CredentialsProvider for Tokens {
+    async fn headers(
+        &self,
+        _: Extensions,
+    ) -> Result<CacheableResource<HeaderMap>, CredentialsError> {
+        match self.authorization().await {
+            Ok(data) => Ok(CacheableResource::New {
+                entity_tag: EntityTag::new(),
+                data,
+            }),
+            Err(error) => Err(CredentialsError::from_source(error.is_passing(), error)),
+        }
+    }
+
+    async fn universe_domain(&self) -> Option<String> {
+        None
+    }
+}
+
+impl std::fmt::Debug for Tokens {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Tokens").finish_non_exhaustive()
+    }
+}

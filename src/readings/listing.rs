@@ -1,0 +1,122 @@
+//! A whole listing, a request at a time, which serves every regex of a group.
+
+use std::{collections::HashMap, time::Duration};
+
+use regex::Regex;
+use tokio::time::Instant;
+
+use super::{Lists, Selector, Slots, lists::Entities, slot::Slot};
+use crate::{
+    error::{Class, Result},
+    servicebus::{Counts, Name, Page, Reply, Request},
+};
+
+/// A listing that nobody has wanted a step of for this long starts over.
+const ABANDONED_AFTER: Duration = Duration::from_mins(1);
+
+#[derive(Default)]
+pub(super) struct Listing {
+    run: Option<Run>,
+    in_flight: bool,
+}
+
+struct Run {
+    started: Instant,
+    stepped: Instant,
+    /// The requests still to make, last first.
+    todo: Vec<Request>,
+    /// By name, because a list that changes while it is read repeats entries.
+    seen: HashMap<Name, Result<Counts>>,
+}
+
+impl Listing {
+    /// `None` while a request is under way.
+    pub(super) fn next(&mut self, now: Instant) -> Option<Request> {
+        if self.in_flight {
+            return None;
+        }
+        self.run.take_if(|run| now > run.stepped + ABANDONED_AFTER);
+        let run = self.run.get_or_insert_with(|| Run {
+            started: now,
+            stepped: now,
+            todo: vec![Request::Page(0)],
+            seen: HashMap::new(),
+        });
+        run.stepped = now;
+        self.in_flight = true;
+        run.todo.pop()
+    }
+
+    pub(super) fn settle(
+        &mut self,
+        request: Request,
+        reply: Result<Reply>,
+        slots: &Slots<Lists>,
+    ) -> Result<()> {
+        self.in_flight = false;
+        let Some(mut run) = self.run.take() else {
+            return Ok(());
+        };
+        match (request, reply) {
+            (Request::Page(number), Ok(Reply::Page(page))) => {
+                run.seen.extend(page.entries);
+                if !page.more {
+                    run.todo = unconfirmed(&run, slots);
+                } else if number + 1 < Page::LIMIT {
+                    run.todo.push(Request::Page(number + 1));
+                } else {
+                    return Err(Class::Limit.error(format!(
+                        "the list is over the limit of {} pages; name the entities in place of useRegex",
+                        Page::LIMIT
+                    )));
+                }
+            }
+            (Request::Entity(name), Ok(Reply::Entity(counts))) => {
+                drop(run.seen.insert(name, Ok(counts)));
+            }
+            // Deleted, or its name now belongs to a topic.
+            (Request::Entity(_), Err(error))
+                if matches!(error.class(), Class::NotFound | Class::Invalid) => {}
+            (_, reply) => drop(reply?),
+        }
+        if !run.todo.is_empty() {
+            self.run = Some(run);
+            return Ok(());
+        }
+        let jitter = fastrand::f64();
+        for (pattern, slot) in patterns(slots) {
+            let matches = run
+                .seen
+                .iter()
+                .filter(|(name, _)| pattern.is_match(name.as_str()));
+            let entities = matches
+                .map(|(name, counts)| Ok((name.clone(), counts.clone()?)))
+                .collect();
+            slot.record(entities, run.started, jitter);
+        }
+        Ok(())
+    }
+}
+
+/// Single reads for earlier matches that the list lacks: long lists have been seen to drop entries.
+fn unconfirmed(run: &Run, slots: &Slots<Lists>) -> Vec<Request> {
+    let mut absent = std::collections::HashSet::new();
+    for earlier in patterns(slots).filter_map(|(_, slot)| slot.last_good()) {
+        absent.extend(
+            earlier
+                .value
+                .iter()
+                .map(|(name, _)| name)
+                .filter(|name| !run.seen.contains_key(name))
+                .cloned(),
+        );
+    }
+    absent.into_iter().map(Request::Entity).collect()
+}
+
+fn patterns(slots: &Slots<Lists>) -> impl Iterator<Item = (&Regex, &Slot<Entities>)> {
+    slots.iter().filter_map(|(selector, slot)| match selector {
+        Selector::Matching(pattern) => Some((pattern, &**slot)),
+        Selector::Named(_) => None,
+    })
+}

@@ -1,0 +1,119 @@
+//! Reuse, batches and pace: everything between a trigger's wish for a number and a request.
+//!
+//! - A *slot* is one thing to read under one credential. Calls and streams put demand on it.
+//! - A *group* is the slots that one request can serve. Its [`Plan`] picks the requests.
+//! - A *lane* is one credential's groups at a site. Failures pause it, and looks take turns by it.
+//! - A *site* is a Service Bus namespace or a Google project. It has the pace, and throttling
+//!   pauses all of it.
+//!
+//! Nothing is read without demand, and a site with none runs no task.
+
+mod backoff;
+mod batches;
+mod handle;
+mod listing;
+mod lists;
+mod site;
+mod slot;
+#[cfg(test)]
+mod tests;
+
+use std::{collections::HashMap, hash::Hash, sync::Arc, time::Duration};
+
+use futures::future::BoxFuture;
+use tokio::time::Instant;
+
+pub(crate) use self::{
+    batches::Batches,
+    handle::{Handle, Look},
+    lists::{Entities, Lists, Selector},
+    slot::Reading,
+};
+use self::{site::Site, slot::Slot};
+use crate::{error::Result, fingerprint::Fingerprint, pool::Pool};
+
+/// One cloud's way to serve a group's slots in few requests. It does no I/O.
+pub(crate) trait Plan: Default + Sized + Send + 'static {
+    /// What tells one group from another in a lane.
+    type Scope: Clone + Eq + Hash + Send + Sync;
+    /// What tells one slot from another in a group.
+    type Name: Clone + Eq + Hash + Send + Sync;
+    type Value: Send + Sync;
+    type Request: Clone + Send + Sync;
+    type Reply: Send;
+
+    /// Told to other credentials while their site is paused.
+    const THROTTLED: &'static str;
+
+    /// The next step towards a reading for `name`, which is due and not being read.
+    fn decide(
+        &mut self,
+        name: &Self::Name,
+        slot: &Arc<Slot<Self::Value>>,
+        slots: &Slots<Self>,
+        now: Instant,
+    ) -> Decision<Self>;
+
+    /// Records a reply in the slots. An error that is returned goes to every slot that the request
+    /// was for. A slot that is given nothing stays due, and is decided on again.
+    fn settle(
+        &mut self,
+        request: Self::Request,
+        reply: Result<Self::Reply>,
+        slots: &Slots<Self>,
+        started: Instant,
+    ) -> Result<()>;
+}
+
+pub(crate) type Slots<P> = HashMap<<P as Plan>::Name, Arc<Slot<<P as Plan>::Value>>>;
+
+pub(crate) enum Decision<P: Plan> {
+    /// A request, and the slots that need no other while it runs.
+    Send(P::Request, Vec<Arc<Slot<P::Value>>>),
+    /// Ask again at this time, or as soon as any request ends.
+    Wait(Instant),
+}
+
+/// Makes one request for a group.
+pub(crate) type Fetch<P> = Arc<
+    dyn Fn(<P as Plan>::Request) -> BoxFuture<'static, Result<<P as Plan>::Reply>> + Send + Sync,
+>;
+
+/// Where a slot is.
+pub(crate) struct Address<P: Plan> {
+    pub(crate) site: String,
+    pub(crate) credential: Fingerprint,
+    pub(crate) scope: P::Scope,
+    pub(crate) name: P::Name,
+}
+
+/// All readings of one cloud.
+pub(crate) struct Readings<P: Plan> {
+    sites: Pool<String, Site<P>>,
+    refresh: Duration,
+    /// Requests a second to one site that streams may fill up to.
+    rate: Option<f64>,
+}
+
+impl<P: Plan> Readings<P> {
+    pub(crate) fn new(refresh: Duration, rate: Option<f64>) -> Self {
+        Self {
+            sites: Pool::default(),
+            refresh,
+            rate,
+        }
+    }
+
+    /// The slot is shared with, and lives as long as, every handle with the same address.
+    pub(crate) fn open(&self, address: Address<P>, fetch: Fetch<P>) -> Arc<Handle<P>> {
+        let site = self
+            .sites
+            .share(address.site.clone(), || Site::new(self.rate));
+        let slot = site.join(&address, fetch, self.refresh);
+        Arc::new(Handle {
+            site,
+            address,
+            slot,
+        })
+    }
+}

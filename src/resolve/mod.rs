@@ -1,0 +1,169 @@
+//! From a request to the text of each key: who is asking, and what its references hold.
+
+mod files;
+pub(crate) mod keys;
+mod lookup;
+mod metadata;
+mod settings;
+mod template;
+mod value;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use self::lookup::Lookup;
+pub(crate) use self::{
+    metadata::{Form, Metadata},
+    settings::Settings,
+    template::{Piece, pieces},
+    value::{Found, Value},
+};
+use crate::{
+    cluster::{Cluster, Freshness, Match, closest},
+    error::{Class, Error, Result},
+    fingerprint::Fingerprint,
+    policy::Policy,
+};
+
+/// One trigger, as KEDA or any other caller describes it.
+#[derive(Clone, Default)]
+pub(crate) struct Request {
+    pub(crate) namespace: String,
+    pub(crate) name: String,
+    pub(crate) metadata: BTreeMap<String, String>,
+}
+
+/// A request, and how far it is believed.
+pub(crate) struct Subject<'a> {
+    pub(crate) request: &'a Request,
+    pub(crate) standing: Standing,
+}
+
+pub(crate) enum Standing {
+    /// There is no cluster to ask, so whoever reaches the port is trusted as KEDA is.
+    Trusted,
+    /// The cluster has no such trigger. The error says so, for anything but the request's own values.
+    Unmatched(Error),
+    /// Served from the cluster's copy of the trigger.
+    Matched(Match),
+}
+
+impl Subject<'_> {
+    fn metadata(&self) -> &BTreeMap<String, String> {
+        match &self.standing {
+            Standing::Matched(matched) => &matched.trigger().metadata,
+            _ => &self.request.metadata,
+        }
+    }
+
+    /// Equal for requests that are about the same trigger.
+    pub(crate) fn fingerprint(&self) -> Fingerprint {
+        let standing = match &self.standing {
+            Standing::Matched(matched) => matched.kind(),
+            _ => "",
+        };
+        let metadata = self
+            .metadata()
+            .iter()
+            .flat_map(|(key, value)| [key.as_str(), value]);
+        Fingerprint::of(
+            [standing, &self.request.namespace, &self.request.name]
+                .into_iter()
+                .chain(metadata),
+        )
+    }
+
+    /// Whether resolving it again cannot give another result.
+    pub(crate) fn is_fixed(&self) -> bool {
+        let reads_file = |key: &String| Form::split(crate::text::trim(key)).1 == Form::File;
+        matches!(self.standing, Standing::Trusted) && !self.request.metadata.keys().any(reads_file)
+    }
+}
+
+pub(crate) struct Resolver {
+    pub(crate) policy: Policy,
+    pub(crate) cluster: Option<Arc<Cluster>>,
+}
+
+impl Resolver {
+    /// With [`Freshness::Afresh`], a request that the watches do not know is looked up directly.
+    pub(crate) async fn identify<'a>(
+        &self,
+        request: &'a Request,
+        freshness: Freshness,
+    ) -> Result<Subject<'a>> {
+        let Some(cluster) = &self.cluster else {
+            return Ok(Subject {
+                request,
+                standing: Standing::Trusted,
+            });
+        };
+        // The futures here are boxed, because every open stream would otherwise carry room for them.
+        let standing = match Box::pin(cluster.find(request, freshness)).await {
+            Ok(matches) => Standing::Matched(Box::pin(self.choose(request, matches)).await?),
+            Err(why) => Standing::Unmatched(why),
+        };
+        Ok(Subject { request, standing })
+    }
+
+    pub(crate) async fn resolve(
+        &self,
+        subject: &Subject<'_>,
+        freshness: Freshness,
+    ) -> Result<Settings> {
+        let settings = Box::pin(Lookup::run(&self.policy, subject, freshness)).await;
+        match &subject.standing {
+            Standing::Matched(matched) => settings.map_err(|error| error.about(matched)),
+            _ => settings,
+        }
+    }
+
+    async fn choose(&self, request: &Request, matches: Vec<Match>) -> Result<Match> {
+        let mut closest = closest(matches, request).await?;
+        let first = closest.remove(0);
+        for rival in closest {
+            self.require_equivalent(request, &first, rival).await?;
+        }
+        Ok(first)
+    }
+
+    /// A request has no trigger index, so two triggers that it could stand for must read the same.
+    async fn require_equivalent(
+        &self,
+        request: &Request,
+        first: &Match,
+        rival: Match,
+    ) -> Result<()> {
+        let ambiguous = |difference: &str, fix: &str| {
+            Class::Invalid.error(format!("two triggers of {first} look the same in a request but have different {difference}; {fix}"))
+        };
+        let settings = async |matched: Match| {
+            let subject = Subject {
+                request,
+                standing: Standing::Matched(matched),
+            };
+            self.resolve(&subject, Freshness::Cached).await
+        };
+        let authentications = [
+            keys::TRIGGER_AUTHENTICATION,
+            keys::CLUSTER_TRIGGER_AUTHENTICATION,
+        ];
+        let overridden = Metadata::parse(&request.metadata).is_ok_and(|metadata| {
+            authentications
+                .iter()
+                .any(|key| metadata.get(*key, Form::Literal).is_some())
+        });
+        if !overridden && first.trigger().authentication_ref != rival.trigger().authentication_ref {
+            return Err(ambiguous(
+                "authentications",
+                "name each one's in its metadata, with triggerAuthentication or clusterTriggerAuthentication",
+            ));
+        }
+        if settings(first.clone()).await?.fingerprint() != settings(rival).await?.fingerprint() {
+            return Err(ambiguous(
+                "variables",
+                "write the values as %NAME%, or give each trigger a literal key that the other lacks, such as maxStale",
+            ));
+        }
+        Ok(())
+    }
+}

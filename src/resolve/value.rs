@@ -1,0 +1,78 @@
+//! A key's text, and what may be said about it.
+
+use std::fmt::{self, Display};
+
+use secrecy::{ExposeSecret, SecretString};
+
+use super::keys::{Key, Role};
+use crate::{
+    error::{Class, Error},
+    text::{self, quote},
+};
+
+/// Text that a reference gave.
+#[derive(Clone)]
+pub(crate) struct Found {
+    pub(crate) text: SecretString,
+    /// Whether a Secret or a file had a part in it.
+    pub(crate) confidential: bool,
+}
+
+impl Found {
+    pub(crate) fn open(text: impl Into<SecretString>) -> Self {
+        Self {
+            text: text.into(),
+            confidential: false,
+        }
+    }
+
+    pub(crate) fn confidential(text: impl Into<SecretString>) -> Self {
+        Self {
+            text: text.into(),
+            confidential: true,
+        }
+    }
+}
+
+/// Displays as the subject of a sentence, such as `queueName "orders"`. Only literal metadata is
+/// quoted; any other value is named by its reference.
+#[derive(Clone)]
+pub(crate) struct Value {
+    pub(crate) key: Key,
+    found: Found,
+    /// `None` for literal metadata.
+    pub(crate) reference: Option<String>,
+}
+
+impl Value {
+    pub(super) fn new(key: Key, found: Found, reference: Option<String>) -> Self {
+        Self {
+            key,
+            found,
+            reference,
+        }
+    }
+
+    pub(crate) fn text(&self) -> &str {
+        text::trim(self.found.text.expose_secret())
+    }
+
+    pub(crate) fn is_literal(&self) -> bool {
+        self.reference.is_none()
+    }
+
+    /// `problem` completes the sentence that this value begins.
+    pub(crate) fn invalid(&self, problem: impl Display) -> Error {
+        Class::Invalid.error(format!("{self} {problem}"))
+    }
+}
+
+impl Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&self.reference, self.key.role) {
+            (Some(reference), _) => write!(f, "{} (from {reference})", self.key),
+            (None, Role::Credential) => write!(f, "{}", self.key),
+            (None, _) => write!(f, "{} {}", self.key, quote(self.text())),
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! `queue-scaler serve`: binds, runs, and stops in order.
+
+mod admin;
+mod tls;
+
+use std::{net::SocketAddr, sync::Arc, time::Duration};
+
+use futures::FutureExt;
+use tokio::{
+    net::TcpListener,
+    signal::unix::{Signal, SignalKind, signal},
+    time::sleep,
+};
+use tokio_util::sync::CancellationToken;
+use tonic::transport::server::TcpIncoming;
+use tracing::{info, warn};
+
+use crate::{
+    error::{Class, Result, root_cause},
+    grpc,
+    metrics::Metrics,
+    scaler::{self, Scaler},
+};
+
+/// Longer than any call, and well within Kubernetes' default grace period of 30 seconds.
+const DRAIN_DEADLINE: Duration = Duration::from_secs(10);
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub(crate) struct Options {
+    /// The address for gRPC
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:9090")]
+    listen: String,
+
+    /// The address for /healthz, /readyz and /metrics
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:9091")]
+    admin_listen: String,
+
+    #[command(flatten)]
+    pub(crate) log: crate::log::Options,
+    #[command(flatten)]
+    tls: tls::Options,
+    #[command(flatten)]
+    scaler: scaler::Options,
+}
+
+pub(crate) async fn run(options: Options) -> Result<()> {
+    let mut signals = Signals::install()?;
+    let metrics = Arc::new(Metrics::default());
+    let tls = tls::Tls::load(options.tls).await?;
+    let scaler = Arc::new(Scaler::new(options.scaler, metrics.clone()).await?);
+    let (grpc_listener, grpc_address) = bind("--listen", &options.listen).await?;
+    let (admin_listener, admin_address) = bind("--admin-listen", &options.admin_listen).await?;
+    if let Some(cluster) = &scaler.resolver.cluster {
+        cluster.watch(&metrics);
+    }
+
+    let stopping = CancellationToken::new();
+    let admin = admin::serve(
+        admin_listener,
+        scaler.clone(),
+        metrics.clone(),
+        stopping.clone(),
+    );
+    let connections = TcpIncoming::from(grpc_listener).with_nodelay(Some(true));
+    let grpc = match &tls {
+        Some(tls) => grpc::serve(
+            tls.accept(connections),
+            scaler.clone(),
+            metrics.clone(),
+            stopping.clone(),
+        )
+        .left_future(),
+        None => grpc::serve(
+            connections,
+            scaler.clone(),
+            metrics.clone(),
+            stopping.clone(),
+        )
+        .right_future(),
+    };
+    let reload = async {
+        match &tls {
+            Some(tls) => tls.reload(&metrics).await,
+            None => std::future::pending().await,
+        }
+    };
+    let stop = async {
+        signals.next().await;
+        info!("stopping");
+        stopping.cancel();
+        tokio::select! {
+            () = sleep(DRAIN_DEADLINE) => warn!("connections are still open at the deadline, and are dropped"),
+            () = signals.next() => warn!("stopping at once, on a second signal"),
+        }
+    };
+    info!(grpc = %grpc_address, admin = %admin_address, tls = tls.is_some(), version = env!("CARGO_PKG_VERSION"), "listening");
+    let failed = |server: &str, cause: String| {
+        Class::Unavailable.error(format!("the {server} server failed: {cause}"))
+    };
+    tokio::select! {
+        served = grpc => served.map_err(|error| failed("gRPC", root_cause(&*error))),
+        served = admin => served.map_err(|error| failed("admin", error.to_string())),
+        () = stop => Ok(()),
+        never = reload => never,
+        never = scaler.keep_house() => never,
+    }
+}
+
+/// Takes `:9090` as Go programs do, for every IPv4 address.
+async fn bind(flag: &str, address: &str) -> Result<(TcpListener, SocketAddr)> {
+    let host = if address.starts_with(':') {
+        "0.0.0.0"
+    } else {
+        ""
+    };
+    let bound = async {
+        let listener = TcpListener::bind(format!("{host}{}", address.trim())).await?;
+        listener.local_addr().map(|address| (listener, address))
+    };
+    bound.await.map_err(|error| {
+        Class::Invalid.error(format!(
+            "cannot listen on {address} ({error}); give {flag} a free HOST:PORT"
+        ))
+    })
+}
+
+struct Signals {
+    terminate: Signal,
+    interrupt: Signal,
+}
+
+impl Signals {
+    fn install() -> Result<Self> {
+        let install = |kind| {
+            signal(kind).map_err(|error| {
+                Class::Unavailable.error(format!("cannot handle signals: {error}"))
+            })
+        };
+        Ok(Self {
+            terminate: install(SignalKind::terminate())?,
+            interrupt: install(SignalKind::interrupt())?,
+        })
+    }
+
+    async fn next(&mut self) {
+        tokio::select! {
+            _ = self.terminate.recv() => {}
+            _ = self.interrupt.recv() => {}
+        }
+    }
+}

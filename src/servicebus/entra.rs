@@ -1,0 +1,200 @@
+//! Microsoft Entra workload identity: a Kubernetes token, sent as a client assertion, buys an
+//! access token.
+//!
+//! <https://learn.microsoft.com/entra/workload-id/workload-identity-federation>
+
+use std::{env, sync::Arc};
+
+use azure_core::{
+    cloud::CustomConfiguration,
+    credentials::TokenCredential,
+    error::ErrorKind,
+    http::{
+        ClientMethodOptions, ClientOptions, Context, Request, RetryOptions, Transport,
+        policies::{Policy, PolicyResult},
+    },
+    time::OffsetDateTime,
+};
+use azure_identity::{
+    ClientAssertion, ClientAssertionCredential, ClientAssertionCredentialOptions,
+};
+use secrecy::{ExposeSecret, SecretString};
+use tokio::time::timeout;
+
+use super::Endpoint;
+use crate::{
+    error::{Class, Error, Result, root_cause},
+    fingerprint::Fingerprint,
+    identity::{Owner, TOKEN_TIMEOUT, Token, own_error},
+};
+
+/// The same in every cloud. The doubled slash is what Microsoft's Go and Python SDKs send.
+const SCOPE: &str = "https://servicebus.azure.net//.default";
+const AUDIENCE: &str = "api://AzureADTokenExchange";
+const TOKEN_FILE_VARIABLE: &str = "AZURE_FEDERATED_TOKEN_FILE";
+
+#[derive(Clone)]
+pub(crate) struct Identity {
+    pub(crate) owner: Owner,
+    pub(crate) client_id: String,
+    pub(crate) tenant_id: String,
+    pub(crate) authority: Endpoint,
+}
+
+impl Identity {
+    pub(super) fn fingerprint(&self) -> Fingerprint {
+        let rest = [
+            &self.client_id,
+            &self.tenant_id,
+            self.authority.url().as_str(),
+        ];
+        Fingerprint::of(self.owner.distinction().into_iter().chain(rest))
+    }
+
+    pub(super) async fn exchange(&self, http: &reqwest::Client) -> Result<Token> {
+        let mut cloud = CustomConfiguration::default();
+        cloud.authority_host = self.authority.url().to_string();
+        let client_options = ClientOptions {
+            cloud: Some(Arc::new(cloud.into())),
+            per_call_policies: vec![Arc::new(ExplainRefusal {
+                holder: self.owner.holder().into(),
+            })],
+            retry: RetryOptions::none(),
+            transport: Some(Transport::new(Arc::new(http.clone()))),
+            ..ClientOptions::default()
+        };
+        let exchange = async {
+            let credential = ClientAssertionCredential::new(
+                self.tenant_id.clone(),
+                self.client_id.clone(),
+                Assertion(self.owner.clone()),
+                Some(ClientAssertionCredentialOptions { client_options }),
+            )?;
+            credential.get_token(&[SCOPE], None).await
+        };
+        let token = timeout(TOKEN_TIMEOUT, exchange)
+            .await
+            .map_err(|_| unreachable_authority("it did not answer in time"))?
+            .map_err(|error| self.explain(&error))?;
+        // The SDK reads a reply of `{}` as an empty token.
+        if token.token.secret().is_empty() {
+            return Err(unreachable_authority("its reply held no token"));
+        }
+        Ok(Token {
+            secret: token.token.secret().into(),
+            lifetime: (token.expires_on - OffsetDateTime::now_utc())
+                .try_into()
+                .unwrap_or_default(),
+        })
+    }
+
+    fn explain(&self, error: &azure_core::Error) -> Error {
+        own_error(error).unwrap_or_else(|| {
+            unreachable_authority(&root_cause(error).replace(self.authority.host(), "…"))
+        })
+    }
+}
+
+/// Classes Entra's error replies before the SDK sees them. The SDK fails to parse a description
+/// that holds a JSON escape, as real ones do, and the status and code are lost with it.
+#[derive(Debug)]
+struct ExplainRefusal {
+    holder: String,
+}
+
+#[async_trait::async_trait]
+impl Policy for ExplainRefusal {
+    async fn send(
+        &self,
+        context: &Context,
+        request: &mut Request,
+        next: &[Arc<dyn Policy>],
+    ) -> PolicyResult {
+        #[derive(Default, serde::Deserialize)]
+        struct Body {
+            error_codes: Vec<u32>,
+        }
+        let response = next[0].send(context, request, &next[1..]).await?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        let body: Body =
+            serde_json::from_slice(&response.into_body().collect().await?).unwrap_or_default();
+        Err(wrap(
+            self.explain(*status, body.error_codes.first().copied()),
+        ))
+    }
+}
+
+impl ExplainRefusal {
+    /// <https://learn.microsoft.com/entra/identity-platform/reference-error-codes>
+    fn explain(&self, status: u16, code: Option<u32>) -> Error {
+        if status >= 500 || matches!(status, 408 | 429) {
+            return unreachable_authority(&format!("HTTP {status}"));
+        }
+        let fix = match code {
+            Some(700_016) => {
+                "the tenant has no such client; check the client and tenant IDs".into()
+            }
+            Some(90_002 | 900_023) => {
+                "there is no such tenant; check the tenant ID and the authority".into()
+            }
+            _ => format!(
+                "give the identity a federated credential with that subject, this cluster's issuer \
+                 and the audience {AUDIENCE}"
+            ),
+        };
+        let code = code
+            .map(|code| format!(", AADSTS{code}"))
+            .unwrap_or_default();
+        Class::Denied.error(format!(
+            "Microsoft Entra refused the token of {} (HTTP {status}{code}): {fix}",
+            self.holder
+        ))
+    }
+}
+
+/// Carries the scaler's own error through the SDK, for [`own_error`] to find.
+fn wrap(error: Error) -> azure_core::Error {
+    azure_core::Error::new(ErrorKind::Credential, error)
+}
+
+fn unreachable_authority(cause: &str) -> Error {
+    Class::Unavailable.error(format!(
+        "Microsoft Entra gave no token ({cause}); check the authority host and the scaler's egress"
+    ))
+}
+
+#[derive(Debug)]
+struct Assertion(Owner);
+
+#[async_trait::async_trait]
+impl ClientAssertion for Assertion {
+    async fn secret(&self, _: Option<ClientMethodOptions<'_>>) -> azure_core::Result<String> {
+        let token = match &self.0 {
+            Owner::Scaler => projected_token().await,
+            Owner::Workload(account) => (account.mint)(AUDIENCE.into()).await,
+        };
+        token
+            .map(|token| token.expose_secret().into())
+            .map_err(wrap)
+    }
+}
+
+/// Read at each exchange, because the kubelet rotates the file.
+async fn projected_token() -> Result<SecretString> {
+    let unresolved = |problem: String| {
+        Class::Unresolved.error(format!(
+            "{problem}; label the scaler's pod azure.workload.identity/use: \"true\" and restart it"
+        ))
+    };
+    let path = env::var_os(TOKEN_FILE_VARIABLE)
+        .ok_or_else(|| unresolved(format!("the scaler has no {TOKEN_FILE_VARIABLE}")))?;
+    let token = tokio::fs::read_to_string(path).await.map_err(|error| {
+        unresolved(format!(
+            "the file in {TOKEN_FILE_VARIABLE} cannot be read ({error})"
+        ))
+    })?;
+    Ok(crate::text::trim(&token).into())
+}

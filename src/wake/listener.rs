@@ -1,0 +1,221 @@
+//! The one reader of a wake subscription.
+
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use futures::future::join_all;
+use parking_lot::Mutex;
+use tokio::{
+    sync::{Notify, watch},
+    time::{Instant, sleep, timeout},
+};
+use tokio_util::task::AbortOnDropHandle;
+use tracing::{Instrument, info, info_span, warn};
+
+use super::guard::Guard;
+use crate::{
+    error::{Class, Error, Result},
+    metrics::{Counted, Metrics},
+    pace::pause,
+};
+
+pub(super) struct Listener {
+    hold: Duration,
+    label: String,
+    metrics: Arc<Metrics>,
+    members: Mutex<Members>,
+    members_changed: Notify,
+    /// The end of the latest hold. Also sent after checks, which can admit a member or shut it out.
+    hold_ends: watch::Sender<Option<Instant>>,
+}
+
+#[derive(Default)]
+struct Members {
+    /// One for each open stream.
+    guards: Vec<Arc<Guard>>,
+    /// Runs while there is a stream.
+    task: Option<AbortOnDropHandle<()>>,
+}
+
+impl Listener {
+    pub(super) fn new(hold: Duration, label: &str, metrics: Arc<Metrics>) -> Self {
+        let (members, members_changed, hold_ends) = Default::default();
+        Self {
+            hold,
+            label: label.into(),
+            metrics,
+            members,
+            members_changed,
+            hold_ends,
+        }
+    }
+
+    /// The pause after a message. A steady flow renews the hold well before it ends, at the cost
+    /// of about four messages a hold.
+    pub(super) fn rest(&self) -> Duration {
+        self.hold / 4
+    }
+
+    pub(super) fn held_until(&self) -> Option<Instant> {
+        self.hold_ends.borrow().filter(|end| Instant::now() < *end)
+    }
+
+    pub(super) fn join(self: &Arc<Self>, guard: Arc<Guard>) -> watch::Receiver<Option<Instant>> {
+        let changed = self.hold_ends.subscribe();
+        let mut members = self.members.lock();
+        members.guards.push(guard);
+        self.members_changed.notify_one();
+        members.task.get_or_insert_with(|| {
+            let task = Task {
+                listener: self.clone(),
+                since: None,
+                failures: 0,
+                turn: 0,
+                failing: None,
+            };
+            let span = info_span!(parent: None, "wake", subscription = self.label);
+            AbortOnDropHandle::new(tokio::spawn(task.run().instrument(span)))
+        });
+        changed
+    }
+
+    pub(super) fn leave(&self, guard: &Arc<Guard>) {
+        let mut members = self.members.lock();
+        if let Some(index) = members
+            .guards
+            .iter()
+            .position(|member| Arc::ptr_eq(member, guard))
+        {
+            members.guards.remove(index);
+        }
+        if members.guards.is_empty() {
+            members.task = None;
+        }
+        self.members_changed.notify_one();
+    }
+
+    /// Checks every member, each with its own credential.
+    async fn check(&self, max_age: Duration) -> Vec<(Arc<Guard>, Result<()>)> {
+        let mut guards = self.members.lock().guards.clone();
+        guards.sort_by_key(Arc::as_ptr);
+        guards.dedup_by_key(|guard| Arc::as_ptr(guard));
+        let verdicts = join_all(guards.iter().map(|guard| guard.check(max_age))).await;
+        self.hold_ends.send_modify(|_| ());
+        guards.into_iter().zip(verdicts).collect()
+    }
+}
+
+struct Task {
+    listener: Arc<Listener>,
+    /// When pulling last stopped for a message. What was published before then is spent.
+    since: Option<SystemTime>,
+    failures: u32,
+    /// Which member's credential to use. It moves on only after a failure.
+    turn: usize,
+    failing: Option<Counted>,
+}
+
+/// Why listening ended.
+enum End {
+    Message,
+    /// The stream whose credential was in use has closed.
+    MemberLeft,
+}
+
+impl Task {
+    async fn run(mut self) {
+        let _listening = Counted::on(&self.listener.metrics.wake_listeners);
+        loop {
+            match self.listen().await {
+                Ok(End::Message) => {
+                    self.listener
+                        .hold_ends
+                        .send_replace(Some(Instant::now() + self.listener.hold));
+                    self.recovered();
+                    sleep(self.listener.rest()).await;
+                }
+                Ok(End::MemberLeft) => {}
+                Err(error) => {
+                    self.failed(&error);
+                    // A new member may have the right that the others lack.
+                    timeout(
+                        pause(self.failures, fastrand::f64(), None),
+                        self.listener.members_changed.notified(),
+                    )
+                    .await
+                    .ok();
+                }
+            }
+        }
+    }
+
+    /// Checks, seeks, and pulls up to the first new message.
+    async fn listen(&mut self) -> Result<End> {
+        let listener = self.listener.clone();
+        let guard = self.choose(listener.check(Duration::ZERO).await)?;
+        let (line, subscription) = (&guard.line, &guard.pair.wake);
+        let one_hold_back = line.now() - listener.hold;
+        let since = self
+            .since
+            .map_or(one_hold_back, |since| since.max(one_hold_back));
+        line.seek(subscription, since).await?;
+
+        let mut message = line.next_message(subscription, since);
+        loop {
+            tokio::select! {
+                message = &mut message => {
+                    message?;
+                    self.since = Some(line.now());
+                    return Ok(End::Message);
+                }
+                // The SDK hides an outage and reconnects by itself, so the check is also the
+                // sign of life, and ends the pull if the subscription has changed.
+                verdicts = async {
+                    let stood = timeout(listener.rest(), listener.members_changed.notified()).await.is_err();
+                    (stood, listener.check(listener.rest() / 2).await)
+                } => {
+                    let (stood, verdicts) = verdicts;
+                    match verdicts.into_iter().find(|(member, _)| Arc::ptr_eq(member, &guard)) {
+                        Some((_, verdict)) => verdict?,
+                        None => return Ok(End::MemberLeft),
+                    }
+                    if stood {
+                        self.recovered();
+                    }
+                }
+            }
+        }
+    }
+
+    /// Takes turns among the members that passed, since passing does not prove the right to pull.
+    fn choose(&self, verdicts: Vec<(Arc<Guard>, Result<()>)>) -> Result<Arc<Guard>> {
+        let mut passed = Vec::new();
+        let mut fault = Class::Unavailable.error("no stream is open");
+        for (guard, verdict) in verdicts {
+            match verdict {
+                Ok(()) => passed.push(guard),
+                Err(error) => fault = error,
+            }
+        }
+        let turn = self.turn.checked_rem(passed.len()).ok_or(fault)?;
+        Ok(passed.swap_remove(turn))
+    }
+
+    fn failed(&mut self, error: &Error) {
+        self.failures = self.failures.saturating_add(1);
+        self.turn = self.turn.wrapping_add(1);
+        if self.failing.is_none() {
+            warn!(%error, "not listening, so only Monitoring wakes the workload");
+            self.failing = Some(Counted::on(&self.listener.metrics.failing_wake_listeners));
+        }
+    }
+
+    fn recovered(&mut self) {
+        self.failures = 0;
+        if self.failing.take().is_some() {
+            info!("listening again");
+        }
+    }
+}

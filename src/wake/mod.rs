@@ -1,0 +1,161 @@
+//! Waking a Pub/Sub workload from zero, minutes before Monitoring shows its first message.
+//!
+//! A wake subscription is a second subscription on the workload's topic, made for the scaler alone.
+//! A message there keeps the trigger active for a *hold*. The workload's own subscription is never
+//! pulled from.
+
+mod guard;
+mod listener;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep_until, timeout},
+};
+
+use self::{guard::Guard, listener::Listener};
+use crate::{
+    error::Result,
+    fingerprint::Fingerprint,
+    metrics::Metrics,
+    pool::Pool,
+    pubsub::{Client, Resource, Subscription},
+};
+
+/// How long a call waits for a safety check before it goes by the last one.
+const CHECK_PATIENCE: Duration = Duration::from_secs(2);
+
+/// Pub/Sub under one credential. The tests of the rule have another, on a paused clock.
+#[async_trait::async_trait]
+pub(crate) trait Line: Send + Sync {
+    /// The clock that publish times are compared with.
+    fn now(&self) -> SystemTime;
+    async fn describe(&self, subscription: &Resource) -> Result<Subscription>;
+    async fn seek(&self, subscription: &Resource, time: SystemTime) -> Result<()>;
+    async fn next_message(&self, subscription: &Resource, since: SystemTime) -> Result<()>;
+}
+
+#[async_trait::async_trait]
+impl Line for Client {
+    fn now(&self) -> SystemTime {
+        SystemTime::now()
+    }
+
+    async fn describe(&self, subscription: &Resource) -> Result<Subscription> {
+        self.subscription(subscription).await
+    }
+
+    async fn seek(&self, subscription: &Resource, time: SystemTime) -> Result<()> {
+        Client::seek(self, subscription, time).await
+    }
+
+    async fn next_message(&self, subscription: &Resource, since: SystemTime) -> Result<()> {
+        Client::next_message(self, subscription, since).await
+    }
+}
+
+/// What a trigger asks for.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Pair {
+    pub(crate) credential: Fingerprint,
+    pub(crate) workload: Resource,
+    pub(crate) wake: Resource,
+}
+
+pub(crate) struct Wakes {
+    guards: Pool<Pair, Guard>,
+    listeners: Pool<Resource, Listener>,
+    hold: Duration,
+    metrics: Arc<Metrics>,
+}
+
+impl Wakes {
+    pub(crate) fn new(hold: Duration, metrics: Arc<Metrics>) -> Self {
+        Self {
+            guards: Pool::default(),
+            listeners: Pool::default(),
+            hold,
+            metrics,
+        }
+    }
+
+    /// `label` names the wake subscription in errors and in the log.
+    pub(crate) fn open(&self, pair: Pair, line: Arc<dyn Line>, label: &str) -> Wake {
+        Wake {
+            listener: self.listeners.share(pair.wake.clone(), || {
+                Listener::new(self.hold, label, self.metrics.clone())
+            }),
+            guard: self.guards.share(pair.clone(), || Guard::new(pair, line)),
+            label: label.into(),
+        }
+    }
+}
+
+/// One trigger's share in a wake subscription.
+pub(crate) struct Wake {
+    guard: Arc<Guard>,
+    listener: Arc<Listener>,
+    label: String,
+}
+
+impl Wake {
+    /// Runs the safety check for a call, unless a recent one stands.
+    pub(crate) async fn verify(&self) {
+        timeout(CHECK_PATIENCE, self.guard.check(self.listener.rest()))
+            .await
+            .ok();
+    }
+
+    /// Whether a message came within the hold. Failing the safety check is the trigger's error.
+    pub(crate) fn is_held(&self) -> Result<bool> {
+        let admitted = self
+            .guard
+            .is_admitted()
+            .map_err(|error| error.about(&self.label))?;
+        Ok(admitted && self.listener.held_until().is_some())
+    }
+
+    /// Has the subscription listened to, for a stream.
+    pub(crate) fn listen(&self) -> Listening {
+        let changed = self.listener.join(self.guard.clone());
+        let held_until = self.listener.held_until();
+        Listening {
+            guard: self.guard.clone(),
+            listener: self.listener.clone(),
+            changed,
+            held_until,
+        }
+    }
+}
+
+/// A stream's standing demand on a wake subscription.
+pub(crate) struct Listening {
+    guard: Arc<Guard>,
+    listener: Arc<Listener>,
+    changed: watch::Receiver<Option<Instant>>,
+    /// The end of the hold, until it has been reported.
+    held_until: Option<Instant>,
+}
+
+impl Listening {
+    /// Waits until [`Wake::is_held`] may say something else.
+    pub(crate) async fn changed(&mut self) {
+        tokio::select! {
+            _ = self.changed.changed() => {}
+            () = sleep_until(self.held_until.unwrap_or_else(Instant::now)), if self.held_until.is_some() => {}
+        }
+        self.held_until = self.listener.held_until();
+    }
+}
+
+impl Drop for Listening {
+    fn drop(&mut self) {
+        self.listener.leave(&self.guard);
+    }
+}
