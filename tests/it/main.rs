@@ -1,0 +1,12 @@
+//! The real binary, driven over gRPC against simulated clouds.
+//!
+//! Tests that need other programs or recorded samples are `#[ignore]`d with the reason; `.ci/run`
+//! runs them too.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, reason = "test code")]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod pubsub;
+mod servicebus;

@@ -1,0 +1,250 @@
+//! A real kube-apiserver and etcd on loopback, from `PATH`. No pod or controller runs on them.
+
+use std::{
+    fs,
+    net::TcpListener,
+    path::{Path, PathBuf},
+    process::Stdio,
+};
+
+use serde_json::json;
+use tempfile::TempDir;
+use tokio::{
+    io::AsyncWriteExt,
+    process::{Child, Command},
+};
+
+use super::{eventually, pki};
+
+/// Names a folder with KEDA's own CRDs. Without it, schema-less stand-ins are used.
+const CRD_VARIABLE: &str = "KEDA_CRDS";
+const ADMIN_TOKEN: &str = "admin-token";
+
+pub struct ControlPlane {
+    api_server: Option<Child>,
+    etcd: Child,
+    etcd_url: String,
+    port: u16,
+    folder: TempDir,
+}
+
+impl ControlPlane {
+    /// Starts with no CRDs.
+    pub async fn start() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let listeners = [(); 3].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+        let [client, peer, port] = listeners.map(|listener| listener.local_addr().unwrap().port());
+        let (etcd_url, peer_url) = (
+            format!("http://127.0.0.1:{client}"),
+            format!("http://127.0.0.1:{peer}"),
+        );
+        let etcd = spawn(
+            "etcd",
+            folder.path(),
+            &format!(
+                "--data-dir=etcd --unsafe-no-fsync --listen-client-urls={etcd_url} --advertise-client-urls={etcd_url} \
+                 --listen-peer-urls={peer_url} --initial-advertise-peer-urls={peer_url} --initial-cluster=default={peer_url}"
+            ),
+        );
+        let leaf = pki::CLOUD_CA.issue();
+        let audit = json!({
+            "apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["ResponseStarted", "ResponseComplete"],
+            "rules": [{ "level": "Metadata", "userGroups": ["system:serviceaccounts"] }],
+        });
+        for (name, contents) in [
+            ("ca.pem", pki::CLOUD_CA.certificate()),
+            ("server.pem", leaf.certificate),
+            ("server.key", leaf.key),
+            ("tokens.key", pki::CLUSTER_KEY.pem()),
+            (
+                "users.csv",
+                format!("{ADMIN_TOKEN},admin,admin,system:masters\n"),
+            ),
+            ("audit.json", audit.to_string()),
+        ] {
+            fs::write(folder.path().join(name), contents).unwrap();
+        }
+        let mut plane = Self {
+            api_server: None,
+            etcd,
+            etcd_url,
+            port,
+            folder,
+        };
+        plane.write_kubeconfig("admin", ADMIN_TOKEN);
+        plane.resume().await;
+        plane
+    }
+
+    pub async fn with_keda() -> Self {
+        let plane = Self::start().await;
+        plane.install_keda().await;
+        plane
+    }
+
+    /// Kills the API server. etcd keeps the objects.
+    pub async fn interrupt(&mut self) {
+        self.api_server.take().unwrap().kill().await.unwrap();
+    }
+
+    pub async fn resume(&mut self) {
+        let flags = format!(
+            "--etcd-servers={} --secure-port={} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 \
+             --endpoint-reconciler-type=none --authorization-mode=RBAC --token-auth-file=users.csv \
+             --tls-cert-file=server.pem --tls-private-key-file=server.key --service-cluster-ip-range=10.0.0.0/24 \
+             --service-account-issuer=https://cluster.example --service-account-key-file=tokens.key \
+             --service-account-signing-key-file=tokens.key --audit-policy-file=audit.json --audit-log-path=audit.log",
+            self.etcd_url, self.port
+        );
+        self.api_server = Some(spawn("kube-apiserver", self.folder.path(), &flags));
+        eventually("the API server", async || {
+            self.try_kubectl(&["get", "--raw", "/readyz"], "")
+                .await
+                .is_ok()
+        })
+        .await;
+    }
+
+    pub async fn install_keda(&self) {
+        match std::env::var(CRD_VARIABLE) {
+            Ok(folder) => drop(self.kubectl(&["create", "-f", &folder], "").await),
+            Err(_) => {
+                for (kind, scope) in [
+                    ("ScaledObject", "Namespaced"),
+                    ("ScaledJob", "Namespaced"),
+                    ("TriggerAuthentication", "Namespaced"),
+                    ("ClusterTriggerAuthentication", "Cluster"),
+                ] {
+                    self.apply(&Self::crd("keda.sh", "v1alpha1", kind, scope))
+                        .await;
+                }
+            }
+        }
+        self.kubectl(&["wait", "--for=condition=Established", "crd", "--all"], "")
+            .await;
+    }
+
+    /// A CRD that takes any fields.
+    pub fn crd(group: &str, version: &str, kind: &str, scope: &str) -> String {
+        let plural = format!("{}s", kind.to_lowercase());
+        let schema = json!({ "openAPIV3Schema": { "type": "object", "x-kubernetes-preserve-unknown-fields": true } });
+        let crd = json!({
+            "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+            "metadata": { "name": format!("{plural}.{group}") },
+            "spec": {
+                "group": group, "scope": scope, "names": { "kind": kind, "plural": plural },
+                "versions": [{ "name": version, "served": true, "storage": true, "schema": schema }],
+            },
+        });
+        crd.to_string()
+    }
+
+    /// Applies YAML or JSON as the administrator.
+    pub async fn apply(&self, manifests: &str) {
+        self.kubectl(
+            &["apply", "--server-side", "--force-conflicts", "-f", "-"],
+            manifests,
+        )
+        .await;
+    }
+
+    pub async fn kubectl(&self, args: &[&str], input: &str) -> String {
+        self.try_kubectl(args, input)
+            .await
+            .unwrap_or_else(|error| panic!("kubectl {args:?}: {error}"))
+    }
+
+    pub async fn try_kubectl(&self, args: &[&str], input: &str) -> Result<String, String> {
+        self.run("kubectl", args, input).await
+    }
+
+    /// Runs a tool as the administrator. Gives its output, or its error output if it fails.
+    pub async fn run(&self, program: &str, args: &[&str], input: &str) -> Result<String, String> {
+        let mut command = Command::new(program);
+        command
+            .args(args)
+            .env("KUBECONFIG", self.admin_kubeconfig())
+            .env("HOME", self.folder.path());
+        let child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn();
+        let mut child =
+            child.unwrap_or_else(|error| panic!("{program} is needed on PATH: {error}"));
+        child
+            .stdin
+            .take()
+            .unwrap()
+            .write_all(input.as_bytes())
+            .await
+            .unwrap();
+        let output = child.wait_with_output().await.unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        if output.status.success() {
+            Ok(text(output.stdout))
+        } else {
+            Err(text(output.stderr))
+        }
+    }
+
+    pub fn admin_kubeconfig(&self) -> String {
+        self.path("admin.kubeconfig").to_str().unwrap().to_owned()
+    }
+
+    /// A kubeconfig file with a token of an existing ServiceAccount.
+    pub async fn kubeconfig(&self, namespace: &str, account: &str) -> String {
+        let token = self
+            .kubectl(&["create", "token", "-n", namespace, account], "")
+            .await;
+        self.write_kubeconfig(&format!("{namespace}.{account}"), token.trim())
+    }
+
+    /// Every request that a ServiceAccount has made, as `VERB PATH`, from the audit log.
+    pub fn requests(&self) -> Vec<String> {
+        let log = fs::read_to_string(self.path("audit.log")).unwrap_or_default();
+        let events = log
+            .lines()
+            .filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok());
+        events
+            .map(|event| {
+                format!(
+                    "{} {}",
+                    event["verb"].as_str().unwrap(),
+                    event["requestURI"].as_str().unwrap()
+                )
+            })
+            .collect()
+    }
+
+    fn write_kubeconfig(&self, name: &str, token: &str) -> String {
+        let cluster = json!({ "server": format!("https://127.0.0.1:{}", self.port), "certificate-authority": self.path("ca.pem") });
+        let config = json!({
+            "apiVersion": "v1", "kind": "Config", "current-context": "test",
+            "clusters": [{ "name": "test", "cluster": cluster }],
+            "users": [{ "name": "test", "user": { "token": token } }],
+            "contexts": [{ "name": "test", "context": { "cluster": "test", "user": "test" } }],
+        });
+        let path = self.path(&format!("{name}.kubeconfig"));
+        fs::write(&path, config.to_string()).unwrap();
+        path.to_str().unwrap().to_owned()
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+}
+
+fn spawn(program: &str, folder: &Path, flags: &str) -> Child {
+    let log = fs::File::create(folder.join(format!("{program}.log"))).unwrap();
+    let mut command = Command::new(program);
+    command
+        .args(flags.split_whitespace())
+        .current_dir(folder)
+        .stdout(Stdio::null())
+        .stderr(log)
+        .kill_on_drop(true);
+    command
+        .spawn()
+        .unwrap_or_else(|error| panic!("{program} is needed on PATH: {error}"))
+}

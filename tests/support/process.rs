@@ -1,0 +1,242 @@
+//! The real command as a child process, with an empty environment but for what is given.
+
+use std::{
+    collections::BTreeMap,
+    ffi::OsString,
+    ops::Deref,
+    process::{ExitStatus, Stdio},
+    sync::Arc,
+};
+
+use parking_lot::Mutex;
+use regex::Regex;
+use tokio::{
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
+    process::{Child, Command},
+    task::JoinHandle,
+};
+use tonic::transport::Endpoint;
+
+use super::{Keda, eventually, patiently};
+
+#[derive(Clone, Default)]
+pub struct Launch {
+    program: Option<OsString>,
+    args: Vec<String>,
+    env: BTreeMap<String, String>,
+}
+
+/// What a command that has ended left behind.
+#[derive(Debug)]
+pub struct Ended {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Launch {
+    pub fn program(self, program: impl Into<OsString>) -> Self {
+        Self {
+            program: Some(program.into()),
+            ..self
+        }
+    }
+
+    pub fn args(mut self, args: &[impl AsRef<str>]) -> Self {
+        self.args
+            .extend(args.iter().map(|arg| arg.as_ref().to_owned()));
+        self
+    }
+
+    pub fn env(mut self, name: &str, value: impl Into<String>) -> Self {
+        self.env.insert(name.into(), value.into());
+        self
+    }
+
+    /// Reuses a reading for only 10 ms.
+    pub fn quick(self) -> Self {
+        self.env("QUEUE_SCALER_REFRESH", "10ms")
+            .env("QUEUE_SCALER_PUBSUB_REFRESH", "10ms")
+    }
+
+    pub fn command(&self, subcommand: &str) -> Command {
+        // An example is not told where the binary is, and stands in for it itself.
+        let built = option_env!("CARGO_BIN_EXE_queue-scaler").map(OsString::from);
+        let program = self
+            .program
+            .clone()
+            .or(built)
+            .unwrap_or_else(|| std::env::current_exe().unwrap().into());
+        let mut command = Command::new(program);
+        command.arg(subcommand).args(&self.args).env_clear();
+        command
+            .env("QUEUE_SCALER_LISTEN", "127.0.0.1:0")
+            .env("QUEUE_SCALER_ADMIN_LISTEN", "127.0.0.1:0");
+        command.envs(&self.env).current_dir("/").kill_on_drop(true);
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        command
+    }
+
+    /// Runs a subcommand to its end.
+    pub async fn run(&self, subcommand: &str, input: impl AsRef<[u8]>) -> Ended {
+        let mut child = self.command(subcommand).spawn().unwrap();
+        let mut stdin = child.stdin.take().unwrap();
+        // The command may refuse its input before it has read all of it.
+        let feed = async move { stdin.write_all(input.as_ref()).await.ok() };
+        let (_, output) = patiently("the command's end", async {
+            tokio::join!(feed, child.wait_with_output())
+        })
+        .await;
+        let output = output.unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Ended {
+            code: output.status.code(),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        }
+    }
+
+    /// Starts `serve` on free ports, and waits until it listens.
+    pub async fn serve(&self) -> Scaler {
+        let mut child = self.command("serve").spawn().unwrap();
+        let mut lines = BufReader::new(child.stderr.take().unwrap()).lines();
+        let listening = Regex::new(r"listening.*grpc\W+([\d.:]+).*admin\W+([\d.:]+)").unwrap();
+        let mut log = String::new();
+        let (grpc, admin) = loop {
+            let line = patiently("the server's start", lines.next_line())
+                .await
+                .unwrap();
+            let line = line.unwrap_or_else(|| panic!("the server ended: {log}"));
+            log.extend([&line, "\n"]);
+            if let Some(found) = listening.captures(&line) {
+                break (found[1].to_owned(), found[2].to_owned());
+            }
+        };
+        let log = Arc::new(Mutex::new(log));
+        let sink = log.clone();
+        let logger = tokio::spawn(async move {
+            while let Ok(Some(line)) = lines.next_line().await {
+                sink.lock().extend([&line, "\n"]);
+            }
+        });
+        let keda = Keda(
+            Endpoint::from_shared(format!("http://{grpc}"))
+                .unwrap()
+                .connect_lazy(),
+        );
+        Scaler {
+            child,
+            grpc,
+            admin,
+            keda,
+            log,
+            logger,
+            http: reqwest::Client::builder()
+                .no_proxy()
+                .tls_certs_only([])
+                .build()
+                .unwrap(),
+        }
+    }
+}
+
+/// A running server, killed when dropped. It dereferences to KEDA's connection to it.
+pub struct Scaler {
+    child: Child,
+    pub grpc: String,
+    pub admin: String,
+    keda: Keda,
+    log: Arc<Mutex<String>>,
+    logger: JoinHandle<()>,
+    http: reqwest::Client,
+}
+
+impl Scaler {
+    pub fn pid(&self) -> u32 {
+        self.child.id().unwrap()
+    }
+
+    pub fn log(&self) -> String {
+        self.log.lock().clone()
+    }
+
+    pub async fn logs(&self, words: &str) {
+        eventually(&format!("{words:?} in the log"), async || {
+            self.log().contains(words)
+        })
+        .await;
+    }
+
+    /// The status and body of a page on the admin port.
+    pub async fn page(&self, path: &str) -> (u16, String) {
+        let response = self
+            .http
+            .get(format!("http://{}{path}", self.admin))
+            .send()
+            .await
+            .unwrap();
+        (response.status().as_u16(), response.text().await.unwrap())
+    }
+
+    pub async fn ready(&self) {
+        eventually("readiness", async || self.page("/readyz").await.0 == 200).await;
+    }
+
+    /// The sum of the series that start with `queue_scaler_{series}`.
+    pub async fn gauge(&self, series: &str) -> f64 {
+        let (page, prefix) = (
+            self.page("/metrics").await.1,
+            format!("queue_scaler_{series}"),
+        );
+        let lines = page.lines().filter(|line| line.starts_with(&prefix));
+        lines
+            .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
+            .sum()
+    }
+
+    pub async fn terminate(&self) {
+        let kill = format!("kill -TERM {}", self.pid());
+        assert!(
+            Command::new("sh")
+                .args(["-c", &kill])
+                .status()
+                .await
+                .unwrap()
+                .success()
+        );
+    }
+
+    pub async fn exit(&mut self) -> ExitStatus {
+        let status = patiently("the server's exit", self.child.wait())
+            .await
+            .unwrap();
+        (&mut self.logger).await.unwrap();
+        status
+    }
+
+    /// Stops the server with SIGTERM, checks that it exits with 0, and returns its whole log.
+    pub async fn stop(mut self) -> String {
+        self.terminate().await;
+        assert!(self.exit().await.success());
+        self.log()
+    }
+}
+
+impl Deref for Scaler {
+    type Target = Keda;
+
+    fn deref(&self) -> &Keda {
+        &self.keda
+    }
+}
+
+impl Drop for Scaler {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("the server's log:\n{}", self.log());
+        }
+    }
+}

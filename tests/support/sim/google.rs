@@ -1,0 +1,181 @@
+//! Simulated Google APIs on one port: Monitoring, Pub/Sub's descriptions, and the token endpoints.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use axum::response::Response;
+use http::Method;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use super::{
+    Fault, Series, Wire,
+    google_tokens::TokenService,
+    monitoring::Monitoring,
+    server::{Call, Server, json_reply},
+};
+use crate::support::pki::GOOGLE_KEY;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Role {
+    MonitoringViewer,
+    PubSubViewer,
+}
+
+pub struct Google {
+    pub wire: Wire,
+    state: Arc<Mutex<State>>,
+    server: Server,
+}
+
+#[derive(Default)]
+struct State {
+    monitoring: Monitoring,
+    tokens: TokenService,
+    /// Subscriptions and topics, by full path.
+    resources: HashMap<String, Value>,
+    grants: HashSet<(String, Role)>,
+}
+
+impl Google {
+    pub const PROJECT: &str = "example-project";
+    /// The account of [`Self::key`], which has both roles.
+    pub const ACCOUNT: &str = "scaler@example-project.iam.gserviceaccount.com";
+    /// Whom the metadata server issues tokens for. It has no role until granted one.
+    pub const NODE_ACCOUNT: &str = "node@example-project.iam.gserviceaccount.com";
+    /// What `--gke-cluster` and `--gcp-identity-provider` must be for the token service to know them.
+    pub const CLUSTER: &str = "projects/example-project/locations/europe-west1/clusters/main";
+    pub const PROVIDER: &str =
+        "projects/123/locations/global/workloadIdentityPools/pool/providers/cluster";
+
+    pub async fn start() -> Self {
+        let (wire, state): (Wire, Arc<Mutex<State>>) = Default::default();
+        let shared = state.clone();
+        let server = Server::start(&wire, false, move |call| shared.lock().answer(call)).await;
+        let google = Self {
+            wire,
+            state,
+            server,
+        };
+        google.grant(Self::ACCOUNT, Role::MonitoringViewer);
+        google.grant(Self::ACCOUNT, Role::PubSubViewer);
+        google
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://{}", self.server.address)
+    }
+
+    pub fn key() -> String {
+        Self::key_of(Self::ACCOUNT)
+    }
+
+    /// A service-account key file.
+    pub fn key_of(email: &str) -> String {
+        let key = json!({
+            "type": "service_account", "project_id": Self::PROJECT, "private_key_id": "1",
+            "private_key": GOOGLE_KEY.pem(), "client_email": email,
+        });
+        serde_json::to_string_pretty(&key).unwrap()
+    }
+
+    /// `principal` is a service account's email, or a federated Kubernetes subject.
+    pub fn grant(&self, principal: &str, role: Role) {
+        self.state.lock().grants.insert((principal.into(), role));
+    }
+
+    /// Lets a federated Kubernetes subject act as a service account.
+    pub fn allow_impersonation(&self, subject: &str, email: &str) {
+        self.state
+            .lock()
+            .tokens
+            .impersonations
+            .push((subject.into(), email.into()));
+    }
+
+    pub fn set_token_lifetime(&self, seconds: u64) {
+        self.state.lock().tokens.issued.lifetime = Some(seconds);
+    }
+
+    /// Gives a subscription of [`Self::PROJECT`] a backlog that was sampled a minute ago.
+    pub fn set(&self, subscription: &str, backlog: i64) {
+        self.put(Series::backlog(subscription).numbers(&[(60, backlog)]));
+    }
+
+    /// Adds a series, or replaces the one with the same labels.
+    pub fn put(&self, series: Series) {
+        self.state.lock().monitoring.put(series);
+    }
+
+    /// Makes Pub/Sub know `subscriptions/NAME` or `topics/NAME`, with these fields.
+    pub fn create(&self, path: &str, mut fields: Value) {
+        let name = format!("projects/{}/{path}", Self::PROJECT);
+        fields["name"] = name.clone().into();
+        self.state.lock().resources.insert(name, fields);
+    }
+
+    pub fn set_page_size(&self, points: usize) {
+        self.state.lock().monitoring.page_size = Some(points);
+    }
+
+    /// What Google would bill for.
+    pub fn series_returned(&self) -> usize {
+        self.state.lock().monitoring.series_returned
+    }
+
+    /// An error reply in Google's form.
+    pub fn error(code: u16, status: &str, message: &str) -> Fault {
+        Fault::reply(code, error_body(code, status, message).to_string())
+    }
+}
+
+impl State {
+    fn answer(&mut self, call: &Call) -> Response {
+        if let Some(response) = self.tokens.answer(call) {
+            return response;
+        }
+        let Some(principal) = self.tokens.principal(call) else {
+            return error(
+                401,
+                "UNAUTHENTICATED",
+                "Request had invalid authentication credentials.",
+            );
+        };
+        let may = |role| self.grants.contains(&(principal.clone(), role));
+        let is_list = call.path.starts_with("/v3/projects/") && call.path.ends_with("/timeSeries");
+        match (&call.method, call.path.strip_prefix("/v1/")) {
+            (&Method::GET, _) if is_list && may(Role::MonitoringViewer) => {
+                self.monitoring.list(call)
+            }
+            (&Method::GET, Some(name)) if may(Role::PubSubViewer) => match self.resources.get(name)
+            {
+                Some(resource) => json_reply(200, resource),
+                None => error(
+                    404,
+                    "NOT_FOUND",
+                    &format!("Resource not found (resource={name})."),
+                ),
+            },
+            (&Method::GET, _) => error(
+                403,
+                "PERMISSION_DENIED",
+                &format!("Permission denied on {}.", call.path),
+            ),
+            _ => error(
+                400,
+                "INVALID_ARGUMENT",
+                "The simulator does not know this request.",
+            ),
+        }
+    }
+}
+
+fn error_body(code: u16, status: &str, message: &str) -> Value {
+    json!({ "error": { "code": code, "status": status, "message": message } })
+}
+
+pub(super) fn error(code: u16, status: &str, message: &str) -> Response {
+    json_reply(code, &error_body(code, status, message))
+}

@@ -1,0 +1,261 @@
+//! A simulated Service Bus namespace: the management API, and sending and receiving over REST.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+use axum::response::Response;
+use http::Method;
+use parking_lot::Mutex;
+
+use super::{
+    Entity, Entra, Fault, Rule, Wire, atom,
+    server::{Call, Issued, Server, reply},
+    servicebus_auth::{covers, verify},
+};
+
+const ROOT: &str = "RootManageSharedAccessKey";
+const SUBSCRIPTIONS: &str = "/subscriptions";
+
+/// By name in lower case, which is also the order of lists.
+type Entities = BTreeMap<String, Entity>;
+
+pub struct ServiceBus {
+    pub wire: Wire,
+    namespace: Arc<Mutex<Namespace>>,
+    /// As the emulator speaks.
+    plain: Server,
+    /// As Azure speaks.
+    tls: Server,
+}
+
+struct Namespace {
+    queues: Entities,
+    topics: HashMap<String, Entities>,
+    rules: HashMap<String, Rule>,
+    /// Entra clients that may read, and under which entity.
+    readers: Vec<(String, String)>,
+    tokens: Arc<Mutex<Issued>>,
+}
+
+impl ServiceBus {
+    pub async fn start(entra: &Entra) -> Self {
+        let namespace = Arc::new(Mutex::new(Namespace {
+            queues: Entities::new(),
+            topics: HashMap::new(),
+            rules: HashMap::from([(ROOT.into(), Rule::new(ROOT))]),
+            readers: Vec::new(),
+            tokens: entra.tokens.clone(),
+        }));
+        let wire = Wire::default();
+        let start = |tls| {
+            let namespace = namespace.clone();
+            Server::start(&wire, tls, move |call| namespace.lock().answer(call))
+        };
+        let (plain, tls) = (start(false).await, start(true).await);
+        Self {
+            wire,
+            namespace,
+            plain,
+            tls,
+        }
+    }
+
+    /// `HOST:PORT` for plain HTTP.
+    pub fn address(&self) -> String {
+        self.plain.address.to_string()
+    }
+
+    /// `HOST:PORT` for HTTPS, as a trigger's `namespace` takes it.
+    pub fn tls_address(&self) -> String {
+        self.tls.address.to_string()
+    }
+
+    pub fn root() -> Rule {
+        Rule::new(ROOT)
+    }
+
+    pub fn connection(&self) -> String {
+        self.connection_of(&Self::root())
+    }
+
+    /// A connection string for `rule`, whether or not the namespace has it.
+    pub fn connection_of(&self, rule: &Rule) -> String {
+        format!(
+            "Endpoint=sb://{};SharedAccessKeyName={};SharedAccessKey={};UseDevelopmentEmulator=true",
+            self.address(),
+            rule.name,
+            rule.key
+        )
+    }
+
+    /// Adds or replaces a rule, and returns its connection string.
+    pub fn add_rule(&self, rule: Rule) -> String {
+        let connection = self.connection_of(&rule);
+        self.namespace.lock().rules.insert(rule.name.clone(), rule);
+        connection
+    }
+
+    /// Gives an Entra client a reading role on an entity, or with `""` on the namespace.
+    pub fn grant(&self, client_id: &str, entity: &str) {
+        self.namespace
+            .lock()
+            .readers
+            .push((client_id.into(), entity.to_lowercase()));
+    }
+
+    /// Changes, or first makes, a queue or `TOPIC/Subscriptions/NAME`.
+    pub fn edit(&self, path: &str, change: impl FnOnce(&mut Entity)) {
+        let mut namespace = self.namespace.lock();
+        let (entities, name) = namespace.holder(&path.to_lowercase());
+        change(entities.entry(name).or_default());
+    }
+
+    pub fn set(&self, path: &str, active: u64) {
+        self.edit(path, |entity| entity.active = active);
+    }
+
+    pub fn remove(&self, path: &str) {
+        let mut namespace = self.namespace.lock();
+        let (entities, name) = namespace.holder(&path.to_lowercase());
+        entities.remove(&name);
+    }
+
+    /// An error reply in Service Bus's form.
+    pub fn error(status: u16, detail: &str) -> Fault {
+        Fault::reply(status, atom::error(status, detail))
+    }
+
+    pub fn throttle(&self) {
+        self.wire.fail(Self::error(
+            429,
+            "The request was terminated because the entity is being throttled. Error code: 50009.",
+        ));
+    }
+}
+
+impl Namespace {
+    fn holder(&mut self, path: &str) -> (&mut Entities, String) {
+        match path.split_once(&format!("{SUBSCRIPTIONS}/")) {
+            Some((topic, name)) => (self.topics.entry(topic.into()).or_default(), name.into()),
+            None => (&mut self.queues, path.into()),
+        }
+    }
+
+    fn answer(&mut self, call: &Call) -> Response {
+        let path = call.path.trim_start_matches('/').to_lowercase();
+        if let Err((status, detail)) = self.authorize(call, &path) {
+            return atom::error_reply(status, detail);
+        }
+        match (
+            &call.method,
+            path.strip_suffix("/messages"),
+            path.strip_suffix("/messages/head"),
+        ) {
+            (&Method::POST, Some(entity), _) => {
+                self.send(entity, &String::from_utf8_lossy(&call.body))
+            }
+            (&Method::DELETE, _, Some(entity)) => {
+                let (entities, name) = self.holder(entity);
+                let message = entities
+                    .get_mut(&name)
+                    .and_then(|entity| entity.messages.pop_front());
+                reply(
+                    if message.is_some() { 200 } else { 204 },
+                    "text/plain",
+                    message.unwrap_or_default(),
+                )
+            }
+            (&Method::GET, ..)
+                if ["2017-04", "2021-05", "2024-05"].contains(&call.parameter("api-version")) =>
+            {
+                self.describe(call, &path)
+            }
+            _ => atom::error_reply(400, "The simulator does not know this request."),
+        }
+    }
+
+    fn authorize(&self, call: &Call, path: &str) -> Result<(), (u16, &'static str)> {
+        match call.header("authorization").split_once(' ') {
+            Some(("SharedAccessSignature", fields)) => {
+                verify(fields, &self.rules, path, call.method == Method::GET)
+            }
+            Some(("Bearer", token)) => {
+                let client = self
+                    .tokens
+                    .lock()
+                    .principal(token)
+                    .ok_or((401, "MalformedToken: The token is not valid."))?;
+                let allowed = self
+                    .readers
+                    .iter()
+                    .any(|(reader, scope)| *reader == client && covers(scope, path));
+                allowed.then_some(()).ok_or((
+                    401,
+                    "Authorization failed for specified action: Manage,EntityRead,Send,Listen.",
+                ))
+            }
+            _ => Err((401, "claim is empty or token is invalid.")),
+        }
+    }
+
+    fn send(&mut self, entity: &str, message: &str) -> Response {
+        let receivers: Vec<_> = match (self.queues.get_mut(entity), self.topics.get_mut(entity)) {
+            (Some(queue), _) => vec![queue],
+            (None, Some(topic)) => topic.values_mut().collect(),
+            (None, None) => {
+                return atom::error_reply(410, "The messaging entity could not be found.");
+            }
+        };
+        for receiver in receivers {
+            receiver.messages.push_back(message.into());
+        }
+        reply(201, "text/plain", String::new())
+    }
+
+    fn describe(&self, call: &Call, path: &str) -> Response {
+        if path == "$resources/queues" {
+            return list(call, "Queue", &self.queues);
+        }
+        if let Some((topic, rest)) = path.split_once(SUBSCRIPTIONS) {
+            return match (self.topics.get(topic), rest.strip_prefix('/')) {
+                (None, _) => atom::not_found_reply(),
+                (Some(topic), None) => list(call, "Subscription", topic),
+                (Some(subscriptions), Some(name)) => match subscriptions.get(name) {
+                    Some(entity) => atom::entry_reply(name, "Subscription", entity),
+                    None => atom::error_reply(
+                        404,
+                        &format!("Entity 'simulated:Topic:{topic}|{name}' was not found."),
+                    ),
+                },
+            };
+        }
+        match (self.queues.get(path), self.topics.contains_key(path)) {
+            (Some(queue), _) => atom::entry_reply(path, "Queue", queue),
+            (None, true) => atom::entry_reply(path, "Topic", &Entity::default()),
+            (None, false) => atom::not_found_reply(),
+        }
+    }
+}
+
+fn list(call: &Call, kind: &str, entities: &Entities) -> Response {
+    let number = |name, default| {
+        call.query
+            .get(name)
+            .map_or(Ok(default), |text| text.parse::<usize>())
+    };
+    let (Ok(skip), Ok(top)) = (number("$skip", 0), number("$top", 100)) else {
+        return atom::error_reply(400, "Parameter 'skip' should be non-negative integer.");
+    };
+    let mut listed = entities
+        .iter()
+        .filter(|(_, entity)| !entity.unlisted)
+        .skip(skip);
+    let page: String = listed
+        .by_ref()
+        .take(top.min(100))
+        .map(|(name, entity)| atom::entry(name, kind, entity))
+        .collect();
+    atom::feed_reply(&format!("{kind}s"), &page, listed.next().is_some())
+}
