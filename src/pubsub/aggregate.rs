@@ -68,6 +68,20 @@ impl Series {
         })
     }
 
+    #[cfg(test)]
+    pub(crate) fn of(value: f64) -> Self {
+        let newest = Point {
+            start: 0.0,
+            end: 0.0,
+            sample: Sample::Number(value),
+        };
+        Self {
+            gauge: true,
+            newest,
+            earlier: Vec::new(),
+        }
+    }
+
     /// The samples that an aggregation takes, each with the share of it that falls after `from`.
     fn samples(&self, from: f64) -> impl Iterator<Item = (&Sample, f64)> {
         let points = self.earlier.iter().chain([&self.newest]);

@@ -300,7 +300,9 @@ impl<P: Plan> Round<'_, P> {
                 false
             }
             Decision::Send(request, serves) => {
-                serves.iter().for_each(|slot| slot.set_in_flight(true));
+                for slot in &serves {
+                    slot.set_in_flight(true);
+                }
                 let flight = Flight {
                     lane: due.lane,
                     scope: due.scope.clone(),
@@ -354,7 +356,9 @@ impl<P: Plan> State<P> {
             serves,
             started,
         } = flight;
-        serves.iter().for_each(|slot| slot.set_in_flight(false));
+        for slot in &serves {
+            slot.set_in_flight(false);
+        }
         let old_fault = serves.iter().all(|slot| slot.is_failing());
         let jitter = fastrand::f64();
         let failure = reply
@@ -366,9 +370,9 @@ impl<P: Plan> State<P> {
         if let Some(group) = self.group(lane, &scope)
             && let Err(error) = group.plan.settle(request, reply, &group.slots, started)
         {
-            serves
-                .iter()
-                .for_each(|slot| slot.record(Err(error.clone()), started, jitter));
+            for slot in &serves {
+                slot.record(Err(error.clone()), started, jitter);
+            }
         }
 
         let Some(lane) = self.lanes.get_mut(&lane) else {
