@@ -1,11 +1,15 @@
 //! A streaming pull that ends at the first new message.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use google_cloud_pubsub::{client::Subscriber, subscriber::ShutdownBehavior};
 
 use super::{Client, Resource, client::unbuildable, errors::CONSUME, monitoring::timestamp};
 use crate::{error::Result, metrics::Api};
+
+/// The shortest that Pub/Sub takes. A stream that has just been closed can still be handed a
+/// message, which then wakes nobody until its lease ends.
+const LEASE: Duration = Duration::from_secs(10);
 
 impl Client {
     /// Waits for a message published at or after `since`, acknowledging each that it is handed.
@@ -23,6 +27,7 @@ impl Client {
         let mut stream = subscriber
             .subscribe(resource.path())
             .set_max_outstanding_messages(1)
+            .set_max_lease_extension(LEASE)
             .set_shutdown_behavior(ShutdownBehavior::NackImmediately)
             .build();
         let since = timestamp(since);

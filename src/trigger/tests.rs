@@ -1,1 +1,96 @@
+//! Properties of the whole way from metadata to a checked trigger.
 
+use std::collections::BTreeMap;
+
+use futures::executor::block_on;
+use proptest::{prelude::*, sample::select};
+
+use super::*;
+use crate::{
+    cluster::Freshness,
+    resolve::{Request, Resolver},
+};
+
+/// Valid wherever a name or a pattern is, so that it gets far.
+const SECRET: &str = "s3cr3t";
+const CONNECTION: &str = "Endpoint=sb://s3cr3t.servicebus.windows.net/;SharedAccessKeyName=s3cr3t;SharedAccessKey=s3cr3t";
+
+fn parse(metadata: &BTreeMap<String, String>) -> Result<Trigger> {
+    let resolver = Resolver {
+        policy: Policy::default(),
+        cluster: None,
+    };
+    let request = Request {
+        metadata: metadata.clone(),
+        ..Request::default()
+    };
+    let subject = block_on(resolver.identify(&request, Freshness::Cached))?;
+    Trigger::parse(
+        &block_on(resolver.resolve(&subject, Freshness::Cached))?,
+        &resolver.policy,
+    )
+}
+
+fn key(source: Source) -> impl Strategy<Value = &'static str> {
+    select(
+        keys::of(source)
+            .iter()
+            .chain(&keys::STEERING)
+            .map(|key| key.name)
+            .collect::<Vec<_>>(),
+    )
+}
+
+/// Literal entries hold anything but the secret; `FromEnv` ones hold it among anything.
+fn metadata(source: Source) -> impl Strategy<Value = BTreeMap<String, String>> {
+    let plausible = "true|gcp|azure-workload|Private|orders|[0-9]{1,25}(ms|h|e9)?|%[A%]{0,2}%|percentile-?[0-9.]{0,4}|\\PC{0,12}";
+    let literal = (key(source), "(FromSecret|fromenv|\\PC)?", plausible)
+        .prop_map(|(key, suffix, value)| (format!("{key}{suffix}"), value));
+    let hidden = (
+        key(source),
+        "[({'\"/%]?|projects/|\\PC{0,4}",
+        "[)}/\\[]?|\\PC{0,4}",
+    )
+        .prop_map(|(key, before, after)| {
+            (format!("{key}FromEnv"), format!("{before}{SECRET}{after}"))
+        });
+    prop::collection::vec(prop_oneof![literal, hidden], 0..4).prop_map(move |entries| {
+        let name = if source == Source::ServiceBus {
+            "queueNameFromEnv"
+        } else {
+            "subscriptionNameFromEnv"
+        };
+        let base = [
+            ("source", source.name()),
+            (name, SECRET),
+            ("connectionFromEnv", CONNECTION),
+            ("credentialsFromEnv", "{s3cr3t"),
+        ];
+        base.map(|(key, value)| (key.to_owned(), value.to_owned()))
+            .into_iter()
+            .chain(entries)
+            .collect()
+    })
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 2000, ..crate::seeded() })]
+
+    #[test]
+    fn no_metadata_panics_or_shows_a_value_from_a_variable(metadata in select(&Source::ALL[..]).prop_flat_map(metadata)) {
+        let message = match parse(&metadata) {
+            Ok(Trigger { backlog: Backlog::ServiceBus(trigger), .. }) => {
+                trigger.explain(crate::error::Class::Denied.error("refused").with_cloud_text(SECRET)).to_string()
+            }
+            Ok(_) => String::new(),
+            Err(error) => error.to_string(),
+        };
+        let queue_is_literal = metadata.get("queueName").is_some_and(|name| !name.trim().is_empty());
+        let message = if queue_is_literal { message.split("The cloud said").next().unwrap() } else { &message };
+        prop_assert!(!message.contains(SECRET) && !message.contains('\n'), "{message}");
+
+        let Spec { name, target } = Spec::of(&metadata);
+        prop_assert!(name.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-'), "{name}");
+        prop_assert!(!name.contains(SECRET) && target.is_finite() && target > 0.0, "{name} {target}");
+    }
+}

@@ -8,5 +8,12 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod answers;
+mod grpcurl;
+mod messaging;
+mod operation;
 mod pubsub;
+mod recorded;
 mod servicebus;
+mod streams;
+mod wake;

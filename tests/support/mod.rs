@@ -12,6 +12,7 @@
 
 mod assert;
 mod control_plane;
+mod emulator;
 mod keda;
 pub mod pki;
 mod process;
@@ -21,6 +22,7 @@ use self::sim::{Entra, Google, ServiceBus};
 pub use self::{
     assert::{assert_fails, eventually, patiently},
     control_plane::ControlPlane,
+    emulator::Emulator,
     keda::{Keda, Pushes, Trigger, proto},
     process::{Launch, Scaler},
 };

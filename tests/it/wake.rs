@@ -1,0 +1,233 @@
+//! `wakeSubscription`, against Google's own Pub/Sub emulator. Monitoring is simulated.
+
+use std::time::Duration;
+
+use serde_json::json;
+use tonic::Code;
+
+use crate::support::{Clouds, Emulator, Scaler, Trigger, assert_fails, eventually, sim::Fault};
+
+const DATA: &str = "aGVsbG8=";
+
+async fn serve(clouds: &Clouds, emulator: &Emulator, hold: &str) -> Scaler {
+    let launch = clouds
+        .launch()
+        .env("QUEUE_SCALER_PUBSUB_ENDPOINT", "")
+        .env("PUBSUB_EMULATOR_HOST", emulator.host());
+    launch.args(&["--wake-hold", hold]).serve().await
+}
+
+/// A topic with the workload's subscription, which Monitoring shows as empty, and a wake subscription.
+async fn prepare(clouds: &Clouds, emulator: &Emulator, fields: serde_json::Value) -> Trigger {
+    emulator.create_topic("events").await;
+    emulator.subscribe("orders", "events", fields).await;
+    emulator.subscribe_to_wake("orders-wake", "events").await;
+    clouds.google.set("orders", 0);
+    clouds
+        .subscription("orders")
+        .with("wakeSubscription", "orders-wake")
+}
+
+/// kedacore/keda#6193
+#[tokio::test]
+#[ignore = "needs gcloud's Pub/Sub emulator and Java"]
+async fn a_message_wakes_every_trigger_and_the_workload_still_gets_its_first_delivery() {
+    let (clouds, emulator) = (Clouds::start().await, Emulator::start().await);
+    emulator.create_topic("dead").await;
+    let policy = json!({ "deadLetterPolicy": { "deadLetterTopic": Emulator::path("topics", "dead"), "maxDeliveryAttempts": 5 } });
+    let trigger = prepare(&clouds, &emulator, policy).await;
+    emulator.subscribe("no-data", "events", json!({})).await;
+    let sharer = trigger.clone().with("subscriptionName", "no-data");
+    let scaler = serve(&clouds, &emulator, "1h").await;
+    let mut streams = [
+        scaler.stream(&trigger).await.unwrap(),
+        scaler.stream(&sharer).await.unwrap(),
+    ];
+    assert_eq!(scaler.poll(&trigger).await.unwrap(), (0.0, false));
+    assert_fails(scaler.value(&sharer).await, Code::Unavailable, &["no data"]);
+
+    emulator.publish("events", DATA).await;
+    for (stream, trigger) in streams.iter_mut().zip([&trigger, &sharer]) {
+        assert_eq!(stream.next().await, Some(true));
+        assert_eq!(scaler.poll(trigger).await.unwrap(), (1.0, true));
+    }
+    assert_eq!(scaler.gauge("wake_listeners").await, 1.0);
+    let delivered = emulator.pull("orders").await;
+    assert_eq!(
+        (
+            delivered.len(),
+            &delivered[0]["deliveryAttempt"],
+            &delivered[0]["message"]["data"]
+        ),
+        (1, &json!(1), &json!(DATA))
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs gcloud's Pub/Sub emulator and Java"]
+async fn each_way_to_fail_the_safety_check_leaves_the_subscriptions_messages_there() {
+    let (clouds, emulator) = (Clouds::start().await, Emulator::start().await);
+    let labels = json!({ "queue-scaler": "wake" });
+    let trigger = prepare(&clouds, &emulator, json!({ "labels": labels })).await;
+    emulator.create_topic("other").await;
+    // A push that is never answered leaves its message unacknowledged.
+    clouds.google.wire.fail_on("/push", Fault::reply(500, ""));
+    let push = json!({ "pushEndpoint": format!("{}/push", clouds.google.url()) });
+    let cases = [
+        ("unlabelled", "events", json!({}), "lacks the label"),
+        (
+            "mislabelled",
+            "events",
+            json!({ "labels": { "queue-scaler": "other" } }),
+            "lacks the label",
+        ),
+        (
+            "elsewhere",
+            "other",
+            json!({ "labels": labels }),
+            "not on the topic",
+        ),
+        (
+            "filtered",
+            "events",
+            json!({ "labels": labels, "filter": "attributes:kind" }),
+            "filter differs",
+        ),
+        (
+            "pushed",
+            "events",
+            json!({ "labels": labels, "pushConfig": push }),
+            "plain pull",
+        ),
+    ];
+    for (name, topic, fields, _) in &cases {
+        emulator.subscribe(name, topic, fields.clone()).await;
+    }
+    emulator.publish("events", DATA).await;
+    emulator.publish("other", DATA).await;
+    // Older than the hold, so that a seek would destroy them as surely as a pull.
+    tokio::time::sleep(Duration::from_millis(300)).await;
+
+    let scaler = serve(&clouds, &emulator, "200ms").await;
+    let mut streams = Vec::new();
+    for (name, words) in cases
+        .iter()
+        .map(|(name, .., words)| (*name, *words))
+        .chain([("orders", "the workload's own")])
+    {
+        let trigger = trigger.clone().with("wakeSubscription", name);
+        streams.push(scaler.stream(&trigger).await.unwrap());
+        eventually("the verdict", async || {
+            scaler.value(&trigger).await.is_err()
+        })
+        .await;
+        assert_fails(
+            scaler.value(&trigger).await,
+            Code::PermissionDenied,
+            &[name, words],
+        );
+    }
+    // The check cannot be run when the workload's subscription cannot be read. That is no error.
+    clouds.google.set("absent", 0);
+    let unreadable = trigger.with("subscriptionName", "absent");
+    streams.push(scaler.stream(&unreadable).await.unwrap());
+    eventually("every listener to give up", async || {
+        scaler.gauge("failing_wake_listeners").await == 7.0
+    })
+    .await;
+    assert_eq!(scaler.poll(&unreadable).await.unwrap(), (0.0, false));
+    scaler.stop().await;
+
+    let stop_pushing = Emulator::path("subscriptions", "pushed") + ":modifyPushConfig";
+    emulator
+        .request(
+            reqwest::Method::POST,
+            &stop_pushing,
+            json!({ "pushConfig": {} }),
+        )
+        .await;
+    for name in cases
+        .iter()
+        .map(|(name, ..)| *name)
+        .chain(["orders", "orders-wake"])
+    {
+        eventually(&format!("the message of {name}"), async || {
+            emulator.pull(name).await.len() == 1
+        })
+        .await;
+    }
+    for stream in streams {
+        assert_eq!(stream.rest().await, [true; 0]);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs gcloud's Pub/Sub emulator and Java"]
+async fn the_holds_end_undoes_a_wake_and_the_next_message_wakes_again_even_after_an_outage() {
+    let (clouds, emulator) = (Clouds::start().await, Emulator::start().await);
+    let trigger = prepare(&clouds, &emulator, json!({})).await;
+    let scaler = serve(&clouds, &emulator, "4s").await;
+    let mut stream = scaler.stream(&trigger).await.unwrap();
+    for outage in [false, false, true] {
+        if outage {
+            emulator.set_reachable(false);
+            scaler.logs("not listening").await;
+            assert_eq!(scaler.gauge("failing_wake_listeners").await, 1.0);
+            assert_eq!(scaler.poll(&trigger).await.unwrap(), (0.0, false));
+            emulator.set_reachable(true);
+            scaler.logs("listening again").await;
+        }
+        emulator.publish("events", DATA).await;
+        assert_eq!(stream.next().await, Some(true));
+        scaler.reaches(&trigger, 0.0).await;
+    }
+    scaler.stop().await;
+    assert_eq!(stream.rest().await, [true; 0]);
+}
+
+#[tokio::test]
+#[ignore = "needs gcloud's Pub/Sub emulator and Java"]
+async fn a_steady_flow_stays_active_while_the_scaler_takes_few_of_its_messages() {
+    let (clouds, emulator) = (Clouds::start().await, Emulator::start().await);
+    let trigger = prepare(&clouds, &emulator, json!({})).await;
+    let scaler = serve(&clouds, &emulator, "8s").await;
+    let mut stream = scaler.stream(&trigger).await.unwrap();
+    emulator.publish("events", DATA).await;
+    assert_eq!(stream.next().await, Some(true));
+    // Each round of listening is two descriptions, a seek and a message. Eight rounds are two holds.
+    let requests = async || scaler.gauge(r#"cloud_requests_total{api="pubsub""#).await;
+    let mut published = 0.0;
+    while requests().await < 32.0 {
+        emulator.publish("events", DATA).await;
+        published += 1.0;
+        assert!(scaler.active(&trigger).await.unwrap());
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+    assert!(published > 2.0 * requests().await, "{published}");
+    scaler.stop().await;
+    assert_eq!(stream.rest().await, [true; 0]);
+}
+
+#[tokio::test]
+async fn a_wake_subscription_needs_a_subscription_and_no_activation_value() {
+    let clouds = Clouds::start().await;
+    let scaler = clouds.serve().await;
+    let trigger = clouds
+        .subscription("orders")
+        .with("wakeSubscription", "orders-wake");
+    let topic = [
+        ("subscriptionName", ""),
+        ("topicName", "events"),
+        ("mode", "MessageSizes"),
+    ];
+    for (keys, words) in [
+        (&topic[..], "needs subscriptionName"),
+        (&[("activationValue", "5")], "activationValue of 0"),
+    ] {
+        assert_fails(
+            scaler.value(&trigger.clone().and(keys)).await,
+            Code::InvalidArgument,
+            &["wakeSubscription", words],
+        );
+    }
+}
