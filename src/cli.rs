@@ -2,9 +2,13 @@
 
 use std::process::ExitCode;
 
-use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, error::ErrorKind};
+use clap::{Arg, ArgAction, Args, CommandFactory, FromArgMatches, error::ErrorKind};
 
-use crate::{error::Result, log, serve};
+use crate::{
+    check,
+    error::{Class, Error},
+    log, migrate, scaler, serve,
+};
 
 /// The exit code for wrong use, as in most tools.
 const WRONG_USE: u8 = 2;
@@ -15,6 +19,10 @@ const WRONG_USE: u8 = 2;
 enum Command {
     /// Answer KEDA over gRPC
     Serve(serve::Options),
+    /// Run triggers once, with no server, and show where each value comes from
+    Check(check::Options),
+    /// Rewrite KEDA's built-in triggers for this scaler, from YAML to YAML
+    Migrate(migrate::Options),
 }
 
 pub(crate) fn main() -> ExitCode {
@@ -35,27 +43,33 @@ pub(crate) fn main() -> ExitCode {
     rustls::crypto::aws_lc_rs::default_provider()
         .install_default()
         .ok();
-    let outcome = tokio::runtime::Runtime::new()
-        .map_err(|error| error.to_string())
-        .and_then(|runtime| {
-            let outcome = runtime.block_on(run(command));
-            // Dropping it would wait for name look-ups that are still under way.
-            runtime.shutdown_background();
-            outcome.map_err(|error| error.to_string())
-        });
-    outcome.unwrap_or_else(|error| {
-        eprintln!("queue-scaler: {error}");
-        ExitCode::FAILURE
-    })
+    let Ok(runtime) = tokio::runtime::Runtime::new()
+        .inspect_err(|error| eprintln!("queue-scaler: cannot start: {error}"))
+    else {
+        return ExitCode::FAILURE;
+    };
+    let code = runtime.block_on(run(command));
+    // Dropping it would wait for name look-ups that are still under way.
+    runtime.shutdown_background();
+    code
 }
 
-async fn run(command: Command) -> Result<ExitCode> {
-    match command {
+async fn run(command: Command) -> ExitCode {
+    let outcome = match command {
         Command::Serve(options) => {
             log::install(&options.log);
             serve::run(options).await.map(|()| ExitCode::SUCCESS)
         }
-    }
+        Command::Check(options) => check::run(options).await,
+        Command::Migrate(options) => migrate::run(&options).map(|()| ExitCode::SUCCESS),
+    };
+    outcome.unwrap_or_else(|error: Error| {
+        eprintln!("queue-scaler: {error}");
+        match error.class() {
+            Class::Invalid | Class::Limit => WRONG_USE.into(),
+            _ => ExitCode::FAILURE,
+        }
+    })
 }
 
 fn parse() -> Result<Command, clap::Error> {
@@ -63,9 +77,26 @@ fn parse() -> Result<Command, clap::Error> {
 }
 
 fn definition() -> clap::Command {
-    Command::command().mut_subcommand("serve", |serve| {
-        serve.mut_args(|flag| with_many_values(with_variable(flag)))
-    })
+    let shared = scaler::Options::augment_args(clap::Command::default());
+    let is_shared = |flag: &Arg| {
+        shared
+            .get_arguments()
+            .any(|shared| shared.get_id() == flag.get_id())
+    };
+    // In `check`, a flag with many values would swallow the arguments after it.
+    Command::command()
+        .mut_subcommand("serve", |serve| {
+            serve.mut_args(|flag| with_many_values(with_variable(flag)))
+        })
+        .mut_subcommand("check", |check| {
+            check.mut_args(|flag| {
+                if is_shared(&flag) {
+                    with_variable(flag)
+                } else {
+                    flag
+                }
+            })
+        })
 }
 
 /// Each flag is also `QUEUE_SCALER_<FLAG>`. An empty variable is an unset one.

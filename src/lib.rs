@@ -6,6 +6,7 @@
 //! grpc → scaler → resolve → trigger → readings → servicebus | pubsub
 //! ```
 
+mod check;
 mod cli;
 mod cluster;
 mod error;
@@ -13,7 +14,10 @@ mod fingerprint;
 mod grpc;
 mod identity;
 mod log;
+mod manifest;
 mod metrics;
+mod migrate;
+mod output;
 mod pace;
 mod policy;
 mod pool;

@@ -1,11 +1,12 @@
 //! Requests to the API server, and what their failures mean.
 
-use std::{borrow::Cow, fmt, sync::Arc, time::Duration};
+use std::{borrow::Cow, collections::HashMap, fmt, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::{sync::Semaphore, time::timeout};
 
+use super::Options;
 use crate::{
     error::{Class, Error, Result, root_cause},
     pace::Pace,
@@ -60,26 +61,35 @@ impl Kind {
     }
 
     pub(super) fn object(self, namespace: Option<&str>, name: &str) -> Result<Location> {
-        let path = format!(
-            "{}/{}/{name}",
-            namespace
-                .map(|ns| format!("/namespaces/{ns}"))
-                .unwrap_or_default(),
-            self.plural
-        );
-        let description = match namespace {
-            Some(namespace) => format!("{} {}", self.name, quote(&format!("{namespace}/{name}"))),
-            None => format!("{} {}", self.name, quote(name)),
-        };
-        if !namespace
+        let description = Location::describe(&self.name, namespace, name);
+        self.locate(namespace, Some(name), description)
+    }
+
+    pub(super) fn collection(self, namespace: &str) -> Result<Location> {
+        let description = format!("the {}s in {}", self.name, quote(namespace));
+        self.locate(Some(namespace), None, description)
+    }
+
+    fn locate(
+        self,
+        namespace: Option<&str>,
+        name: Option<&str>,
+        description: String,
+    ) -> Result<Location> {
+        let scope = namespace
             .into_iter()
-            .chain([name, &self.plural])
-            .all(is_name)
-        {
+            .flat_map(|namespace| ["namespaces", namespace]);
+        let segments: Vec<&str> = scope.chain([&*self.plural]).chain(name).collect();
+        if !segments.iter().copied().all(is_name) {
             return Err(Class::Invalid.error(format!("{description} is not a Kubernetes name; use lower-case letters, digits, '-' and '.'")));
         }
+        let path = format!(
+            "{}/{}",
+            Location::group(&self.api_version)?.path,
+            segments.join("/")
+        );
         Ok(Location {
-            path: Location::group(&self.api_version)?.path + &path,
+            path,
             description,
             resource: self.resource(),
         })
@@ -103,6 +113,13 @@ pub(super) struct Location {
 }
 
 impl Location {
+    pub(super) fn describe(kind: &str, namespace: Option<&str>, name: &str) -> String {
+        match namespace {
+            Some(namespace) => format!("{kind} {}", quote(&format!("{namespace}/{name}"))),
+            None => format!("{kind} {}", quote(name)),
+        }
+    }
+
     /// The list of the kinds in a group's version.
     pub(super) fn group(api_version: &str) -> Result<Self> {
         let description = format!("apiVersion {}", quote(api_version));
@@ -120,6 +137,12 @@ impl Location {
         })
     }
 
+    fn misshapen(&self) -> Error {
+        Class::Unresolved.error(format!(
+            "{self} has an unexpected shape; check it against its schema"
+        ))
+    }
+
     pub(super) fn missing(&self) -> Error {
         Class::Unresolved.error(format!(
             "{self} does not exist; create it or correct the name"
@@ -135,26 +158,40 @@ impl fmt::Display for Location {
 
 #[derive(Clone)]
 pub(super) struct Api {
-    pub(super) client: kube::Client,
+    /// `None` only for `check` without `--kubernetes`.
+    pub(super) client: Option<kube::Client>,
+    /// The kubeconfig's default namespace.
+    pub(super) namespace: String,
+    /// Only for `check`: the objects in its input, by their locations' descriptions.
+    pub(super) given: Option<Arc<HashMap<String, serde_json::Value>>>,
     in_flight: Arc<Semaphore>,
     /// Fetches of objects that have not yet expired, over all kinds.
     pub(super) refetches: Arc<Mutex<Pace>>,
 }
 
 impl Api {
-    pub(super) async fn configure() -> Result<Self> {
+    pub(super) async fn configure(options: &Options) -> Result<Self> {
+        options.validate()?;
         let unusable = |cause: String| {
             Class::Unresolved.error(format!("--kubernetes finds no usable cluster configuration ({cause}); run in a pod, or set KUBECONFIG"))
         };
-        let mut config = kube::Config::infer()
-            .await
-            .map_err(|error| unusable(root_cause(&error)))?;
-        // Its retries take minutes, and callers have seconds.
-        config.default_retry = false;
+        let mut client = None;
+        if options.kubernetes {
+            let mut config = kube::Config::infer()
+                .await
+                .map_err(|error| unusable(root_cause(&error)))?;
+            // Its retries take minutes, and callers have seconds.
+            config.default_retry = false;
+            client =
+                Some(kube::Client::try_from(config).map_err(|error| unusable(root_cause(&error)))?);
+        }
         Ok(Self {
-            client: config
-                .try_into()
-                .map_err(|error| unusable(root_cause(&error)))?,
+            namespace: client
+                .as_ref()
+                .map_or("default", kube::Client::default_namespace)
+                .into(),
+            client,
+            given: None,
             in_flight: Arc::new(Semaphore::new(MAX_IN_FLIGHT)),
             refetches: Arc::new(Mutex::new(Pace::new(Duration::from_millis(100), 50))),
         })
@@ -162,7 +199,28 @@ impl Api {
 
     /// `None` if there is no such object.
     pub(super) async fn get<T: DeserializeOwned>(&self, location: &Location) -> Result<Option<T>> {
-        let right = format!("get on {}", location.resource);
+        match self
+            .given
+            .as_ref()
+            .and_then(|given| given.get(&location.description))
+        {
+            Some(object) => T::deserialize(object)
+                .map(Some)
+                .map_err(|_| location.misshapen()),
+            None => self.read("get", location).await,
+        }
+    }
+
+    pub(super) async fn list<T: DeserializeOwned>(&self, location: &Location) -> Result<Option<T>> {
+        self.read("list", location).await
+    }
+
+    async fn read<T: DeserializeOwned>(
+        &self,
+        verb: &str,
+        location: &Location,
+    ) -> Result<Option<T>> {
+        let right = format!("{verb} on {}", location.resource);
         self.send(
             http::Request::get(&location.path).body(Vec::new()),
             location,
@@ -195,21 +253,23 @@ impl Api {
         location: &Location,
         right: &str,
     ) -> Result<Option<T>> {
+        let Some(client) = &self.client else {
+            return Err(Class::Unresolved.error(format!(
+                "{location} is not in the input; add it there, or use --kubernetes"
+            )));
+        };
         let send = async {
             let _permit = self.in_flight.acquire().await;
-            self.client
+            client
                 .request_text(request.map_err(kube::Error::HttpError)?)
                 .await
         };
         let cause = match timeout(TIMEOUT, send).await {
             // Parsed here, because the client and serde both repeat what they fail to read.
             Ok(Ok(body)) => {
-                let unreadable = |_| {
-                    Class::Unresolved.error(format!(
-                        "{location} has an unexpected shape; check it against its schema"
-                    ))
-                };
-                return serde_json::from_str(&body).map(Some).map_err(unreadable);
+                return serde_json::from_str(&body)
+                    .map(Some)
+                    .map_err(|_| location.misshapen());
             }
             Ok(Err(kube::Error::Api(status))) => match status.code {
                 404 => return Ok(None),

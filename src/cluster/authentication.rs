@@ -133,6 +133,14 @@ impl Authentication {
             .filter(|text| !text.trim().is_empty())
     }
 
+    /// KEDA refuses a trigger that refers to such an authentication.
+    pub(crate) fn has_empty_identity_id(&self) -> bool {
+        self.spec
+            .pod_identity
+            .get("identityId")
+            .is_some_and(|id| id == "")
+    }
+
     /// Which parameters such a file holds cannot be known from here.
     pub(crate) fn has_file_path(&self) -> bool {
         !self.spec.file_path.is_empty()

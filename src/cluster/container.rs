@@ -126,6 +126,9 @@ impl Reader<'_> {
         container: Option<&str>,
         name: &str,
     ) -> Result<Result<Found, String>> {
+        if let Some(variable) = self.callers_variable(name) {
+            return Ok(variable);
+        }
         let (template, owner) = self.template().await?;
         let spec = &self.matched.object.spec;
         let default = if self.matched.is_job() {

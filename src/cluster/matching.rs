@@ -24,7 +24,7 @@ const MISS_TIMEOUT: Duration = Duration::from_secs(2);
 pub(crate) struct Match {
     pub(super) cluster: Arc<Cluster>,
     pub(super) object: Arc<Scalable>,
-    index: usize,
+    pub(super) index: usize,
 }
 
 impl Match {

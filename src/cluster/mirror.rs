@@ -20,7 +20,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::{info, warn};
 
-use super::api::{Api, Kind};
+use super::api::Kind;
 use crate::{
     error::root_cause,
     metrics::{Counted, Metrics},
@@ -59,7 +59,7 @@ impl<T: DeserializeOwned + Send + Sync + 'static> Mirror<T> {
     /// Mirrors one namespace, or all, until the future is dropped.
     pub(super) fn follow(
         self: &Arc<Self>,
-        api: &Api,
+        client: &kube::Client,
         kind: Kind,
         namespace: Option<String>,
         metrics: &Arc<Metrics>,
@@ -74,8 +74,8 @@ impl<T: DeserializeOwned + Send + Sync + 'static> Mirror<T> {
             plural: kind.plural.to_string(),
         };
         let api = match &namespace {
-            Some(namespace) => kube::Api::namespaced_with(api.client.clone(), namespace, &resource),
-            None => kube::Api::all_with(api.client.clone(), &resource),
+            Some(namespace) => kube::Api::namespaced_with(client.clone(), namespace, &resource),
+            None => kube::Api::all_with(client.clone(), &resource),
         };
         let (mirror, metrics) = (self.clone(), metrics.clone());
         Watch {

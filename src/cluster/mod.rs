@@ -5,6 +5,7 @@ mod api;
 mod authentication;
 mod container;
 mod fetch;
+mod input;
 mod matching;
 mod mirror;
 mod reader;
@@ -26,7 +27,7 @@ use self::{
     scalable::Scalable,
 };
 pub(crate) use self::{
-    authentication::{Authentication, AuthenticationRef},
+    authentication::{Authentication, AuthenticationRef, Parameter},
     fetch::Freshness,
     matching::{Match, closest},
     reader::Reader,
@@ -56,6 +57,22 @@ pub(crate) struct Options {
     /// With --kubernetes, allow `identityOwner: workload`, which mints tokens of workloads' ServiceAccounts
     #[arg(long, value_parser = BoolishValueParser::new())]
     workload_identity: bool,
+}
+
+impl Options {
+    fn validate(&self) -> Result<()> {
+        let dependent = [
+            ("--watch-namespace", !self.watch_namespace.is_empty()),
+            ("--workload-identity", self.workload_identity),
+        ];
+        match dependent
+            .into_iter()
+            .find(|(_, given)| *given && !self.kubernetes)
+        {
+            Some((flag, _)) => Err(Class::Invalid.error(format!("{flag} needs --kubernetes"))),
+            None => Ok(()),
+        }
+    }
 }
 
 pub(crate) fn namespace_flag(text: &str) -> Result<String, &'static str> {
@@ -89,18 +106,12 @@ pub(crate) struct Cluster {
 impl Cluster {
     /// `None` without `--kubernetes`. Makes no request.
     pub(crate) async fn configure(options: Options) -> Result<Option<Arc<Self>>> {
-        if !options.kubernetes {
-            let stray = [
-                ("--watch-namespace", !options.watch_namespace.is_empty()),
-                ("--workload-identity", options.workload_identity),
-            ];
-            return match stray.into_iter().find(|(_, given)| *given) {
-                Some((flag, _)) => Err(Class::Invalid.error(format!("{flag} needs --kubernetes"))),
-                None => Ok(None),
-            };
-        }
-        let api = Api::configure().await?;
-        Ok(Some(Arc::new(Self {
+        let api = Api::configure(&options).await?;
+        Ok(options.kubernetes.then(|| Self::new(options, api)))
+    }
+
+    fn new(options: Options, api: Api) -> Arc<Self> {
+        Arc::new(Self {
             options,
             scaled_objects: Arc::default(),
             scaled_jobs: Arc::default(),
@@ -115,11 +126,14 @@ impl Cluster {
             misses: Mutex::new(Pace::new(Duration::from_millis(500), 20)),
             watches: Mutex::default(),
             api,
-        })))
+        })
     }
 
     /// Starts the watches. Without them, every object is fetched by name.
     pub(crate) fn watch(&self, metrics: &Arc<Metrics>) {
+        let Some(client) = &self.api.client else {
+            return;
+        };
         let mut watches = self.watches.lock();
         let mut scopes: Vec<_> = self
             .options
@@ -132,7 +146,7 @@ impl Cluster {
             scopes.push(None);
             // A Role cannot grant a cluster-wide kind.
             watches.spawn(self.watched_cluster_authentications.follow(
-                &self.api,
+                client,
                 Kind::CLUSTER_AUTHENTICATION,
                 None,
                 metrics,
@@ -140,19 +154,19 @@ impl Cluster {
         }
         for scope in scopes {
             watches.spawn(self.scaled_objects.follow(
-                &self.api,
+                client,
                 Kind::SCALED_OBJECT,
                 scope.clone(),
                 metrics,
             ));
             watches.spawn(self.scaled_jobs.follow(
-                &self.api,
+                client,
                 Kind::SCALED_JOB,
                 scope.clone(),
                 metrics,
             ));
             watches.spawn(self.watched_authentications.follow(
-                &self.api,
+                client,
                 Kind::AUTHENTICATION,
                 scope,
                 metrics,

@@ -1,6 +1,6 @@
 //! From a resource's series to one number.
 
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use super::{Metric, distribution::Distribution};
 use crate::error::{Class, Result};
@@ -66,6 +66,12 @@ impl Series {
             newest,
             earlier: points,
         })
+    }
+
+    /// How old the newest point is.
+    pub(crate) fn age(&self) -> Duration {
+        let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
+        Duration::try_from_secs_f64(now - self.newest.end).unwrap_or_default()
     }
 
     #[cfg(test)]

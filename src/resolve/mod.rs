@@ -14,7 +14,7 @@ use self::lookup::Lookup;
 pub(crate) use self::{
     metadata::{Form, Metadata},
     settings::Settings,
-    template::{Piece, pieces},
+    template::{Piece, is_variable_name, pieces},
     value::{Found, Value},
 };
 use crate::{
@@ -77,6 +77,15 @@ impl Subject<'_> {
         let reads_file = |key: &String| Form::split(crate::text::trim(key)).1 == Form::File;
         matches!(self.standing, Standing::Trusted) && !self.request.metadata.keys().any(reads_file)
     }
+}
+
+/// The settings of a request that has no references, and so needs nothing but itself.
+pub(crate) fn literal_settings(request: &Request) -> Result<Settings> {
+    let subject = Subject {
+        request,
+        standing: Standing::Trusted,
+    };
+    futures::executor::block_on(Lookup::run(&Policy::default(), &subject, Freshness::Cached))
 }
 
 pub(crate) struct Resolver {

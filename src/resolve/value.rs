@@ -57,6 +57,14 @@ impl Value {
         text::trim(self.found.text.expose_secret())
     }
 
+    /// The text, for the user who runs `check`, unless it is a credential or from a Secret or file.
+    pub(crate) fn shown(&self) -> Option<&str> {
+        let hidden = self.found.confidential
+            || self.key.role == Role::Credential
+            || text::looks_like_credential(self.text());
+        (!hidden).then(|| self.text())
+    }
+
     pub(crate) fn is_literal(&self) -> bool {
         self.reference.is_none()
     }

@@ -53,6 +53,13 @@ impl Bound {
         }
     }
 
+    pub(super) async fn doubts(&self) -> Vec<String> {
+        match &self.feed {
+            Feed::ServiceBus(_) => Vec::new(),
+            Feed::PubSub(feed) => feed.doubts().await,
+        }
+    }
+
     pub(super) fn watch(&self) -> Watch {
         match &self.feed {
             Feed::ServiceBus(feed) => Watch::ServiceBus(feed.clone(), feed.handle.look()),

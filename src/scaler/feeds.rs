@@ -12,8 +12,8 @@ use crate::{
     wake::Wake,
 };
 
-/// How long an error about missing data waits to learn whether the resource exists.
-const EXISTENCE_PATIENCE: Duration = Duration::from_secs(2);
+/// How long a call waits for Pub/Sub itself, whose word it can do without.
+const PUBSUB_PATIENCE: Duration = Duration::from_secs(2);
 
 pub(crate) struct Answer {
     /// Finite, and 0 or more.
@@ -21,6 +21,8 @@ pub(crate) struct Answer {
     pub(crate) active: bool,
     /// How long ago the read behind it began.
     pub(crate) age: Duration,
+    /// How old the newest of Monitoring's points is.
+    pub(crate) sample_age: Option<Duration>,
     /// The passing failure that an earlier reading answers in place of.
     pub(crate) covers: Option<Error>,
 }
@@ -43,6 +45,7 @@ impl Rule {
             value,
             active: value > self.activation,
             age: reading.started.elapsed(),
+            sample_age: None,
             covers: reading.covers.map(explain),
         }
     }
@@ -81,7 +84,13 @@ impl PubSubFeed {
     pub(super) async fn read(&self, deadline: Instant) -> Result<Answer> {
         let verify = async {
             if let Some(wake) = &self.wake {
-                timeout_at(deadline, wake.verify()).await.ok();
+                // The verdict is read below. One that is late leaves the last one standing.
+                timeout_at(
+                    deadline.min(Instant::now() + PUBSUB_PATIENCE),
+                    wake.verify(),
+                )
+                .await
+                .ok();
             }
         };
         let (reading, ()) = tokio::join!(self.handle.read(self.rule.max_stale, deadline), verify);
@@ -109,7 +118,32 @@ impl PubSubFeed {
         } else {
             value
         };
-        Ok(value.map(|value| self.rule.answer(value, reading, explain)))
+        let sample_age = reading.value.iter().map(Series::age).min();
+        Ok(value.map(|value| Answer {
+            sample_age,
+            ..self.rule.answer(value, reading, explain)
+        }))
+    }
+
+    /// Faults that an answer does not show.
+    pub(super) async fn doubts(&self) -> Vec<String> {
+        let mut doubts = Vec::new();
+        if self.trigger.value_if_null.is_some()
+            && self.client.existence(&self.resource).await == Ok(Existence::Missing)
+        {
+            doubts.push(format!(
+                "The {} does not exist, and valueIfNull hides that",
+                self.resource.kind.noun()
+            ));
+        }
+        if let Some(wake) = &self.wake
+            && let Err(error) = wake.verify().await
+        {
+            doubts.push(format!(
+                "The wakeSubscription cannot work, because its safety check cannot be run: {error}"
+            ));
+        }
+        doubts
     }
 
     /// A misspelt name matches nothing in Monitoring, so only Pub/Sub can tell it from a gap.
@@ -117,7 +151,7 @@ impl PubSubFeed {
         let noun = self.resource.kind.noun();
         let no_data = "Cloud Monitoring has no data within timeHorizon";
         let if_idle = format!("a new or idle {noun} can have none, so set valueIfNull");
-        let deadline = deadline.min(Instant::now() + EXISTENCE_PATIENCE);
+        let deadline = deadline.min(Instant::now() + PUBSUB_PATIENCE);
         let error = match timeout_at(deadline, self.client.existence(&self.resource)).await {
             Ok(Ok(Existence::Missing)) => Class::NotFound.error(format!(
                 "the {noun} does not exist; create it, or correct its name or project"

@@ -5,6 +5,7 @@ mod clouds;
 mod feeds;
 mod live;
 mod options;
+mod probe;
 mod stream;
 
 use std::{sync::Arc, time::Duration};
@@ -40,7 +41,11 @@ pub(crate) struct Scaler {
 
 impl Scaler {
     /// Makes no request.
-    pub(crate) async fn new(options: Options, metrics: Arc<Metrics>) -> Result<Self> {
+    pub(crate) fn new(
+        options: Options,
+        cluster: Option<Arc<Cluster>>,
+        metrics: Arc<Metrics>,
+    ) -> Result<Self> {
         if let Some(folder) = options
             .policy
             .secrets_dir
@@ -55,7 +60,7 @@ impl Scaler {
         Ok(Self {
             resolver: Resolver {
                 policy: options.policy,
-                cluster: Cluster::configure(options.cluster).await?,
+                cluster,
             },
             clouds: Clouds::new(&options.tuning, options.google, &metrics)?,
             table: Table::new(metrics.clone()),
@@ -79,8 +84,18 @@ impl Scaler {
     pub(crate) async fn answer(&self, request: &Request) -> Result<Answer> {
         let (freshness, deadline) = (Freshness::afresh(), Instant::now() + CALL_PATIENCE);
         let (subject, live) = self.admit(request, freshness, deadline).await?;
+        self.answer_live(&subject, &live, freshness, deadline).await
+    }
+
+    async fn answer_live(
+        &self,
+        subject: &Subject<'_>,
+        live: &Live,
+        freshness: Freshness,
+        deadline: Instant,
+    ) -> Result<Answer> {
         let attempt = async |freshness| {
-            let bound = self.bind(&subject, &live, freshness, deadline).await?;
+            let bound = self.bind(subject, live, freshness, deadline).await?;
             let answer = bound.read(deadline).await?;
             self.metrics
                 .answer(bound.source(), answer.age, answer.covers.is_some());

@@ -16,6 +16,7 @@ use tonic::transport::server::TcpIncoming;
 use tracing::{info, warn};
 
 use crate::{
+    cluster::Cluster,
     error::{Class, Result, root_cause},
     grpc,
     metrics::Metrics,
@@ -48,7 +49,8 @@ pub(crate) async fn run(options: Options) -> Result<()> {
     let mut signals = Signals::install()?;
     let metrics = Arc::new(Metrics::default());
     let tls = tls::Tls::load(options.tls).await?;
-    let scaler = Arc::new(Scaler::new(options.scaler, metrics.clone()).await?);
+    let cluster = Cluster::configure(options.scaler.cluster.clone()).await?;
+    let scaler = Arc::new(Scaler::new(options.scaler, cluster, metrics.clone())?);
     let (grpc_listener, grpc_address) = bind("--listen", &options.listen).await?;
     let (admin_listener, admin_address) = bind("--admin-listen", &options.admin_listen).await?;
     if let Some(cluster) = &scaler.resolver.cluster {
@@ -119,7 +121,12 @@ async fn bind(flag: &str, address: &str) -> Result<(TcpListener, SocketAddr)> {
         listener.local_addr().map(|address| (listener, address))
     };
     bound.await.map_err(|error| {
-        Class::Invalid.error(format!(
+        let class = if error.kind() == std::io::ErrorKind::InvalidInput {
+            Class::Invalid
+        } else {
+            Class::Unavailable
+        };
+        class.error(format!(
             "cannot listen on {address} ({error}); give {flag} a free HOST:PORT"
         ))
     })

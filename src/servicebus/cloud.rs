@@ -38,6 +38,9 @@ static CLOUDS: [Cloud; 4] = [
 const CHINA_PARTNER_AUTHORITY: &str = "login.partner.microsoftonline.cn";
 
 impl Cloud {
+    /// The name for a cloud whose suffix the trigger gives.
+    pub(crate) const PRIVATE: &str = "Private";
+
     pub(crate) fn public() -> &'static Self {
         &CLOUDS[0]
     }
@@ -70,6 +73,15 @@ impl Endpoint {
     /// Takes `host`, `host:port`, or either as a URL of a scheme that Azure's tools print.
     pub(crate) fn https(text: &str) -> Option<Self> {
         Self::parse(text, "https", &["sb", "amqps", "https"], 443)
+    }
+
+    /// A namespace's short name under `suffix`, or its whole host if it has a dot.
+    pub(crate) fn of_namespace(namespace: &str, suffix: &str) -> Option<Self> {
+        match namespace {
+            whole if whole.contains(['.', ':']) => Self::https(whole),
+            name if name.contains('/') => None,
+            name => Self::https(&format!("{name}.{}", suffix.trim_start_matches('.'))),
+        }
     }
 
     /// The emulator's management API, which speaks plain HTTP.

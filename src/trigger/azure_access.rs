@@ -129,7 +129,7 @@ fn with_identity(owner: &Owner, settings: &Settings, policy: &Policy) -> Result<
 fn endpoint(namespace: &Value, settings: &Settings) -> Result<Endpoint> {
     let suffix = match settings.get(keys::CLOUD) {
         None => Cloud::public().suffix,
-        Some(cloud) if cloud.text().eq_ignore_ascii_case("Private") => {
+        Some(cloud) if cloud.text().eq_ignore_ascii_case(Cloud::PRIVATE) => {
             let suffix = settings.get(keys::ENDPOINT_SUFFIX).map(Value::text);
             suffix.ok_or_else(|| {
                 settings.missing(
@@ -145,12 +145,7 @@ fn endpoint(namespace: &Value, settings: &Settings) -> Result<Endpoint> {
             Cloud::named(cloud.text()).ok_or_else(unknown)?.suffix
         }
     };
-    let address = match namespace.text() {
-        whole if whole.contains(['.', ':']) => Some(whole.to_owned()),
-        name if name.contains('/') => None,
-        name => Some(format!("{name}.{}", suffix.trim_start_matches('.'))),
-    };
-    let endpoint = address.as_deref().and_then(Endpoint::https);
+    let endpoint = Endpoint::of_namespace(namespace.text(), suffix);
     endpoint.ok_or_else(|| {
         namespace.invalid("does not give a host; use the namespace's name, or its whole host name")
     })

@@ -82,13 +82,7 @@ impl Trigger {
     pub(crate) fn parse(settings: &Settings, policy: &Policy) -> Result<Self> {
         let source = settings.source;
         // GetMetricSpec has answered with the default, so this is where a bad target is reported.
-        source
-            .target()
-            .0
-            .iter()
-            .find_map(|key| settings.get(*key))
-            .map(parse::target)
-            .transpose()?;
+        target(settings)?;
         let activation = settings
             .get(source.activation())
             .map_or(Ok(0.0), parse::number)?;
@@ -106,6 +100,13 @@ impl Trigger {
             },
         })
     }
+}
+
+pub(crate) fn target(settings: &Settings) -> Result<f64> {
+    let (keys, default) = settings.source.target();
+    keys.iter()
+        .find_map(|key| settings.get(*key))
+        .map_or(Ok(default), parse::target)
 }
 
 /// How errors from a cloud speak of a trigger's entity.

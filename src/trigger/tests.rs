@@ -2,33 +2,21 @@
 
 use std::collections::BTreeMap;
 
-use futures::executor::block_on;
 use proptest::{prelude::*, sample::select};
 
 use super::*;
-use crate::{
-    cluster::Freshness,
-    resolve::{Request, Resolver},
-};
+use crate::resolve::{Request, literal_settings};
 
 /// Valid wherever a name or a pattern is, so that it gets far.
 const SECRET: &str = "s3cr3t";
 const CONNECTION: &str = "Endpoint=sb://s3cr3t.servicebus.windows.net/;SharedAccessKeyName=s3cr3t;SharedAccessKey=s3cr3t";
 
 fn parse(metadata: &BTreeMap<String, String>) -> Result<Trigger> {
-    let resolver = Resolver {
-        policy: Policy::default(),
-        cluster: None,
-    };
     let request = Request {
         metadata: metadata.clone(),
         ..Request::default()
     };
-    let subject = block_on(resolver.identify(&request, Freshness::Cached))?;
-    Trigger::parse(
-        &block_on(resolver.resolve(&subject, Freshness::Cached))?,
-        &resolver.policy,
-    )
+    Trigger::parse(&literal_settings(&request)?, &Policy::default())
 }
 
 fn key(source: Source) -> impl Strategy<Value = &'static str> {

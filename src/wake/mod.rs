@@ -16,7 +16,7 @@ use std::{
 
 use tokio::{
     sync::watch,
-    time::{Instant, sleep_until, timeout},
+    time::{Instant, sleep_until},
 };
 
 use self::{guard::Guard, listener::Listener};
@@ -27,9 +27,6 @@ use crate::{
     pool::Pool,
     pubsub::{Client, Resource, Subscription},
 };
-
-/// How long a call waits for a safety check before it goes by the last one.
-const CHECK_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Pub/Sub under one credential. The tests of the rule have another, on a paused clock.
 #[async_trait::async_trait]
@@ -106,10 +103,8 @@ pub(crate) struct Wake {
 
 impl Wake {
     /// Runs the safety check for a call, unless a recent one stands.
-    pub(crate) async fn verify(&self) {
-        timeout(CHECK_PATIENCE, self.guard.check(self.listener.rest()))
-            .await
-            .ok();
+    pub(crate) async fn verify(&self) -> Result<()> {
+        self.guard.check(self.listener.rest()).await
     }
 
     /// Whether a message came within the hold. Failing the safety check is the trigger's error.

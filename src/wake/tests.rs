@@ -212,7 +212,7 @@ async fn at_the_start_only_messages_of_the_last_hold_count() {
 async fn without_a_stream_nothing_is_pulled_and_nothing_runs() {
     let topic = Topic::new();
     let (wake, _) = topic.trigger("a");
-    wake.verify().await;
+    wake.verify().await.unwrap();
     topic.publish().await;
     assert_eq!((wake.is_held(), topic.count("seek")), (Ok(false), 0));
     let listening = wake.listen();

@@ -4,13 +4,16 @@
 //! runs them too.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, reason = "test code")]
+#![allow(clippy::too_many_lines, reason = "tables of cases")]
 
 #[path = "../support/mod.rs"]
 mod support;
 
 mod answers;
+mod check;
 mod grpcurl;
 mod messaging;
+mod migrate;
 mod operation;
 mod pubsub;
 mod recorded;

@@ -19,7 +19,7 @@ async fn a_bad_flag_or_a_port_in_use_ends_start_up_with_one_line() {
     for (args, code, words) in [
         (&["--listen", &taken][..], 1, "in use"),
         (&["--admin-listen", &taken], 1, "--admin-listen"),
-        (&["--listen", "9090"], 1, "HOST:PORT"),
+        (&["--listen", "9090"], 2, "HOST:PORT"),
         (&["--refersh", "2s"], 2, "--refresh"),
         (&["--refresh", "2"], 2, "like 90s"),
         (&["--servicebus-rate", "0"], 2, "0.01"),
@@ -32,11 +32,11 @@ async fn a_bad_flag_or_a_port_in_use_ends_start_up_with_one_line() {
         (&["--tls-cert", &not_pem], 2, "--tls-key"),
         (
             &["--tls-cert", &not_pem, "--tls-key", &not_pem],
-            1,
+            2,
             "no whole certificate",
         ),
-        (&["--secrets-dir", &not_pem], 1, "not a folder"),
-        (&["--workload-identity"], 1, "needs --kubernetes"),
+        (&["--secrets-dir", &not_pem], 2, "not a folder"),
+        (&["--workload-identity"], 2, "needs --kubernetes"),
         (&["--kubernetes"], 1, "KUBECONFIG"),
     ] {
         let ended = clouds

@@ -10,10 +10,7 @@ use crate::support::{Clouds, Emulator, Scaler, Trigger, assert_fails, eventually
 const DATA: &str = "aGVsbG8=";
 
 async fn serve(clouds: &Clouds, emulator: &Emulator, hold: &str) -> Scaler {
-    let launch = clouds
-        .launch()
-        .env("QUEUE_SCALER_PUBSUB_ENDPOINT", "")
-        .env("PUBSUB_EMULATOR_HOST", emulator.host());
+    let launch = emulator.attach(clouds.launch());
     launch.args(&["--wake-hold", hold]).serve().await
 }
 

@@ -12,7 +12,7 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{eventually, sim::Google};
+use super::{Launch, eventually, sim::Google};
 
 pub struct Emulator {
     java: Child,
@@ -71,12 +71,14 @@ impl Emulator {
         }
     }
 
-    /// For `PUBSUB_EMULATOR_HOST`.
-    pub fn host(&self) -> String {
-        self.relay.0.to_string()
+    /// Points the scaler's Pub/Sub clients here, by way of the relay.
+    pub fn attach(&self, launch: Launch) -> Launch {
+        launch
+            .env("QUEUE_SCALER_PUBSUB_ENDPOINT", "")
+            .env("PUBSUB_EMULATOR_HOST", self.relay.0.to_string())
     }
 
-    /// Cuts or mends the way from [`Self::host`]. The methods here go round it.
+    /// Cuts or mends the scaler's way here. The methods here go round it.
     pub fn set_reachable(&self, reachable: bool) {
         self.reachable.send_replace(reachable);
     }

@@ -24,7 +24,7 @@ pub use self::{
     control_plane::ControlPlane,
     emulator::Emulator,
     keda::{Keda, Pushes, Trigger, proto},
-    process::{Launch, Scaler},
+    process::{Ended, Launch, Scaler},
 };
 
 /// Both simulated clouds.

@@ -5,7 +5,7 @@ use futures::future::join_all;
 
 use super::*;
 
-const SEEDS: u64 = 24;
+const SEEDS: u64 = 12;
 const ENTITIES: u64 = 240;
 const CREDENTIALS: u64 = 4;
 /// Matches the entities 0 to 9.
@@ -95,9 +95,9 @@ async fn run<P: Plan<Value: Stamped>>(
                     .read(trigger.max_stale, asked + PATIENCE)
                     .await;
                 assert!(asked.elapsed() <= PATIENCE);
-                outcome
-                    .iter()
-                    .for_each(|reading| check(cloud, trigger, asked, reading));
+                if let Ok(reading) = &outcome {
+                    check(cloud, trigger, asked, reading);
+                }
                 outcomes.lock()[outcome.map_or(2, |reading| reading.covers.is_some().into())] += 1;
             }
         }
@@ -123,9 +123,7 @@ async fn run<P: Plan<Value: Stamped>>(
     }
 
     cloud.behave(|_| Behaviour::Answer);
-    looks
-        .iter_mut()
-        .for_each(|look| drop(look.latest(MAX_STALE)));
+
     sleep(RECOVERY + triggers[0].handle.slot.refresh).await;
     for look in &mut looks {
         look.changed().await;

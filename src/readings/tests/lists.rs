@@ -38,7 +38,7 @@ async fn concurrent_calls_share_a_request_and_its_reading_until_the_refresh() {
     let cloud = Cloud::with([1]);
     let handles = [cloud.queue(0, 1), cloud.queue(0, 1)];
     join_all(handles.iter().map(|handle| call(handle))).await;
-    sleep(REFRESH - LATENCY * 2).await;
+    sleep(REFRESH.saturating_sub(LATENCY * 2)).await;
     call(&handles[0]).await.unwrap();
     assert_eq!(cloud.take_seen().len(), 1);
     sleep(LATENCY).await;
@@ -341,7 +341,7 @@ async fn a_stalled_read_delays_nobody_else_and_outlives_its_call() {
             }
         });
         call(&other).await.unwrap();
-        start.elapsed() - seconds(1)
+        start.elapsed().saturating_sub(seconds(1))
     });
     assert_eq!((class, start.elapsed()), (Class::Unavailable, PATIENCE));
     assert!(others_wait < LATENCY * 3);

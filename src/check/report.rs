@@ -1,0 +1,270 @@
+//! What `check` finds out about one trigger. These fields are also its JSON.
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::input::Case;
+use crate::{
+    identity::Owner,
+    manifest::{self, text_at},
+    resolve::{
+        Settings, is_variable_name,
+        keys::{self, Role},
+    },
+    scaler::{Answer, Scaler},
+    text,
+    trigger::{self, Source},
+};
+
+pub(super) const HIDDEN: &str = "(not shown)";
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Report {
+    pub(super) trigger: String,
+    pub(super) source: Option<&'static str>,
+    pub(super) settings: Vec<Setting>,
+    pub(super) identity: Option<String>,
+    pub(super) reading: Option<Reading>,
+    pub(super) error: Option<Fault>,
+    pub(super) warnings: Vec<String>,
+    /// For a built-in trigger.
+    pub(super) replacement: Option<Value>,
+    pub(super) migration_notes: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub(super) struct Setting {
+    pub(super) key: &'static str,
+    /// `None` for a credential, and for what came from a Secret or a file.
+    pub(super) value: Option<String>,
+    pub(super) from: String,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Reading {
+    pub(super) value: f64,
+    pub(super) age_seconds: f64,
+    /// For Pub/Sub, how old Monitoring's newest point is.
+    pub(super) sample_age_seconds: Option<f64>,
+    pub(super) active: bool,
+    pub(super) target: f64,
+    /// If this were the object's only trigger. `None` where that depends on more than the value.
+    pub(super) replicas: Option<u64>,
+}
+
+#[derive(Serialize)]
+pub(super) struct Fault {
+    pub(super) class: &'static str,
+    pub(super) message: String,
+}
+
+impl Report {
+    pub(super) async fn of(case: &Case, scaler: &Scaler) -> Self {
+        let trigger = &manifest::triggers(&case.object)[case.index];
+        let mut report = Self {
+            trigger: if case.from_arguments {
+                "The arguments".into()
+            } else {
+                manifest::describe(&case.object, case.index)
+            },
+            replacement: case
+                .migration
+                .as_ref()
+                .map(|_| without_credentials(trigger.clone())),
+            migration_notes: case.migration.clone().unwrap_or_default(),
+            ..Self::default()
+        };
+        let outcome =
+            match &case.matched {
+                Ok(matched) => {
+                    let probe = scaler.probe(matched).await;
+                    probe
+                        .settings
+                        .iter()
+                        .for_each(|settings| report.add_settings(settings, case));
+                    report.warnings.extend(probe.doubts);
+                    probe.outcome.and_then(|answer| {
+                        report.warnings.extend(answer.covers.iter().map(|error| {
+                            format!("Reads fail, so the last reading answers: {error}")
+                        }));
+                        Ok(reading(
+                            &answer,
+                            trigger::target(&probe.settings?)?,
+                            &case.object,
+                            trigger,
+                        ))
+                    })
+                }
+                Err(error) => Err(error.clone()),
+            };
+        report
+            .warnings
+            .extend(object_warnings(case, trigger).map(str::to_owned));
+        match outcome {
+            Ok(reading) => report.reading = Some(reading),
+            Err(error) => {
+                // The report's heading already names the object.
+                let (object, message) = (
+                    case.matched
+                        .as_ref()
+                        .map(|matched| format!("{matched}: "))
+                        .unwrap_or_default(),
+                    error.to_string(),
+                );
+                let message = message.strip_prefix(&object).unwrap_or(&message).to_owned();
+                report.error = Some(Fault {
+                    class: error.class().label(),
+                    message,
+                });
+            }
+        }
+        report
+    }
+
+    fn add_settings(&mut self, settings: &Settings, case: &Case) {
+        self.source = Some(settings.source.name());
+        let literal = if case.from_arguments {
+            "the arguments"
+        } else {
+            "the metadata"
+        };
+        for value in keys::STEERING
+            .iter()
+            .chain(keys::of(settings.source))
+            .filter_map(|key| settings.get(*key))
+        {
+            let from = value.reference.as_deref().unwrap_or(literal).to_owned();
+            self.settings.push(Setting {
+                key: value.key.name,
+                value: value.shown().map(str::to_owned),
+                from,
+            });
+            if value.key.role == Role::Credential && value.is_literal() {
+                let key = value.key;
+                self.warnings.push(format!("The {key} is in plain text; use {key}FromSecret, {key}FromEnv or a TriggerAuthentication"));
+            }
+        }
+        self.warnings.extend(settings.warnings());
+        self.identity = Some(match (&settings.identity, settings.source) {
+            (Some(Owner::Workload(account)), _) => {
+                format!("the workload's, as {}", account.subject)
+            }
+            (Some(Owner::Scaler), Source::ServiceBus) => {
+                "the scaler's own, which here is this process's AZURE_* variables".into()
+            }
+            (Some(Owner::Scaler), Source::PubSub) => {
+                "the scaler's own, which here is this process's application default credentials"
+                    .into()
+            }
+            (None, Source::ServiceBus) => "a connection string".into(),
+            (None, Source::PubSub) => "a service-account key".into(),
+        });
+        let trigger = &manifest::triggers(&case.object)[case.index];
+        if settings.get(keys::WAKE_SUBSCRIPTION).is_some()
+            && !settings.of_scaled_job
+            && text_at(trigger, "/type") != "external-push"
+        {
+            self.warnings.push("The wakeSubscription cannot work, because only type external-push opens the stream that it needs".into());
+        }
+    }
+}
+
+fn object_warnings(case: &Case, trigger: &Value) -> impl Iterator<Item = &'static str> {
+    let object = &*case.object;
+    let warnings = [
+        (
+            !case.from_arguments
+                && !manifest::is_job(object)
+                && !object["spec"]["fallback"].is_object(),
+            "The ScaledObject has no fallback, so while its trigger fails a workload at zero stays there",
+        ),
+        (
+            manifest::has_formula(object) && text_at(trigger, "/type") == "external-push",
+            "A pushed activation bypasses the formula in scalingModifiers; use type external",
+        ),
+        (
+            case.matched.is_ok() && manifest::has_twin(object, case.index),
+            "A request cannot tell this trigger from one with another authenticationRef; name it in triggerAuthentication",
+        ),
+    ];
+    warnings
+        .into_iter()
+        .filter(|(applies, _)| *applies)
+        .map(|(_, warning)| warning)
+}
+
+fn reading(answer: &Answer, target: f64, object: &Value, trigger: &Value) -> Reading {
+    let by_average = ["", "AverageValue"].contains(&text_at(trigger, "/metricType"))
+        && !manifest::has_formula(object);
+    Reading {
+        value: answer.value,
+        age_seconds: answer.age.as_secs_f64(),
+        sample_age_seconds: answer.sample_age.map(|age| age.as_secs_f64()),
+        active: answer.active,
+        target,
+        replicas: by_average.then(|| {
+            replicas(
+                (answer.value / target).ceil() as u64,
+                answer.active,
+                &object["spec"],
+            )
+        }),
+    }
+}
+
+/// KEDA decides between zero and one by activity, and the HPA does the rest by the value.
+fn replicas(wanted: u64, active: bool, spec: &Value) -> u64 {
+    let (min, max) = (
+        spec["minReplicaCount"].as_u64().unwrap_or(0),
+        spec["maxReplicaCount"].as_u64().unwrap_or(100),
+    );
+    match spec["idleReplicaCount"].as_u64() {
+        Some(idle) if !active => idle,
+        None if !active && min == 0 => 0,
+        _ => wanted.max(min).max(1).min(max),
+    }
+}
+
+fn without_credentials(mut trigger: Value) -> Value {
+    for (key, value) in trigger["metadata"].as_object_mut().into_iter().flatten() {
+        let given = text::trim(text_at(value, ""));
+        let is_credential = [keys::CONNECTION, keys::CREDENTIALS]
+            .iter()
+            .any(|credential| credential.is_named(key));
+        if (is_credential && !is_variable_name(given.trim_matches('%')))
+            || text::looks_like_credential(given)
+        {
+            *value = HIDDEN.into();
+        }
+    }
+    trigger
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn replicas_follow_activity_and_the_objects_bounds() {
+        for (wanted, active, spec, expected) in [
+            (3, true, json!({}), 3),
+            (3, false, json!({}), 0),
+            (0, true, json!({}), 1),
+            (500, true, json!({}), 100),
+            (9, true, json!({ "maxReplicaCount": 4 }), 4),
+            (3, false, json!({ "minReplicaCount": 2 }), 3),
+            (
+                3,
+                false,
+                json!({ "minReplicaCount": 2, "idleReplicaCount": 0 }),
+                0,
+            ),
+        ] {
+            assert_eq!(replicas(wanted, active, &spec), expected, "{spec}");
+        }
+    }
+}

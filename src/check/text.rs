@@ -1,0 +1,123 @@
+//! Reports for people.
+
+use std::time::SystemTime;
+
+use super::report::{HIDDEN, Reading, Report};
+use crate::text::quote;
+
+pub(super) fn full(reports: &[Report]) -> String {
+    reports.iter().map(one).collect::<Vec<_>>().join("\n")
+}
+
+/// What `--watch` follows.
+pub(super) fn outcome(report: &Report) -> String {
+    match (&report.reading, &report.error) {
+        (Some(reading), _) => {
+            let replicas = reading
+                .replicas
+                .map(|replicas| format!(", replicas {replicas}"))
+                .unwrap_or_default();
+            format!(
+                "{}, {}{replicas}",
+                reading.value,
+                if reading.active { "active" } else { "inactive" }
+            )
+        }
+        // A cloud's own text has a new tracking ID every time.
+        (None, error) => error
+            .iter()
+            .flat_map(|error| error.message.split(". The cloud said").take(1))
+            .collect(),
+    }
+}
+
+pub(super) fn change(report: &Report) -> String {
+    format!(
+        "{}  {}: {}\n",
+        humantime::format_rfc3339_seconds(SystemTime::now()),
+        report.trigger,
+        outcome(report)
+    )
+}
+
+fn one(report: &Report) -> String {
+    let mut rows: Vec<(&str, String)> = Vec::new();
+    rows.extend(report.source.map(|source| ("source", source.into())));
+    for setting in &report.settings {
+        rows.push((
+            setting.key,
+            format!(
+                "{}, from {}",
+                setting.value.as_deref().map_or(HIDDEN.into(), quote),
+                setting.from
+            ),
+        ));
+    }
+    rows.extend(
+        report
+            .identity
+            .clone()
+            .map(|identity| ("Identity", identity)),
+    );
+    rows.extend(report.reading.iter().flat_map(reading));
+    rows.extend(
+        report
+            .error
+            .iter()
+            .map(|error| ("Error", error.message.clone())),
+    );
+    rows.extend(
+        report
+            .warnings
+            .iter()
+            .map(|warning| ("Warning", warning.clone())),
+    );
+    rows.extend(
+        report
+            .migration_notes
+            .iter()
+            .map(|note| ("Migration", note.clone())),
+    );
+
+    let width = rows
+        .iter()
+        .map(|(label, _)| label.len())
+        .max()
+        .unwrap_or_default();
+    let mut lines = vec![report.trigger.clone()];
+    lines.extend(
+        rows.iter()
+            .map(|(label, text)| format!("  {label:width$}  {text}")),
+    );
+    if let Some(Ok(yaml)) = report
+        .replacement
+        .as_ref()
+        .map(|trigger| serde_saphyr::to_string(&[trigger]))
+    {
+        lines.push("  To use queue-scaler, replace the built-in trigger with:".into());
+        lines.extend(yaml.lines().map(|line| format!("    {line}")));
+    }
+    lines.join("\n") + "\n"
+}
+
+fn reading(reading: &Reading) -> [(&'static str, String); 3] {
+    let sampled = reading
+        .sample_age_seconds
+        .map(|age| format!(", sampled by Google {age:.0} s ago"))
+        .unwrap_or_default();
+    let replicas = match reading.replicas {
+        Some(replicas) => format!("{replicas}, at a target of {} each", reading.target),
+        None => "depend on metricType or scalingModifiers".into(),
+    };
+    [
+        (
+            "Reading",
+            format!(
+                "{}, read {:.1} s ago{sampled}",
+                reading.value, reading.age_seconds
+            ),
+        ),
+        ("Active", if reading.active { "yes" } else { "no" }.into()),
+        ("Replicas", replicas),
+    ]
+}

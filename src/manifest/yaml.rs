@@ -1,0 +1,105 @@
+//! YAML as kubectl reads it.
+
+use std::{
+    fs::File,
+    io::{self, Read},
+    path::{Path, PathBuf},
+};
+
+use serde_json::Value;
+
+use crate::error::{Class, Error, Result};
+
+const MAX_INPUT: usize = 16 << 20;
+/// What aliases may add to the input, in parser events.
+const MAX_REPLAYED: usize = 200_000;
+
+/// The documents in the files, less the empty ones. `-` is standard input.
+pub(crate) fn read(paths: &[PathBuf]) -> Result<Vec<Value>> {
+    let (mut documents, mut left) = (Vec::new(), MAX_INPUT);
+    for path in paths {
+        let name = if path == Path::new("-") {
+            "standard input".into()
+        } else {
+            path.display().to_string()
+        };
+        let bytes = load(path, left)
+            .map_err(|error| Class::Invalid.error(format!("{name} cannot be read: {error}")))?;
+        left = left
+            .checked_sub(bytes.len())
+            .ok_or_else(|| Class::Limit.error("the input is over the limit of 16 MiB; split it"))?;
+        documents.extend(parse(&bytes).map_err(|error| error.about(&name))?);
+    }
+    Ok(documents)
+}
+
+fn load(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
+    let source: Box<dyn Read> = if path == Path::new("-") {
+        Box::new(io::stdin())
+    } else {
+        Box::new(File::open(path)?)
+    };
+    let mut bytes = Vec::new();
+    source.take(limit as u64 + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+fn parse(bytes: &[u8]) -> Result<Vec<Value>> {
+    let text = std::str::from_utf8(bytes)
+        .map_err(|_| Class::Invalid.error("it is not UTF-8 text; save it as that"))?;
+    let options = serde_saphyr::options! {
+        // The size of the input already bounds these.
+        budget: serde_saphyr::budget! {
+            max_documents: MAX_INPUT,
+            max_events: MAX_INPUT,
+            max_nodes: MAX_INPUT,
+            enforce_alias_anchor_ratio: false,
+        },
+        alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MAX_REPLAYED },
+        // As in `defaultMode: 0644`.
+        legacy_octal_numbers: true,
+        // A snippet could show a Secret.
+        with_snippet: false,
+    };
+    let mut documents: Vec<Value> = serde_saphyr::from_multiple_with_options(text, options)
+        .map_err(|error| explain(&error, text))?;
+    documents.retain(|document| !document.is_null());
+    match documents.iter().position(|document| !document.is_object()) {
+        Some(index) => {
+            Err(Class::Invalid.error(format!("document {} is not a Kubernetes object", index + 1)))
+        }
+        None => Ok(documents),
+    }
+}
+
+fn explain(error: &serde_saphyr::Error, text: &str) -> Error {
+    let line = error
+        .location()
+        .map_or(0, |location| location.line() as usize);
+    // A template's action can upset the parser lines later.
+    match text.lines().take(line).position(is_template) {
+        Some(index) => Class::Invalid.error(format!(
+            "line {} is a template and not YAML; render it first, as with helm template",
+            index + 1
+        )),
+        None => Class::Invalid.error(format!("it is not YAML that can be read: {error}")),
+    }
+}
+
+/// Whether a line's key or value opens with `{{`, which no quoted text does.
+fn is_template(line: &str) -> bool {
+    let value = line.split_once(": ").map_or("", |(_, value)| value);
+    [line, value]
+        .iter()
+        .any(|part| part.trim_start_matches([' ', '-']).starts_with("{{"))
+}
+
+pub(crate) fn write(documents: &[Value]) -> Result<String> {
+    let written = documents
+        .iter()
+        .map(serde_saphyr::to_string)
+        .collect::<Result<Vec<_>, _>>();
+    written
+        .map(|documents| documents.join("---\n"))
+        .map_err(|error| Class::Invalid.error(format!("YAML cannot be written: {error}")))
+}

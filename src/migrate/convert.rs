@@ -1,0 +1,209 @@
+//! One built-in trigger's replacement.
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde_json::{Map, Value};
+
+use super::{notes, obstacles};
+use crate::{
+    cluster::Authentication,
+    error::{Class, Result},
+    manifest::{self, text_at},
+    resolve::{Form, Metadata, keys},
+    trigger::Source,
+};
+
+const CLUSTER_KIND: &str = "ClusterTriggerAuthentication";
+
+pub(crate) struct Converter<'a> {
+    address: &'a str,
+    /// The input's authentications, by kind, namespace and name.
+    authentications: HashMap<[String; 3], Authentication>,
+}
+
+/// A trigger as it will be, and what is known of its authentication.
+pub(super) struct Converted<'a> {
+    pub(super) metadata: Metadata<'a>,
+    /// The metadata as the built-in had it.
+    pub(super) original: &'a BTreeMap<String, String>,
+    /// Whether it names an authentication at all.
+    pub(super) has_reference: bool,
+    /// That authentication, if it is in the input.
+    pub(super) authentication: Option<&'a Authentication>,
+}
+
+impl Converted<'_> {
+    /// Whether the trigger gives `key` in any form that can be seen from here.
+    pub(super) fn gives(&self, key: keys::Key) -> bool {
+        let in_metadata = [Form::Literal, Form::Secret, Form::File, Form::Env]
+            .iter()
+            .any(|form| self.metadata.get(key, *form).is_some());
+        in_metadata
+            || self
+                .authentication
+                .is_some_and(|found| found.parameter(|name| key.is_named(name)).is_some())
+    }
+
+    pub(super) fn literal(&self, key: keys::Key) -> Option<&str> {
+        let from_authentication = self
+            .authentication
+            .and_then(|found| found.identity_key(key.name));
+        from_authentication.or(self.metadata.get(key, Form::Literal))
+    }
+
+    pub(super) fn uses_workload_identity(&self) -> bool {
+        self.literal(keys::IDENTITY_OWNER)
+            .is_some_and(|owner| owner.eq_ignore_ascii_case("workload"))
+    }
+
+    pub(super) fn uses_identity(&self) -> bool {
+        self.literal(keys::POD_IDENTITY)
+            .map_or(self.uses_workload_identity(), |provider| {
+                !provider.eq_ignore_ascii_case("none")
+            })
+    }
+}
+
+impl<'a> Converter<'a> {
+    pub(crate) fn new<'v>(address: &'a str, objects: impl Iterator<Item = &'v Value>) -> Self {
+        let authentications = objects
+            .filter(|object| manifest::is_keda(object, &["TriggerAuthentication", CLUSTER_KIND]));
+        let authentications = authentications.filter_map(|object| {
+            let key = key(
+                text_at(object, "/kind"),
+                object,
+                text_at(object, "/metadata/name"),
+            );
+            Some((
+                key,
+                serde_json::from_value(manifest::without_nulls(object.clone())).ok()?,
+            ))
+        });
+        Self {
+            address,
+            authentications: authentications.collect(),
+        }
+    }
+
+    /// Rewrites an object's built-in triggers. Gives each one's index, with notes for the user or
+    /// the reason why it was left.
+    pub(crate) fn convert(&self, object: &mut Value) -> Vec<(usize, Result<Vec<String>>)> {
+        let mut outcomes = Vec::new();
+        for index in 0..manifest::triggers(object).len() {
+            let trigger = &manifest::triggers(object)[index];
+            let Some(source) = manifest::built_in_source(trigger) else {
+                continue;
+            };
+            let outcome = self
+                .replacement(object, trigger, source)
+                .map(|(replacement, notes)| {
+                    object["spec"]["triggers"][index] = replacement;
+                    notes
+                });
+            outcomes.push((index, outcome));
+        }
+        // Found before any is changed, because naming one twin's authentication hides it from the other.
+        let twins: Vec<bool> = outcomes
+            .iter()
+            .map(|(index, outcome)| outcome.is_ok() && manifest::has_twin(object, *index))
+            .collect();
+        for ((index, outcome), _) in outcomes.iter_mut().zip(twins).filter(|(_, twin)| *twin) {
+            if let (Ok(notes), Some(key)) = (
+                outcome,
+                name_authentication(&mut object["spec"]["triggers"][*index]),
+            ) {
+                notes.push(format!("added {key}: a request could not tell this trigger from one with another authentication"));
+            }
+        }
+        outcomes
+    }
+
+    fn replacement(
+        &self,
+        object: &Value,
+        trigger: &Value,
+        source: Source,
+    ) -> Result<(Value, Vec<String>)> {
+        let original = manifest::metadata(trigger)?;
+        if original
+            .keys()
+            .any(|key| keys::SOURCE.is_named(key) || key == "scalerAddress")
+        {
+            return Err(
+                Class::Invalid.error("it already has a source or scalerAddress key; remove that")
+            );
+        }
+        let mut metadata = Map::from_iter([
+            ("scalerAddress".into(), self.address.into()),
+            (keys::SOURCE.name.into(), source.name().into()),
+        ]);
+        for key in trigger["metadata"]
+            .as_object()
+            .into_iter()
+            .flat_map(Map::keys)
+        {
+            // The built-in takes a percent sign in a Pub/Sub name as it is.
+            let is_pubsub_name = source == Source::PubSub
+                && [keys::SUBSCRIPTION_NAME, keys::TOPIC_NAME]
+                    .iter()
+                    .any(|name| name.is_named(key));
+            let value = if is_pubsub_name {
+                original[key].replace('%', "%%")
+            } else {
+                original[key].clone()
+            };
+            metadata.insert(key.clone(), value.into());
+        }
+        if manifest::is_job(object) && !original.keys().any(|key| keys::MAX_STALE.is_named(key)) {
+            metadata.insert(keys::MAX_STALE.name.into(), "0s".into());
+        }
+        let mut replacement = trigger.clone();
+        // A push starts no Job, and would bypass a formula.
+        let pushes = !manifest::is_job(object) && !manifest::has_formula(object);
+        replacement["type"] = if pushes { "external-push" } else { "external" }.into();
+        replacement["metadata"] = metadata.into();
+
+        let reference = manifest::authentication_ref(trigger);
+        let authentication =
+            reference.and_then(|(kind, name)| self.authentications.get(&key(kind, object, name)));
+        let strings = manifest::metadata(&replacement)?;
+        let converted = Converted {
+            metadata: Metadata::parse(&strings)?,
+            original: &original,
+            has_reference: reference.is_some(),
+            authentication,
+        };
+        obstacles::find(&converted)?;
+        let mut notes = notes::of(&converted);
+        if authentication.is_some_and(Authentication::has_empty_identity_id)
+            && let Some(key) = name_authentication(&mut replacement)
+        {
+            replacement
+                .as_object_mut()
+                .map(|fields| fields.shift_remove("authenticationRef"));
+            notes.push(format!("{key} replaces authenticationRef: KEDA refuses an authentication whose identityId is empty"));
+        }
+        Ok((replacement, notes))
+    }
+}
+
+fn key(kind: &str, in_namespace_of: &Value, name: &str) -> [String; 3] {
+    let namespace = if kind == CLUSTER_KIND {
+        ""
+    } else {
+        text_at(in_namespace_of, "/metadata/namespace")
+    };
+    [kind, namespace, name].map(str::to_owned)
+}
+
+/// Repeats a trigger's `authenticationRef` in its metadata, and gives the key that now has it.
+fn name_authentication(trigger: &mut Value) -> Option<keys::Key> {
+    let (kind, name) = manifest::authentication_ref(trigger)?;
+    let key = if kind == CLUSTER_KIND {
+        keys::CLUSTER_TRIGGER_AUTHENTICATION
+    } else {
+        keys::TRIGGER_AUTHENTICATION
+    };
+    trigger["metadata"][key.name] = name.to_owned().into();
+    Some(key)
+}

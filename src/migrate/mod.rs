@@ -1,0 +1,58 @@
+//! `queue-scaler migrate`: rewrites KEDA's built-in triggers for this scaler.
+
+mod convert;
+mod notes;
+mod obstacles;
+
+use std::path::PathBuf;
+
+pub(crate) use self::convert::Converter;
+use crate::{error::Result, manifest, output};
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub(crate) struct Options {
+    /// Where KEDA reaches the scaler, such as queue-scaler.keda:9090
+    #[arg(long, value_name = "HOST:PORT", value_parser = address)]
+    address: String,
+
+    /// Manifests; `-` or none is standard input
+    #[arg(value_name = "FILE", default_value = "-", hide_default_value = true)]
+    files: Vec<PathBuf>,
+}
+
+pub(crate) fn address(text: &str) -> Result<String, &'static str> {
+    match text.trim().rsplit_once(':') {
+        Some((host, port)) if url::Host::parse(host).is_ok() && port.parse::<u16>().is_ok() => {
+            Ok(text.trim().into())
+        }
+        _ => Err("give HOST:PORT with no scheme, such as queue-scaler.keda:9090"),
+    }
+}
+
+pub(crate) fn run(options: &Options) -> Result<()> {
+    let mut documents = manifest::read(&options.files)?;
+    let mut objects = manifest::objects(&mut documents);
+    let converter = Converter::new(&options.address, objects.iter().map(|object| &**object));
+    let (mut migrated, mut left) = (0, 0);
+    for object in &mut objects {
+        for (index, outcome) in converter.convert(object) {
+            let trigger = manifest::describe(object, index);
+            match outcome {
+                Ok(notes) => {
+                    migrated += 1;
+                    eprintln!("{trigger}: migrated");
+                    for note in notes {
+                        eprintln!("  {note}");
+                    }
+                }
+                Err(reason) => {
+                    left += 1;
+                    eprintln!("{trigger}: left as it is: {reason}");
+                }
+            }
+        }
+    }
+    eprintln!("Triggers migrated: {migrated}. Left as they are: {left}.");
+    output::print(&manifest::write(&documents)?)
+}
