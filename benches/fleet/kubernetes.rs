@@ -1,0 +1,127 @@
+//! What 1,000 triggers with one TriggerAuthentication ask of a real API server.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+use crate::{
+    keda::{Load, POLLING_INTERVAL},
+    measure::{Figure, cpu_time, peak_memory},
+    support::{Clouds, ControlPlane, Trigger},
+};
+
+const TRIGGERS: usize = 1000;
+/// This many take their queue's name from their own Deployment.
+const WITH_WORKLOAD: usize = 50;
+/// Long enough to hold the renewal of every watch.
+const MINUTES: u32 = 5;
+
+fn object(api_version: &str, kind: &str, name: &str, mut fields: Value) -> Value {
+    (fields["apiVersion"], fields["kind"], fields["metadata"]) =
+        (api_version.into(), kind.into(), json!({ "name": name }));
+    fields
+}
+
+pub(crate) async fn run() -> Vec<Figure> {
+    let (clouds, plane) = (Clouds::start().await, ControlPlane::with_keda().await);
+    let parameter = json!({ "parameter": "connection", "name": "bus", "key": "connection" });
+    let mut objects = vec![
+        object("v1", "ServiceAccount", "scaler", json!({})),
+        object(
+            "v1",
+            "Secret",
+            "bus",
+            json!({ "stringData": { "connection": clouds.bus.connection() } }),
+        ),
+        object(
+            "keda.sh/v1alpha1",
+            "TriggerAuthentication",
+            "bus",
+            json!({ "spec": { "secretTargetRef": [parameter] } }),
+        ),
+    ];
+    let mut triggers = Vec::new();
+    for number in 0..TRIGGERS {
+        let name = format!("queue-{number}");
+        clouds.bus.set(&name, 0);
+        let trigger = Trigger::new("azure-servicebus").of("default", &name).with(
+            "queueName",
+            if number < WITH_WORKLOAD {
+                "%QUEUE%"
+            } else {
+                &name
+            },
+        );
+        let stored = json!({ "type": "external-push", "metadata": trigger.scaler_metadata, "authenticationRef": { "name": "bus" } });
+        objects.push(object(
+            "keda.sh/v1alpha1",
+            "ScaledObject",
+            &name,
+            json!({ "spec": { "scaleTargetRef": { "name": name }, "triggers": [stored] } }),
+        ));
+        if number < WITH_WORKLOAD {
+            let container = json!({ "name": "app", "image": "app", "env": [{ "name": "QUEUE", "value": name }] });
+            let template = json!({ "metadata": { "labels": { "app": name } }, "spec": { "containers": [container] } });
+            objects.push(object("apps/v1", "Deployment", &name, json!({ "spec": { "selector": { "matchLabels": { "app": name } }, "template": template } })));
+        }
+        triggers.push((trigger, false));
+    }
+    plane
+        .kubectl(
+            &["create", "-f", "-"],
+            &json!({ "apiVersion": "v1", "kind": "List", "items": objects }).to_string(),
+        )
+        .await;
+    plane
+        .kubectl(
+            &[
+                "create",
+                "clusterrolebinding",
+                "scaler",
+                "--clusterrole=cluster-admin",
+                "--serviceaccount=default:scaler",
+            ],
+            "",
+        )
+        .await;
+
+    let launch = clouds
+        .launch()
+        .env("KUBECONFIG", plane.kubeconfig("default", "scaler").await);
+    let scaler = launch.args(&["--kubernetes"]).serve().await;
+    scaler.ready().await;
+    let mut load = Load::start(&scaler, triggers).await;
+    sleep(POLLING_INTERVAL).await;
+
+    let (seen, cpu, window) = (
+        plane.requests().len(),
+        cpu_time(&scaler),
+        Duration::from_mins(MINUTES.into()),
+    );
+    sleep(window).await;
+    assert!(load.polls() > 0);
+    let requests = plane.requests().split_off(seen);
+    let workloads = requests
+        .iter()
+        .filter(|request| request.contains("/deployments/"))
+        .count();
+    let per_minute = |count: usize| count as f64 / f64::from(MINUTES);
+    vec![
+        Figure::new(
+            "API requests a minute, but for workloads",
+            per_minute(requests.len() - workloads),
+        )
+        .at_most(5.0),
+        Figure::new(
+            "API requests a minute for each workload",
+            per_minute(workloads) / WITH_WORKLOAD as f64,
+        )
+        .at_most(1.0),
+        Figure::new("peak memory (MiB)", peak_memory(&scaler)),
+        Figure::new(
+            "CPU (% of a core)",
+            100.0 * (cpu_time(&scaler) - cpu) / window.as_secs_f64(),
+        ),
+    ]
+}
