@@ -1,0 +1,78 @@
+{{- define "queue-scaler.fullname" -}}
+{{- $name := ternary .Release.Name (printf "%s-queue-scaler" .Release.Name) (contains "queue-scaler" .Release.Name) -}}
+{{- .Values.fullnameOverride | default $name | trunc 63 | trimSuffix "-" -}}
+{{- end }}
+
+{{- define "queue-scaler.selectorLabels" -}}
+app.kubernetes.io/name: queue-scaler
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "queue-scaler.labels" -}}
+{{ include "queue-scaler.selectorLabels" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" | trunc 63 | trimSuffix "-" }}
+{{- end }}
+
+{{/* Ends with the labels, so that a caller can add to them. */}}
+{{- define "queue-scaler.metadata" -}}
+name: {{ include "queue-scaler.fullname" . }}
+namespace: {{ .Release.Namespace | quote }}
+labels:
+  {{- include "queue-scaler.labels" . | nindent 2 }}
+{{- end }}
+
+{{- define "queue-scaler.address" -}}
+{{ include "queue-scaler.fullname" . }}.{{ .Release.Namespace }}:{{ .Values.service.port }}
+{{- end }}
+
+{{- define "queue-scaler.serviceAccountName" -}}
+{{ .Values.serviceAccount.name | default (include "queue-scaler.fullname" .) }}
+{{- end }}
+
+{{- define "queue-scaler.tlsSecretName" -}}
+{{ .Values.tls.secretName | default (printf "%s-tls" (include "queue-scaler.fullname" .)) }}
+{{- end }}
+
+{{/* The arguments of the container. */}}
+{{- define "queue-scaler.args" -}}
+{{- $v := .Values -}}
+{{- $flags := dict
+  "listen" (printf "%s:9090" $v.listenHost)
+  "admin-listen" (printf "%s:9091" $v.listenHost)
+  "log-format" $v.log.format
+  "watch-namespace" (join "," $v.kubernetes.watchNamespaces)
+  "cluster-object-namespace" (ternary $v.keda.namespace "" $v.kubernetes.enabled)
+  "allow-host" (join "," $v.trust.allowHosts)
+  "allow-env" (join "," $v.trust.allowEnv)
+  "secrets-dir" (ternary "" "/etc/queue-scaler/files" (empty $v.trust.files))
+  "trust-namespace" (join "," $v.trust.namespaces)
+  "gke-cluster" $v.workloadIdentity.gkeCluster
+  "gcp-identity-provider" $v.workloadIdentity.gcpIdentityProvider
+  "tls-cert" (ternary "/etc/queue-scaler/tls/tls.crt" "" $v.tls.enabled)
+  "tls-key" (ternary "/etc/queue-scaler/tls/tls.key" "" $v.tls.enabled)
+  "tls-client-ca" (ternary "/etc/queue-scaler/client-ca/ca.crt" "" $v.tls.mutual.enabled)
+-}}
+{{- range $name, $value := $v.readings }}
+  {{- $_ := set $flags (kebabcase $name) $value }}
+{{- end }}
+{{- range $name, $url := $v.googleEndpoints }}
+  {{- $_ := set $flags (printf "%s-endpoint" (kebabcase $name)) $url }}
+{{- end -}}
+- serve
+{{- if $v.kubernetes.enabled }}
+- --kubernetes
+{{- end }}
+{{- if $v.workloadIdentity.enabled }}
+- --workload-identity
+{{- end }}
+{{- range $flag, $value := $flags }}
+{{- if $value }}
+- {{ printf "--%s=%v" $flag $value | quote }}
+{{- end }}
+{{- end }}
+{{- range $v.extraArgs }}
+- {{ quote . }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,74 @@
+{{- /* A role and its binding in each of .namespaces, or across the cluster if there are none. */}}
+{{- define "queue-scaler.grant" }}
+{{- $root := .root }}
+{{- /* With the release's namespace, so that two releases of one name do not collide. */}}
+{{- $name := printf "%s.%s%s" (include "queue-scaler.fullname" $root) $root.Release.Namespace .suffix }}
+{{- range $namespace := .namespaces | default (list "") }}
+{{- $role := ternary "ClusterRole" "Role" (empty $namespace) }}
+{{- $metadata := dict "name" $name "labels" (include "queue-scaler.labels" $root | fromYaml) }}
+{{- if $namespace }}{{ $_ := set $metadata "namespace" $namespace }}{{ end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $role }}
+metadata:
+  {{- toYaml $metadata | nindent 2 }}
+rules:
+  {{- include $.rules $root | trim | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $role }}Binding
+metadata:
+  {{- toYaml $metadata | nindent 2 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ $role }}
+  name: {{ $name }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "queue-scaler.serviceAccountName" $root | quote }}
+    namespace: {{ $root.Release.Namespace | quote }}
+{{- end }}
+{{- end }}
+
+{{- define "queue-scaler.readRules" -}}
+- apiGroups: [keda.sh]
+  resources:
+    - scaledobjects
+    - scaledjobs
+    - triggerauthentications
+    {{- if not .Values.kubernetes.watchNamespaces }}
+    - clustertriggerauthentications
+    {{- end }}
+  verbs: [get, list, watch]
+- apiGroups: [""]
+  resources: [secrets, configmaps]
+  verbs: [get]
+- apiGroups: [apps]
+  resources: [deployments, statefulsets]
+  verbs: [get]
+{{- range .Values.rbac.extraWorkloads }}
+- apiGroups: [{{ quote .apiGroup }}]
+  resources: [{{ quote .resource }}]
+  verbs: [get]
+{{- end }}
+{{- end }}
+
+{{- define "queue-scaler.tokenRules" -}}
+{{- range $resource, $verb := dict "serviceaccounts" "get" "serviceaccounts/token" "create" }}
+- apiGroups: [""]
+  resources: [{{ $resource }}]
+  verbs: [{{ $verb }}]
+  {{- with $.Values.workloadIdentity.serviceAccountNames }}
+  resourceNames: {{ toJson . }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{- if and .Values.kubernetes.enabled .Values.rbac.create }}
+{{- $watched := .Values.kubernetes.watchNamespaces }}
+{{- include "queue-scaler.grant" (dict "root" . "suffix" "" "rules" "queue-scaler.readRules" "namespaces" $watched) }}
+{{- if .Values.workloadIdentity.enabled }}
+{{- $namespaces := .Values.workloadIdentity.namespaces | default $watched }}
+{{- include "queue-scaler.grant" (dict "root" . "suffix" ".tokens" "rules" "queue-scaler.tokenRules" "namespaces" $namespaces) }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,24 @@
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "queue-scaler.metadata" . | nindent 2 }}
+  {{- with .Values.service.annotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+spec:
+  type: ClusterIP
+  {{- /* Keeps all of KEDA's connections on one replica, so a cloud is read once and a wake subscription has one reader. */}}
+  sessionAffinity: ClientIP
+  selector:
+    {{- include "queue-scaler.selectorLabels" . | nindent 4 }}
+  ports:
+    - name: grpc
+      port: {{ .Values.service.port }}
+      targetPort: grpc
+      {{- /* A mesh that saw gRPC would balance each call by itself, and defeat the affinity. */}}
+      appProtocol: tcp
+    - name: admin
+      port: 9091
+      targetPort: admin
+      appProtocol: http

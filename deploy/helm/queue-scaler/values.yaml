@@ -1,0 +1,185 @@
+# docs/deployment.md explains these by topic. An empty setting leaves the scaler's own default.
+
+image:
+  # No image is published: build deploy/Dockerfile and push it to a registry of yours.
+  repository: registry.example.com/queue-scaler
+  # Empty is the chart's appVersion.
+  tag: ""
+  # sha256:…, which wins over the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# The name of the Service and the Deployment. Empty is the release's name, with "-queue-scaler"
+# added unless it has those words.
+fullnameOverride: ""
+
+keda:
+  # Where KEDA's operator runs, and so where a ClusterTriggerAuthentication's Secrets are.
+  namespace: keda
+  # The "app" label of the operator's pods.
+  operatorName: keda-operator
+
+kubernetes:
+  # Off, the scaler has no access to the cluster and trusts whoever reaches its port.
+  enabled: true
+  # The only namespaces to serve, each with a Role. Empty is all of them, with a ClusterRole.
+  watchNamespaces: []
+
+rbac:
+  # Off, the ServiceAccount must get its rights elsewhere.
+  create: true
+  # Scale targets to read beside Deployments and StatefulSets:
+  #   - {apiGroup: argoproj.io, resource: rollouts}
+  extraWorkloads: []
+
+serviceAccount:
+  # Off, the pods run as the existing account in "name", which is in the release's namespace.
+  create: true
+  name: ""
+  annotations: {}
+
+# What triggers may reach. Read docs/security.md first.
+trust:
+  # Hosts that credentials may go to. An Azure identity needs each Service Bus namespace here:
+  #   - shop-bus.servicebus.windows.net
+  allowHosts: []
+  # The scaler's own variables (see extraEnv) that %NAME% may read. A trailing * is a prefix.
+  allowEnv: []
+  # Volumes for FromFile keys, by folder. With this one, a trigger says connectionFromFile: bus/KEY.
+  #   bus: {secret: {secretName: shared-bus}}
+  files: {}
+  # Who may use the scaler's own identity, variables and files. Empty is every namespace.
+  namespaces: []
+
+# The scaler's own cloud identity, for triggers with podIdentity.
+podIdentity:
+  azure:
+    # Labels the pods for Azure's workload identity webhook.
+    enabled: false
+    # These two annotate the ServiceAccount.
+    clientId: ""
+    tenantId: ""
+  gcp:
+    # A Google service account to act as on GKE. Empty uses the Kubernetes account's own roles.
+    serviceAccount: ""
+
+# Lets triggers with "identityOwner: workload" read as their workload's ServiceAccount.
+workloadIdentity:
+  # Grants create on serviceaccounts/token, with which the scaler can act as any account it covers.
+  enabled: false
+  # Grants it only here. Empty is every namespace that the scaler serves.
+  namespaces: []
+  # Grants it only for accounts of these names. Empty is every account.
+  serviceAccountNames: []
+  # Pub/Sub needs one of these two. On GKE: projects/ID/locations/LOCATION/clusters/NAME
+  gkeCluster: ""
+  # Elsewhere: projects/NUMBER/locations/global/workloadIdentityPools/POOL/providers/NAME
+  gcpIdentityProvider: ""
+
+# Each is the flag of the same name. Durations are written like 90s.
+readings:
+  refresh: ""
+  pubsubRefresh: ""
+  maxStale: ""
+  servicebusRate: ""
+  wakeHold: ""
+
+# URLs in place of Google's public ones, such as Private Service Connect endpoints.
+googleEndpoints:
+  monitoring: ""
+  pubsub: ""
+  sts: ""
+  iamCredentials: ""
+
+log:
+  # text or json
+  format: text
+  # RUST_LOG
+  filter: info
+
+# TLS on the gRPC port.
+tls:
+  enabled: false
+  # A Secret with tls.crt and tls.key. Empty is the Service's name with "-tls".
+  secretName: ""
+  certManager:
+    # Has cert-manager fill that Secret.
+    enabled: false
+    # {name: …, kind: Issuer}
+    issuerRef: {}
+    # Names beside the Service's own.
+    extraDnsNames: []
+  mutual:
+    # Refuses clients that have no certificate from the CA.
+    enabled: false
+    # A Secret with that CA in ca.crt. Empty is the server's own Secret.
+    caSecretName: ""
+
+# The address that both ports bind. An IPv6 cluster needs "[::]".
+listenHost: 0.0.0.0
+
+service:
+  # The gRPC port in scalerAddress.
+  port: 9090
+  annotations: {}
+
+networkPolicy:
+  enabled: true
+  # NetworkPolicy peers to admit to the gRPC port beside KEDA's operator.
+  extraGrpcFrom: []
+  # The only peers to admit to the admin port. Empty is everyone.
+  adminFrom: []
+
+# These two need the Prometheus Operator. The labels are for its selectors.
+serviceMonitor:
+  enabled: false
+  labels: {}
+  interval: 30s
+alerts:
+  enabled: false
+  labels: {}
+  # Names of alerts to leave out.
+  disabled: []
+
+# One replica serves KEDA and the others stand by.
+replicaCount: 2
+podDisruptionBudget:
+  enabled: true
+
+resources:
+  requests:
+    cpu: 50m
+    memory: 64Mi
+  limits:
+    memory: 256Mi
+
+podLabels: {}
+podAnnotations: {}
+priorityClassName: ""
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations: []
+affinity: {}
+# Empty prefers a different node for each replica.
+topologySpreadConstraints: []
+
+# The restricted Pod Security level. The user comes from the image.
+podSecurityContext:
+  runAsNonRoot: true
+  seccompProfile:
+    type: RuntimeDefault
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+
+extraArgs: []
+extraEnv: []
+extraEnvFrom: []
+extraVolumes: []
+extraVolumeMounts: []
+
+# More manifests, each a map or a string, rendered as templates. Their CRDs may come in the same release.
+extraObjects: []
