@@ -1,0 +1,36 @@
+# Starts a Job for each message on a Service Bus queue, up to ten at a time. The scaler reads the
+# queue with the Job's own connection string, which needs the Manage right:
+#   kubectl -n shop create secret generic bus --from-file=connection=connection.txt
+apiVersion: keda.sh/v1alpha1
+kind: ScaledJob
+metadata:
+  name: invoices
+  namespace: shop
+spec:
+  jobTargetRef:
+    template:
+      spec:
+        restartPolicy: Never
+        containers:
+          - name: worker
+            image: registry.example.com/invoice-worker:1.0.0
+            env:
+              - name: BUS_CONNECTION
+                valueFrom:
+                  secretKeyRef: {name: bus, key: connection}
+  pollingInterval: 10
+  maxReplicaCount: 10
+  # The count includes messages that Jobs are working on, which suits this strategy and not "accurate".
+  scalingStrategy:
+    strategy: default
+  triggers:
+    # KEDA pushes no activation to a ScaledJob.
+    - type: external
+      metadata:
+        scalerAddress: queue-scaler.keda:9090
+        source: azure-servicebus
+        queueName: invoices
+        messageCount: "1"
+        connectionFromEnv: BUS_CONNECTION
+        # An old count would start needless Jobs.
+        maxStale: 0s
