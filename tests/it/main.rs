@@ -10,8 +10,10 @@
 mod support;
 
 mod answers;
+mod chart;
 mod check;
 mod grpcurl;
+mod manifests;
 mod messaging;
 mod migrate;
 mod operation;

@@ -1,0 +1,198 @@
+//! What values render to, and which are refused.
+
+use std::collections::BTreeSet;
+
+use regex::Regex;
+use serde_json::{Value, json};
+
+use super::{CHART, documents, everything, items, offline, render, text};
+use crate::support::{Clouds, sim::Google};
+
+fn of_kind<'a>(objects: &'a [Value], kind: &str) -> &'a Value {
+    let found = objects.iter().find(|object| object["kind"] == kind);
+    found.unwrap_or_else(|| panic!("there is no {kind}"))
+}
+
+#[tokio::test]
+#[ignore = "needs helm"]
+async fn the_chart_lints_clean_and_has_the_version_of_the_binary() {
+    let everything = everything(&Clouds::start().await);
+    for values in [json!({}), everything] {
+        let linted = offline(&["lint", "--strict", CHART], &values.to_string()).await;
+        linted.unwrap_or_else(|report| panic!("{report}"));
+    }
+    let chart = documents(include_str!("../../../deploy/helm/queue-scaler/Chart.yaml"));
+    assert_eq!(chart[0]["appVersion"], env!("CARGO_PKG_VERSION"));
+}
+
+#[tokio::test]
+#[ignore = "needs helm"]
+async fn by_default_one_replica_serves_keda_alone_and_a_roll_takes_none_away() {
+    let objects = render("{}").await.unwrap();
+    let spec = |kind| &of_kind(&objects, kind)["spec"];
+    let deployment = spec("Deployment");
+    assert_eq!(deployment["replicas"], 2);
+    assert_eq!(deployment["strategy"]["rollingUpdate"]["maxUnavailable"], 0);
+    assert_eq!(spec("Service")["sessionAffinity"], "ClientIP");
+    let own = &deployment["selector"]["matchLabels"];
+    for selector in [
+        &spec("Service")["selector"],
+        &spec("PodDisruptionBudget")["selector"]["matchLabels"],
+        &spec("NetworkPolicy")["podSelector"]["matchLabels"],
+        &deployment["template"]["spec"]["topologySpreadConstraints"][0]["labelSelector"]["matchLabels"],
+    ] {
+        assert_eq!(selector, own);
+    }
+    // One peer with both selectors. Two peers would admit either.
+    let operator = json!({
+        "namespaceSelector": { "matchLabels": { "kubernetes.io/metadata.name": "keda" } },
+        "podSelector": { "matchLabels": { "app": "keda-operator" } },
+    });
+    assert_eq!(
+        spec("NetworkPolicy")["ingress"],
+        json!([{ "ports": [{ "port": 9090 }], "from": [operator] }, { "ports": [{ "port": 9091 }] }])
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs helm"]
+async fn a_map_or_list_that_is_left_blank_is_empty() {
+    let blank = "podLabels:\npodAnnotations:\nextraObjects:\nserviceAccount:\n  annotations:\ntrust:\n  files:\n";
+    assert_eq!(
+        render(blank).await.unwrap().len(),
+        render("{}").await.unwrap().len()
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs helm"]
+async fn every_flag_of_serve_has_a_value() {
+    let clouds = Clouds::start().await;
+    let flag = Regex::new(r"(?m)^ *(--[a-z-]+)(?:$|=| <|  )").unwrap();
+    let flags = |text: &str| -> BTreeSet<_> {
+        let found = flag.captures_iter(text);
+        found.map(|found| found[1].to_owned()).collect()
+    };
+    let mut rendered = BTreeSet::new();
+    let outside_gke = json!({ "workloadIdentity": { "gcpIdentityProvider": Google::PROVIDER } });
+    for values in [everything(&clouds), outside_gke] {
+        let objects = render(&values.to_string()).await.unwrap();
+        let pod = &of_kind(&objects, "Deployment")["spec"]["template"]["spec"];
+        let args = items(&pod["containers"][0]["args"]).iter();
+        rendered.extend(args.flat_map(|arg| flags(text(arg))));
+    }
+    let help = clouds.launch().args(&["--help"]).run("serve", "").await;
+    assert_eq!(rendered, flags(&help.stdout));
+}
+
+#[tokio::test]
+#[ignore = "needs helm"]
+async fn an_identity_marks_the_account_and_the_pods_and_a_new_one_rolls_them() {
+    let with = async |client| {
+        let azure = json!({ "enabled": true, "clientId": client, "tenantId": "tenant" });
+        let identity = json!({ "azure": azure, "gcp": { "serviceAccount": "scaler@example.com" } });
+        render(&json!({ "podIdentity": identity }).to_string()).await
+    };
+    let (first, second) = (with("first").await.unwrap(), with("second").await.unwrap());
+    assert_eq!(
+        of_kind(&first, "ServiceAccount")["metadata"]["annotations"],
+        json!({
+            "azure.workload.identity/client-id": "first",
+            "azure.workload.identity/tenant-id": "tenant",
+            "iam.gke.io/gcp-service-account": "scaler@example.com",
+        })
+    );
+    let [first, second] =
+        [&first, &second].map(|all| &of_kind(all, "Deployment")["spec"]["template"]);
+    assert_eq!(
+        first["metadata"]["labels"]["azure.workload.identity/use"],
+        "true"
+    );
+    assert_ne!(first, second);
+}
+
+#[tokio::test]
+#[ignore = "needs helm"]
+async fn each_alert_is_documented_and_can_be_left_out() {
+    let alerts = async |disabled: &[String]| -> Vec<String> {
+        let values = json!({ "alerts": { "enabled": true, "disabled": disabled } });
+        let objects = render(&values.to_string()).await.unwrap();
+        let rules = items(&of_kind(&objects, "PrometheusRule")["spec"]["groups"][0]["rules"]);
+        for rule in rules {
+            assert!(text(&rule["expr"]).contains(r#"{job="queue-scaler",namespace="keda""#));
+        }
+        rules
+            .iter()
+            .map(|rule| text(&rule["alert"]).into())
+            .collect()
+    };
+    let all = alerts(&[]).await;
+    for alert in &all {
+        assert!(
+            include_str!("../../../docs/deployment.md").contains(alert),
+            "{alert}"
+        );
+    }
+    assert_eq!(alerts(&all[1..]).await, all[..1]);
+    assert_eq!(alerts(&all[..1]).await, all[1..]);
+}
+
+#[tokio::test]
+#[ignore = "needs helm"]
+async fn a_typo_or_a_contradiction_is_refused_by_name() {
+    for (values, named) in [
+        ("replicas: 3", "replicas"),
+        ("kubernetes: {watchNamespace: [shop]}", "watchNamespace"),
+        ("kubernetes: {watchNamespaces: shop}", "watchNamespaces"),
+        // Either would otherwise widen a Role to the whole cluster.
+        ("kubernetes: {watchNamespaces: ['']}", "watchNamespaces"),
+        ("workloadIdentity: {namespace: [shop]}", "namespace"),
+        ("workloadIdentity: {enabled: 'false'}", "enabled"),
+        ("networkPolicy: {enabled: null}", "enabled"),
+        (
+            "networkPolicy: {adminFrom: [{podselector: {}}]}",
+            "podselector",
+        ),
+        ("tls: {mutual: {enable: true}}", "enable"),
+        (
+            "rbac: {extraWorkloads: [{apiGroup: '*', resource: '*'}]}",
+            "extraWorkloads",
+        ),
+        ("trust: {allowHosts: ['https://bus.example']}", "allowHosts"),
+        ("readings: {maxStale: 0}", "maxStale"),
+        ("readings: {refresh: '2'}", "refresh"),
+        ("readings: {servicebusRate: 0}", "servicebusRate"),
+        ("alerts: {disabled: [QueueScalerGone]}", "disabled"),
+        ("tls: {mutual: {enabled: true}}", "need tls.enabled"),
+        (
+            "tls: {enabled: true, mutual: {caSecretName: ca}}",
+            "needs tls.mutual.enabled",
+        ),
+        (
+            "tls: {enabled: true, certManager: {enabled: true}}",
+            "issuerRef.name",
+        ),
+        ("serviceAccount: {create: false}", "serviceAccount.name"),
+        (
+            "{serviceAccount: {create: false, name: own}, podIdentity: {gcp: {serviceAccount: a@b}}}",
+            "cannot annotate",
+        ),
+        (
+            "podIdentity: {azure: {clientId: id}}",
+            "podIdentity.azure.enabled",
+        ),
+        (
+            "{kubernetes: {enabled: false}, workloadIdentity: {enabled: true}}",
+            "need kubernetes.enabled",
+        ),
+        (
+            "{kubernetes: {watchNamespaces: [shop]}, workloadIdentity: {namespaces: [other]}}",
+            "has other",
+        ),
+    ] {
+        let Err(error) = render(values).await else {
+            panic!("{values} was accepted");
+        };
+        assert!(error.contains(named), "{values}: {error}");
+    }
+}
