@@ -143,3 +143,42 @@ impl std::fmt::Display for Key {
         f.write_str(self.name)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn the_manual_lists_exactly_each_sources_keys() {
+        let manual = include_str!("../../docs/triggers.md");
+        let documented = |heading: &str| {
+            let section = manual
+                .split("\n## ")
+                .find(|section| section.starts_with(heading))
+                .unwrap();
+            let first_cells = section
+                .lines()
+                .filter(|line| line.starts_with("| `"))
+                .filter_map(|row| row.split('|').nth(1));
+            first_cells.flat_map(|cell| cell.split('`').skip(1).step_by(2))
+        };
+        for (source, heading) in [
+            (Source::ServiceBus, "Service Bus"),
+            (Source::PubSub, "Pub/Sub"),
+        ] {
+            let known: BTreeSet<_> = STEERING
+                .iter()
+                .chain(of(source))
+                .map(|key| key.name)
+                .collect();
+            assert_eq!(
+                documented("Both")
+                    .chain(documented(heading))
+                    .collect::<BTreeSet<_>>(),
+                known
+            );
+        }
+    }
+}

@@ -14,6 +14,7 @@ mod chart;
 mod check;
 mod grpcurl;
 mod manifests;
+mod manual;
 mod messaging;
 mod migrate;
 mod operation;
