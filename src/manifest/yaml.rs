@@ -56,6 +56,8 @@ fn parse(bytes: &[u8]) -> Result<Vec<Value>> {
             enforce_alias_anchor_ratio: false,
         },
         alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MAX_REPLAYED },
+        // Charts often repeat a label, and kubectl takes the last.
+        duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins,
         // As in `defaultMode: 0644`.
         legacy_octal_numbers: true,
         // A snippet could show a Secret.
@@ -77,13 +79,35 @@ fn explain(error: &serde_saphyr::Error, text: &str) -> Error {
         .location()
         .map_or(0, |location| location.line() as usize);
     // A template's action can upset the parser lines later.
-    match text.lines().take(line).position(is_template) {
-        Some(index) => Class::Invalid.error(format!(
-            "line {} is a template and not YAML; render it first, as with helm template",
-            index + 1
-        )),
-        None => Class::Invalid.error(format!("it is not YAML that can be read: {error}")),
-    }
+    let template = first_template(text).filter(|found| *found <= line);
+    Class::Invalid.error(match (template, error) {
+        (Some(line), _) => format!(
+            "line {line} is a template and not YAML; render it first, as with helm template"
+        ),
+        // Such as the commit 123e4567.
+        (None, serde_saphyr::Error::NonFiniteFloat { .. }) => {
+            format!("line {line} has a value that reads as an infinite number; put it in quotes")
+        }
+        (None, _) => format!(
+            "it is not YAML that can be read: {}",
+            error.render_with_formatter(&serde_saphyr::UserMessageFormatter)
+        ),
+    })
+}
+
+/// The line's number. Block text, such as an alert's message, may hold another program's templates.
+fn first_template(text: &str) -> Option<usize> {
+    let mut block_key_at = None;
+    let index = text.lines().position(|line| {
+        let indent = line.len() - line.trim_start().len();
+        if line.trim().is_empty() || block_key_at.is_some_and(|key| indent > key) {
+            return false;
+        }
+        let opens_block = line.trim_end_matches([' ', '-', '+']).ends_with(['|', '>']);
+        block_key_at = opens_block.then_some(indent);
+        is_template(line)
+    });
+    Some(index? + 1)
 }
 
 /// Whether a line's key or value opens with `{{`, which no quoted text does.
