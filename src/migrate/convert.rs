@@ -17,8 +17,8 @@ const CLUSTER_KIND: &str = "ClusterTriggerAuthentication";
 
 pub(crate) struct Converter<'a> {
     address: &'a str,
-    /// The input's authentications, by kind, namespace and name.
-    authentications: HashMap<[String; 3], Authentication>,
+    /// The input's authentications, by kind and name, and then by namespace.
+    authentications: HashMap<[String; 2], HashMap<String, Authentication>>,
 }
 
 /// A trigger as it will be, and what is known of its authentication.
@@ -52,13 +52,17 @@ impl Converted<'_> {
     }
 
     pub(super) fn uses_workload_identity(&self) -> bool {
+        self.uses_identity() && self.asks_for_workload_identity()
+    }
+
+    fn asks_for_workload_identity(&self) -> bool {
         self.literal(keys::IDENTITY_OWNER)
             .is_some_and(|owner| owner.eq_ignore_ascii_case("workload"))
     }
 
     pub(super) fn uses_identity(&self) -> bool {
         self.literal(keys::POD_IDENTITY)
-            .map_or(self.uses_workload_identity(), |provider| {
+            .map_or(self.asks_for_workload_identity(), |provider| {
                 !provider.eq_ignore_ascii_case("none")
             })
     }
@@ -66,22 +70,21 @@ impl Converted<'_> {
 
 impl<'a> Converter<'a> {
     pub(crate) fn new<'v>(address: &'a str, objects: impl Iterator<Item = &'v Value>) -> Self {
-        let authentications = objects
-            .filter(|object| manifest::is_keda(object, &["TriggerAuthentication", CLUSTER_KIND]));
-        let authentications = authentications.filter_map(|object| {
-            let key = key(
-                text_at(object, "/kind"),
-                object,
-                text_at(object, "/metadata/name"),
-            );
-            Some((
-                key,
-                serde_json::from_value(manifest::without_nulls(object.clone())).ok()?,
-            ))
-        });
+        let mut authentications: HashMap<_, HashMap<_, _>> = HashMap::new();
+        for object in objects
+            .filter(|object| manifest::is_keda(object, &["TriggerAuthentication", CLUSTER_KIND]))
+        {
+            let (kind, name) = (text_at(object, "/kind"), text_at(object, "/metadata/name"));
+            if let Ok(found) = serde_json::from_value(manifest::without_nulls(object.clone())) {
+                authentications
+                    .entry([kind, name].map(str::to_owned))
+                    .or_default()
+                    .insert(namespace(kind, object).to_owned(), found);
+            }
+        }
         Self {
             address,
-            authentications: authentications.collect(),
+            authentications,
         }
     }
 
@@ -116,6 +119,17 @@ impl<'a> Converter<'a> {
             }
         }
         outcomes
+    }
+
+    /// A chart may give only some objects a namespace. The rest get the same one when applied.
+    fn authentication(&self, kind: &str, user: &Value, name: &str) -> Option<&Authentication> {
+        let named = self.authentications.get(&[kind, name].map(str::to_owned))?;
+        let namespace = namespace(kind, user);
+        let only = named
+            .values()
+            .next()
+            .filter(|_| namespace.is_empty() && named.len() == 1);
+        named.get(namespace).or(named.get("")).or(only)
     }
 
     fn replacement(
@@ -165,7 +179,7 @@ impl<'a> Converter<'a> {
 
         let reference = manifest::authentication_ref(trigger);
         let authentication =
-            reference.and_then(|(kind, name)| self.authentications.get(&key(kind, object, name)));
+            reference.and_then(|(kind, name)| self.authentication(kind, object, name));
         let strings = manifest::metadata(&replacement)?;
         let converted = Converted {
             metadata: Metadata::parse(&strings)?,
@@ -181,19 +195,19 @@ impl<'a> Converter<'a> {
             replacement
                 .as_object_mut()
                 .map(|fields| fields.shift_remove("authenticationRef"));
-            notes.push(format!("{key} replaces authenticationRef: KEDA refuses an authentication whose identityId is empty"));
+            notes.push(format!("{key} replaces authenticationRef: its identityId is empty, which KEDA refuses for azure-workload"));
         }
         Ok((replacement, notes))
     }
 }
 
-fn key(kind: &str, in_namespace_of: &Value, name: &str) -> [String; 3] {
-    let namespace = if kind == CLUSTER_KIND {
+/// Where an authentication of this kind is, if it is beside `object`.
+fn namespace<'a>(kind: &str, object: &'a Value) -> &'a str {
+    if kind == CLUSTER_KIND {
         ""
     } else {
-        text_at(in_namespace_of, "/metadata/namespace")
-    };
-    [kind, namespace, name].map(str::to_owned)
+        text_at(object, "/metadata/namespace")
+    }
 }
 
 /// Repeats a trigger's `authenticationRef` in its metadata, and gives the key that now has it.

@@ -4,7 +4,10 @@ mod convert;
 mod notes;
 mod obstacles;
 
-use std::path::PathBuf;
+use std::{
+    io::{Write, stderr},
+    path::PathBuf,
+};
 
 pub(crate) use self::convert::Converter;
 use crate::{error::Result, manifest, output};
@@ -41,18 +44,25 @@ pub(crate) fn run(options: &Options) -> Result<()> {
             match outcome {
                 Ok(notes) => {
                     migrated += 1;
-                    eprintln!("{trigger}: migrated");
+                    tell(&format!("{trigger}: migrated"));
                     for note in notes {
-                        eprintln!("  {note}");
+                        tell(&format!("  {note}"));
                     }
                 }
                 Err(reason) => {
                     left += 1;
-                    eprintln!("{trigger}: left as it is: {reason}");
+                    tell(&format!("{trigger}: left as it is: {reason}"));
                 }
             }
         }
     }
-    eprintln!("Triggers migrated: {migrated}. Left as they are: {left}.");
+    tell(&format!(
+        "Triggers migrated: {migrated}. Left as they are: {left}."
+    ));
     output::print(&manifest::write(&documents)?)
+}
+
+/// `eprintln!` would panic once the notes' reader has gone, and the manifests would be lost.
+fn tell(line: &str) {
+    writeln!(stderr(), "{line}").ok();
 }

@@ -1,9 +1,11 @@
 //! What a user should know before applying a migrated trigger.
 
+use std::time::Duration;
+
 use super::convert::Converted;
 use crate::{
     pubsub::Metric,
-    resolve::{Form, is_variable_name, keys},
+    resolve::{Form, Piece, is_variable_name, keys, pieces},
     servicebus::{Cloud, Endpoint},
     text::{self, quote},
     trigger::Source,
@@ -83,13 +85,20 @@ fn pubsub_differences(trigger: &Converted<'_>) -> Vec<(bool, &'static str)> {
         .literal(keys::MODE)
         .is_none_or(|mode| Metric::parse(mode) == Some(Metric::backlog()));
     let aggregated = trigger.gives(keys::AGGREGATION);
+    let long_horizon = trigger.literal(keys::TIME_HORIZON).is_some_and(|given| {
+        let horizon = given
+            .parse()
+            .map(Duration::from_millis)
+            .or_else(|_| text::duration(given));
+        horizon.is_ok_and(|horizon| horizon >= Duration::from_mins(5))
+    });
     vec![
         (
             !trigger.gives(keys::TIME_HORIZON),
-            "a point counts for 10 minutes, so a gap is no data only after that",
+            "timeHorizon defaults to 10m, so Monitoring's last point stands for longer before there is no data",
         ),
         (
-            trigger.gives(keys::TIME_HORIZON),
+            trigger.gives(keys::TIME_HORIZON) && !long_horizon,
             "a timeHorizon below 5m is raised to 5m",
         ),
         (
@@ -122,10 +131,15 @@ fn leftovers(trigger: &Converted<'_>) -> Vec<String> {
             .is_some_and(|key| match *key {
                 keys::IDENTITY_OWNER => trigger.uses_workload_identity(),
                 keys::SUBSCRIPTION_SIZE => !trigger.gives(keys::VALUE),
-                key if key.role == keys::Role::Identity => trigger.uses_identity(),
+                key if !is_read(trigger, key) => false,
+                key if trigger
+                    .authentication
+                    .is_some_and(|found| found.identity_key(key.name).is_some()) =>
+                {
+                    false
+                }
                 key if key.role == keys::Role::Credential => {
-                    !trigger.uses_identity()
-                        && (form != Form::Literal || !is_variable_name(value.trim()))
+                    form != Form::Literal || !is_variable_name(value.trim())
                 }
                 key => form == Form::Literal || trigger.metadata.get(key, Form::Literal).is_none(),
             });
@@ -140,7 +154,9 @@ fn leftovers(trigger: &Converted<'_>) -> Vec<String> {
         ));
     }
     let others = keys::of(source).iter().filter(|key| {
-        key.role != keys::Role::Credential && trigger.metadata.get(**key, Form::Literal).is_none()
+        key.role != keys::Role::Credential
+            && is_read(trigger, **key)
+            && trigger.metadata.get(**key, Form::Literal).is_none()
     });
     let parameters = others.filter(|key| {
         trigger
@@ -148,7 +164,28 @@ fn leftovers(trigger: &Converted<'_>) -> Vec<String> {
             .is_some_and(|found| found.parameter(|name| key.is_named(name)).is_some())
     });
     notes.extend(parameters.map(|key| format!("now counts: the authentication's parameter {key}")));
+    if trigger.uses_workload_identity()
+        && trigger
+            .metadata
+            .get(keys::IDENTITY_OWNER, Form::Literal)
+            .is_none()
+    {
+        notes.push("now counts: the authentication's identityOwner, so the workload's identity replaces KEDA's".into());
+    }
     notes
+}
+
+/// Whether the trigger's other keys leave this one anything to say.
+fn is_read(trigger: &Converted<'_>, key: keys::Key) -> bool {
+    match key.role {
+        keys::Role::Identity => trigger.uses_identity(),
+        keys::Role::Credential => !trigger.uses_identity(),
+        _ if key == keys::PROJECT_ID => ![keys::SUBSCRIPTION_NAME, keys::TOPIC_NAME]
+            .iter()
+            .filter_map(|name| trigger.literal(*name))
+            .any(|name| name.starts_with("projects/")),
+        _ => true,
+    }
 }
 
 fn needs(trigger: &Converted<'_>) -> Vec<String> {
@@ -158,14 +195,32 @@ fn needs(trigger: &Converted<'_>) -> Vec<String> {
             .iter()
             .any(|key| trigger.metadata.get(*key, form).is_some())
     };
-    if trigger.has_reference || uses(Form::Secret) || trigger.uses_workload_identity() {
+    let has_variable = keys::of(trigger.metadata.source).iter().any(|key| {
+        let text = trigger
+            .metadata
+            .get(*key, Form::Literal)
+            .unwrap_or_default();
+        let pieces = pieces(text);
+        // In a credential, only a whole value counts.
+        (key.role != keys::Role::Credential || pieces.len() == 1)
+            && pieces
+                .iter()
+                .any(|piece| matches!(piece, Piece::Variable(_)))
+    });
+    if trigger.has_reference
+        || has_variable
+        || uses(Form::Secret)
+        || trigger.uses_workload_identity()
+    {
         needs.push("--kubernetes".into());
     }
     if uses(Form::File) {
         needs.push("--secrets-dir".into());
     }
     if trigger.has_reference && trigger.authentication.is_none() {
-        needs.push("a look at its authentication, which is not in the input: run queue-scaler check --kubernetes".into());
+        needs.push(
+            "perhaps more, because its authentication was not found; add that to the input".into(),
+        );
     }
     if !trigger.uses_identity() {
         return needs;
@@ -174,7 +229,7 @@ fn needs(trigger: &Converted<'_>) -> Vec<String> {
         needs.push("--workload-identity".into());
         "the workload's ServiceAccount"
     } else {
-        "the scaler's ServiceAccount, unless it runs as KEDA's"
+        "the scaler's ServiceAccount (already so if the scaler runs as KEDA's)"
     };
     match trigger.metadata.source {
         Source::ServiceBus => {
@@ -184,16 +239,18 @@ fn needs(trigger: &Converted<'_>) -> Vec<String> {
                     .as_deref()
                     .unwrap_or("with the namespace's host")
             ));
-            let identity = trigger
-                .literal(keys::IDENTITY_ID)
-                .map_or("the identity that KEDA uses".into(), |id| {
-                    format!("identity {}", quote(id))
-                });
-            needs.push(format!(
-                "a federated credential on {identity} for {account}"
-            ));
+            let identity = match trigger.literal(keys::IDENTITY_ID) {
+                Some(id) => format!("the Azure identity {}", quote(id)),
+                None if trigger.uses_workload_identity() => {
+                    "an Azure identity that may read the entity".into()
+                }
+                None => "KEDA's Azure identity".into(),
+            };
+            needs.push(format!("{identity} to be federated with {account}"));
         }
-        Source::PubSub => needs.push(format!("roles/monitoring.viewer for {account}")),
+        Source::PubSub => needs.push(format!(
+            "roles/monitoring.viewer to be granted to {account}"
+        )),
     }
     needs
 }

@@ -78,7 +78,16 @@ fn access(trigger: &Converted<'_>) -> Result<()> {
                 ));
             }
             (_, None) if trigger.has_reference => {}
-            _ => return unusable(format!("nothing gives {key}")),
+            _ if key == keys::NAMESPACE => {
+                return unusable(format!(
+                    "nothing gives {key}; an identity needs the Service Bus namespace's name"
+                ));
+            }
+            _ => {
+                return unusable(format!(
+                    "nothing gives {key}; name its variable in {key}FromEnv, or give an authenticationRef that has it"
+                ));
+            }
         }
     }
     Ok(())

@@ -1,6 +1,7 @@
 //! `queue-scaler migrate`.
 
 use serde_json::{Value, json};
+use tokio::io::AsyncWriteExt;
 
 use crate::support::{Clouds, Ended};
 
@@ -141,7 +142,7 @@ async fn an_authentication_with_an_empty_identity_id_moves_into_the_metadata() {
     for words in [
         "needs: --kubernetes",
         "needs: --allow-host shop-bus.servicebus.chinacloudapi.cn",
-        "needs: a federated credential",
+        "needs: KEDA's Azure identity to be federated with the scaler's ServiceAccount",
     ] {
         assert!(notes.contains(words), "{notes}");
     }
@@ -224,6 +225,116 @@ async fn a_trigger_that_will_not_work_is_left_with_the_reason() {
     }
 }
 
+#[tokio::test]
+async fn an_authentication_is_found_when_only_one_side_names_the_namespace() {
+    let vault = json!({ "hashiCorpVault": { "secrets": [{ "parameter": "connection" }] } });
+    for (own, its, found) in [
+        (Some("shop"), None, true),
+        (None, Some("shop"), true),
+        (Some("shop"), Some("other"), false),
+    ] {
+        let mut objects = [
+            scaled_object([referring(queue(), "auth")]),
+            authentication("auth", vault.clone()),
+        ];
+        objects[0]["metadata"]["namespace"] = own.into();
+        objects[1]["metadata"]["namespace"] = its.into();
+        let (_, notes) = triggers(&objects).await;
+        assert_eq!(
+            (
+                notes.contains("hashiCorpVault"),
+                notes.contains("was not found")
+            ),
+            (found, !found),
+            "{notes}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_note_is_given_only_where_it_is_true() {
+    let pubsub = |pairs| {
+        let metadata = json!({ "subscriptionName": "projects/shop/subscriptions/orders", "credentialsFromEnv": "KEY" });
+        with(json!({ "type": "gcp-pubsub", "metadata": metadata }), pairs)
+    };
+    let bus = referring(
+        with(queue(), &[("namespace", "shop-bus"), ("identityId", "old")]),
+        "auth",
+    );
+    let identity = |provider| json!({ "podIdentity": { "provider": provider, "identityOwner": "workload", "identityId": "new" } });
+    let cloud =
+        json!({ "secretTargetRef": [{ "parameter": "cloud", "name": "bus", "key": "cloud" }] });
+    for (trigger, spec, words, given) in [
+        (pubsub(&[("timeHorizon", "1m")]), json!({}), "raised", true),
+        (
+            pubsub(&[("timeHorizon", "30m")]),
+            json!({}),
+            "raised",
+            false,
+        ),
+        (
+            pubsub(&[("timeHorizon", "300000")]),
+            json!({}),
+            "raised",
+            false,
+        ),
+        (
+            pubsub(&[("projectID", "other")]),
+            json!({}),
+            "still ignored",
+            true,
+        ),
+        (
+            with(queue(), &[("queueName", "%QUEUE%")]),
+            json!({}),
+            "needs: --kubernetes",
+            true,
+        ),
+        (
+            bus.clone(),
+            identity("azure-workload"),
+            "now counts: the authentication's identityOwner",
+            true,
+        ),
+        (
+            bus.clone(),
+            identity("azure-workload"),
+            "still ignored: the key \"identityId\"",
+            true,
+        ),
+        (bus.clone(), identity("none"), "identityOwner", false),
+        (bus, cloud, "now counts", false),
+    ] {
+        let (_, notes) = triggers(&[scaled_object([trigger]), authentication("auth", spec)]).await;
+        assert!(
+            notes.contains(": migrated") && notes.contains(words) == given,
+            "{words}: {notes}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn the_manifests_are_written_even_if_nobody_reads_the_notes() {
+    let launch = Clouds::start()
+        .await
+        .launch()
+        .args(&["--address", "scaler.keda:9090"]);
+    let mut child = launch.command("migrate").spawn().unwrap();
+    drop(child.stderr.take());
+    child
+        .stdin
+        .take()
+        .unwrap()
+        .write_all(PLAIN.as_bytes())
+        .await
+        .unwrap();
+    let output = child.wait_with_output().await.unwrap();
+    assert_eq!(
+        (output.status.code(), output.stdout),
+        (Some(0), migrate(PLAIN).await.stdout.into_bytes())
+    );
+}
+
 const PLAIN: &str = r#"apiVersion: keda.sh/v1alpha1
 kind: ScaledObject
 metadata:
@@ -256,6 +367,7 @@ async fn a_manifest_gives_the_same_result_however_it_was_saved() {
             )
             .replace("Ref:\n    name: worker", "Ref:\n    <<: *name"),
         documents(PLAIN)[0].to_string(),
+        PLAIN.replace("queueName:", "queueName: earlier\n      queueName:"),
     ] {
         assert_eq!(migrate(&variant).await.stdout, expected, "{variant}");
     }
@@ -327,10 +439,12 @@ async fn input_that_is_not_a_manifest_is_refused_with_its_cause() {
                 .into_bytes(),
             "line 6",
         ),
+        (b"alert: |\n  {{ $labels.pod }}\nbad: ]\n".into(), "line 3"),
+        (b"commit: 123e4567".into(), "put it in quotes"),
         (b"just some words".into(), "not a Kubernetes object"),
         (b"\xff\xfek\0:\0".into(), "UTF-8"),
         (vec![b'#'; (16 << 20) + 1], "16 MiB"),
-        (runaway.into_bytes(), "alias"),
+        (runaway.into_bytes(), "too large"),
     ] {
         let ended = migrate(input).await;
         assert_eq!(
