@@ -51,7 +51,8 @@ pub(super) async fn cases(
     for object in &mut objects {
         cluster.place(object);
     }
-    let converter = Converter::new(&options.address, objects.iter().map(|object| &**object));
+    let authentications = cluster.authentications_of(&objects).await;
+    let converter = Converter::new(&options.address, authentications.iter());
 
     let mut cases = Vec::new();
     for object in objects {

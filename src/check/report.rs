@@ -7,10 +7,7 @@ use super::input::Case;
 use crate::{
     identity::Owner,
     manifest::{self, text_at},
-    resolve::{
-        Settings, is_variable_name,
-        keys::{self, Role},
-    },
+    resolve::{Form, Piece, Settings, is_variable_name, keys, pieces},
     scaler::{Answer, Scaler},
     text,
     trigger::{self, Source},
@@ -74,6 +71,7 @@ impl Report {
                 .as_ref()
                 .map(|_| without_credentials(trigger.clone())),
             migration_notes: case.migration.clone().unwrap_or_default(),
+            warnings: plain_credentials(trigger).collect(),
             ..Self::default()
         };
         let outcome =
@@ -141,10 +139,6 @@ impl Report {
                 value: value.shown().map(str::to_owned),
                 from,
             });
-            if value.key.role == Role::Credential && value.is_literal() {
-                let key = value.key;
-                self.warnings.push(format!("The {key} is in plain text; use {key}FromSecret, {key}FromEnv or a TriggerAuthentication"));
-            }
         }
         self.warnings.extend(settings.warnings());
         self.identity = Some(match (&settings.identity, settings.source) {
@@ -175,10 +169,14 @@ fn object_warnings(case: &Case, trigger: &Value) -> impl Iterator<Item = &'stati
     let object = &*case.object;
     let warnings = [
         (
+            manifest::is_own(trigger) && text_at(trigger, "/metadata/scalerAddress").is_empty(),
+            "KEDA refuses a trigger with no scalerAddress; add that key, in exactly that spelling",
+        ),
+        (
             !case.from_arguments
                 && !manifest::is_job(object)
                 && !object["spec"]["fallback"].is_object(),
-            "The ScaledObject has no fallback, so while its trigger fails a workload at zero stays there",
+            "The ScaledObject has no fallback, so while its trigger fails a workload at zero stays there; add spec.fallback",
         ),
         (
             manifest::has_formula(object) && text_at(trigger, "/type") == "external-push",
@@ -204,18 +202,14 @@ fn reading(answer: &Answer, target: f64, object: &Value, trigger: &Value) -> Rea
         sample_age_seconds: answer.sample_age.map(|age| age.as_secs_f64()),
         active: answer.active,
         target,
-        replicas: by_average.then(|| {
-            replicas(
-                (answer.value / target).ceil() as u64,
-                answer.active,
-                &object["spec"],
-            )
-        }),
+        replicas: by_average
+            .then(|| replicas((answer.value / target).ceil() as u64, answer.active, object)),
     }
 }
 
 /// KEDA decides between zero and one by activity, and the HPA does the rest by the value.
-fn replicas(wanted: u64, active: bool, spec: &Value) -> u64 {
+fn replicas(wanted: u64, active: bool, object: &Value) -> u64 {
+    let spec = &object["spec"];
     let (min, max) = (
         spec["minReplicaCount"].as_u64().unwrap_or(0),
         spec["maxReplicaCount"].as_u64().unwrap_or(100),
@@ -223,19 +217,64 @@ fn replicas(wanted: u64, active: bool, spec: &Value) -> u64 {
     match spec["idleReplicaCount"].as_u64() {
         Some(idle) if !active => idle,
         None if !active && min == 0 => 0,
+        // A ScaledJob's minimum stands by on top of what the backlog needs.
+        _ if manifest::is_job(object) => {
+            min.saturating_add(if active { wanted } else { 0 }).min(max)
+        }
         _ => wanted.max(min).max(1).min(max),
     }
 }
 
+/// From the metadata as written, because a credential is exposed even if the trigger does not use it.
+fn plain_credentials(trigger: &Value) -> impl Iterator<Item = String> {
+    let metadata = trigger["metadata"].as_object().into_iter().flatten();
+    metadata
+        .filter(|(typed, value)| is_credential(typed, text_at(value, "")))
+        .map(|(typed, _)| {
+            format!(
+                "The key {} holds a credential in plain text; keep that in a Secret, and refer to it with FromSecret, FromEnv or a TriggerAuthentication",
+                text::quote(typed)
+            )
+        })
+}
+
+/// Whether a key's value is a credential itself, and not the name of a place that has one.
+fn is_credential(typed: &str, value: &str) -> bool {
+    let ((stem, form), value) = (Form::split(typed), text::trim(value));
+    let is_name = is_variable_name(value) || matches!(pieces(value)[..], [] | [Piece::Variable(_)]);
+    let is_for_one = [keys::CONNECTION, keys::CREDENTIALS]
+        .iter()
+        .any(|key| key.is_named(stem));
+    text::looks_like_credential(value)
+        || (is_for_one && matches!(form, Form::Literal | Form::Env) && !is_name)
+}
+
+/// A key that neither KEDA nor the scaler reads could hold anything, such as a password.
 fn without_credentials(mut trigger: Value) -> Value {
-    for (key, value) in trigger["metadata"].as_object_mut().into_iter().flatten() {
-        let given = text::trim(text_at(value, ""));
-        let is_credential = [keys::CONNECTION, keys::CREDENTIALS]
-            .iter()
-            .any(|credential| credential.is_named(key));
-        if (is_credential && !is_variable_name(given.trim_matches('%')))
-            || text::looks_like_credential(given)
-        {
+    const FIELDS: [&str; 6] = [
+        "type",
+        "name",
+        "metadata",
+        "authenticationRef",
+        "metricType",
+        "useCachedMetrics",
+    ];
+    for (field, value) in trigger.as_object_mut().into_iter().flatten() {
+        if !FIELDS.contains(&field.as_str()) {
+            *value = HIDDEN.into();
+        }
+    }
+    let known = [
+        &keys::STEERING[..],
+        keys::of(Source::ServiceBus),
+        keys::of(Source::PubSub),
+    ]
+    .concat();
+    for (typed, value) in trigger["metadata"].as_object_mut().into_iter().flatten() {
+        let given = text_at(value, "");
+        let is_known =
+            typed == "scalerAddress" || known.iter().any(|key| key.is_named(Form::split(typed).0));
+        if is_credential(typed, given) || !(is_known || given.is_empty()) {
             *value = HIDDEN.into();
         }
     }
@@ -264,7 +303,18 @@ mod tests {
                 0,
             ),
         ] {
-            assert_eq!(replicas(wanted, active, &spec), expected, "{spec}");
+            assert_eq!(
+                replicas(wanted, active, &json!({ "spec": spec })),
+                expected,
+                "{spec}"
+            );
         }
+        let job =
+            json!({ "kind": "ScaledJob", "spec": { "minReplicaCount": 2, "maxReplicaCount": 9 } });
+        assert_eq!(
+            [(3, true), (8, true), (3, false)]
+                .map(|(wanted, active)| replicas(wanted, active, &job)),
+            [5, 9, 2]
+        );
     }
 }

@@ -94,7 +94,14 @@ fn one(report: &Report) -> String {
         .as_ref()
         .map(|trigger| serde_saphyr::to_string(&[trigger]))
     {
-        lines.push("  To use queue-scaler, replace the built-in trigger with:".into());
+        let caveat = if yaml.contains(HIDDEN) {
+            ", keeping your own values where they are not shown"
+        } else {
+            ""
+        };
+        lines.push(format!(
+            "  To use queue-scaler, replace the built-in trigger with this{caveat}:"
+        ));
         lines.extend(yaml.lines().map(|line| format!("    {line}")));
     }
     lines.join("\n") + "\n"

@@ -1,8 +1,12 @@
 //! For `check`: objects from its input, which stand in front of the cluster's, or in for a cluster.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use futures::future::join_all;
 use serde_json::Value;
 
 use super::{
@@ -79,6 +83,36 @@ impl Cluster {
             .get(&location)
             .await?
             .ok_or_else(|| location.missing())
+    }
+
+    /// The authentications that the objects' built-in triggers name, from the input or the cluster.
+    /// One that cannot be had is left out: its trigger's report says why.
+    pub(crate) async fn authentications_of(&self, objects: &[&mut Value]) -> Vec<Value> {
+        let mut references = BTreeSet::new();
+        for object in objects {
+            let built_in = manifest::triggers(object)
+                .iter()
+                .filter(|trigger| manifest::built_in_source(trigger).is_some());
+            let namespace = text_at(object, "/metadata/namespace");
+            references.extend(built_in.filter_map(manifest::authentication_ref).map(
+                |(kind, name)| {
+                    let cluster_wide = kind == Kind::CLUSTER_AUTHENTICATION.name;
+                    ((!cluster_wide).then_some(namespace), name)
+                },
+            ));
+        }
+        let fetches = references.into_iter().map(async |(namespace, name)| {
+            let kind = match namespace {
+                Some(namespace) => {
+                    self.require_watched(namespace).ok()?;
+                    Kind::AUTHENTICATION
+                }
+                None => Kind::CLUSTER_AUTHENTICATION,
+            };
+            let location = kind.object(namespace, name).ok()?;
+            self.api.get::<Value>(&location).await.ok()?
+        });
+        join_all(fetches).await.into_iter().flatten().collect()
     }
 
     /// Trigger `index` of `object`, as if the cluster had the object.

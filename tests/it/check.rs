@@ -201,6 +201,44 @@ async fn a_built_in_trigger_reads_through_objects_in_the_input_and_gets_its_repl
 }
 
 #[tokio::test]
+async fn a_credential_in_plain_text_is_warned_of_and_hidden_wherever_it_is() {
+    let clouds = Clouds::start().await;
+    let connection = clouds.bus.connection();
+    let metadata = json!({ "queueName": "orders", "connection": connection, "messageCountFromEnv": "UNSET", "password": "hunter2" });
+    let misindented =
+        json!({ "type": "azure-servicebus", "metadata": metadata, "connection": connection });
+    let no_address = json!({ "type": "external", "metadata": { "source": "azure-servicebus", "connectionFromEnv": connection } });
+    let (code, reports) = check(
+        clouds.launch(),
+        &["-f", "-"],
+        &stream(&[scaled_object([misindented, no_address])]),
+    )
+    .await;
+    let metadata = json!({
+        "scalerAddress": "queue-scaler.keda:9090", "source": "azure-servicebus", "queueName": "orders",
+        "connection": "(not shown)", "messageCountFromEnv": "UNSET", "password": "(not shown)",
+    });
+    assert_eq!(
+        (code, &reports[0]["replacement"]),
+        (
+            1,
+            &json!({ "type": "external-push", "metadata": metadata, "connection": "(not shown)" })
+        )
+    );
+    for (report, has_address) in reports.iter().map(Value::to_string).zip([true, false]) {
+        assert!(
+            report.contains("in plain text") && !report.contains(&ServiceBus::root().key),
+            "{report}"
+        );
+        assert_eq!(
+            report.contains("no scalerAddress"),
+            !has_address,
+            "{report}"
+        );
+    }
+}
+
+#[tokio::test]
 async fn watch_reports_each_change() {
     let clouds = Clouds::start().await;
     clouds.bus.set("orders", 0);
@@ -372,6 +410,16 @@ async fn each_documented_shape_reads_migrates_is_accepted_and_reads_again() {
     for built_in in [true, false] {
         let (code, reports) = check(launch.clone(), &[], "").await;
         assert_eq!((code, reports.len()), (0, shapes + 1), "{reports:?}");
+        // The authentications are only in the cluster.
+        let notes = Value::from(reports.clone()).to_string();
+        assert_eq!(
+            (
+                notes.contains("to be federated"),
+                notes.contains("was not found")
+            ),
+            (built_in, false),
+            "{notes}"
+        );
         for report in reports {
             assert_eq!(
                 (
