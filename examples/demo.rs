@@ -31,7 +31,7 @@ fn main() -> Result<ExitCode, Box<dyn Error>> {
 
 async fn demo() -> Result<(), Box<dyn Error>> {
     let clouds = Clouds::start().await;
-    // The demo's grpcurl lines use the scaler's own identity, to keep a key out of them.
+    // The Pub/Sub trigger uses the scaler's own identity, to keep a long key out of its grpcurl line.
     clouds
         .google
         .grant(Google::NODE_ACCOUNT, support::sim::Role::MonitoringViewer);
