@@ -5,6 +5,10 @@ use std::{
     net::TcpListener,
     path::{Path, PathBuf},
     process::Stdio,
+    sync::{
+        LazyLock,
+        atomic::{AtomicU16, Ordering},
+    },
 };
 
 use serde_json::json;
@@ -32,8 +36,7 @@ impl ControlPlane {
     /// Starts with no CRDs.
     pub async fn start() -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let listeners = [(); 3].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
-        let [client, peer, port] = listeners.map(|listener| listener.local_addr().unwrap().port());
+        let [client, peer, port] = [(); 3].map(|()| free_port());
         let (etcd_url, peer_url) = (
             format!("http://127.0.0.1:{client}"),
             format!("http://127.0.0.1:{peer}"),
@@ -96,13 +99,29 @@ impl ControlPlane {
              --service-account-signing-key-file=tokens.key --audit-policy-file=audit.json --audit-log-path=audit.log",
             self.etcd_url, self.port
         );
-        self.api_server = Some(spawn("kube-apiserver", self.folder.path(), &flags));
+        let mut api_server = spawn("kube-apiserver", self.folder.path(), &flags);
+        // Polling with kubectl would take the processor from the server that it waits for.
+        let root = reqwest::Certificate::from_pem(pki::CLOUD_CA.certificate().as_bytes()).unwrap();
+        let http = reqwest::Client::builder().no_proxy().tls_certs_only([root]);
+        let (http, url) = (
+            http.build().unwrap(),
+            format!("https://127.0.0.1:{}/readyz", self.port),
+        );
         eventually("the API server", async || {
-            self.try_kubectl(&["get", "--raw", "/readyz"], "")
-                .await
-                .is_ok()
+            for (program, child) in [
+                ("etcd", &mut self.etcd),
+                ("kube-apiserver", &mut api_server),
+            ] {
+                if let Some(status) = child.try_wait().unwrap() {
+                    let log = fs::read_to_string(self.folder.path().join(format!("{program}.log")));
+                    panic!("{program} ended with {status}:\n{}", log.unwrap());
+                }
+            }
+            let reply = http.get(&url).bearer_auth(ADMIN_TOKEN).send().await;
+            reply.is_ok_and(|reply| reply.status().is_success())
         })
         .await;
+        self.api_server = Some(api_server);
     }
 
     pub async fn install_keda(&self) {
@@ -120,8 +139,18 @@ impl ControlPlane {
                 }
             }
         }
-        self.kubectl(&["wait", "--for=condition=Established", "crd", "--all"], "")
-            .await;
+        self.serves(
+            "scaledobjects,scaledjobs,triggerauthentications,clustertriggerauthentications",
+        )
+        .await;
+    }
+
+    /// Waits until new CRDs can be used. Discovery lags behind their `Established` condition.
+    pub async fn serves(&self, plurals: &str) {
+        eventually(plurals, async || {
+            self.try_kubectl(&["get", plurals], "").await.is_ok()
+        })
+        .await;
     }
 
     /// A CRD that takes any fields.
@@ -232,6 +261,18 @@ impl ControlPlane {
 
     fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
+    }
+}
+
+/// A port below those that the system hands out, which another test's socket could take before the
+/// server binds it, or while the server is interrupted.
+fn free_port() -> u16 {
+    static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| fastrand::u16(15_000..30_000).into());
+    loop {
+        let port = NEXT.fetch_add(1, Ordering::Relaxed);
+        if TcpListener::bind(("127.0.0.1", port)).is_ok() {
+            return port;
+        }
     }
 }
 
