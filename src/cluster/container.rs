@@ -170,12 +170,16 @@ impl Reader<'_> {
         container: Option<&str>,
         name: &str,
     ) -> Result<Found> {
-        self.variable(container, name).await?.map_err(|absence| {
-            Class::Unresolved.error(format!(
-                "{absence}; set the variable or use another form of the key"
-            ))
-        })
+        required(self.variable(container, name).await?)
     }
+}
+
+pub(super) fn required(variable: Result<Found, String>) -> Result<Found> {
+    variable.map_err(|absence| {
+        Class::Unresolved.error(format!(
+            "{absence}; set the variable or use another form of the key"
+        ))
+    })
 }
 
 struct Search<'a> {

@@ -2,7 +2,6 @@
 
 use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
-use secrecy::ExposeSecret;
 use tokio::time::{Instant, timeout};
 
 use super::{
@@ -49,32 +48,6 @@ impl Match {
             matched: self,
             freshness,
         }
-    }
-
-    /// How many of the trigger's `FromEnv` keys KEDA would not send as the request has them.
-    async fn disagreements(&self, request: &Request) -> Result<usize> {
-        let mut count = 0;
-        for (key, variable) in self
-            .trigger()
-            .metadata
-            .iter()
-            .filter(|(key, _)| is_from_env(key))
-        {
-            let found = match self
-                .reader(Freshness::Cached)
-                .variable(None, variable)
-                .await
-            {
-                Err(error) if error.is_passing() => return Err(error),
-                found => found.ok().and_then(Result::ok),
-            };
-            let value = found
-                .as_ref()
-                .map(|found| found.text.expose_secret())
-                .filter(|value| !value.is_empty());
-            count += usize::from(value != request.metadata.get(key).map(String::as_str));
-        }
-        Ok(count)
     }
 }
 
@@ -168,28 +141,11 @@ impl Cluster {
     }
 }
 
-/// Keeps those of several matches whose variables hold the request's `FromEnv` values best.
-pub(crate) async fn closest(matches: Vec<Match>, request: &Request) -> Result<Vec<Match>> {
-    if matches.len() == 1 {
-        return Ok(matches);
-    }
-    let mut scored = Vec::new();
-    for matched in matches {
-        scored.push((matched.disagreements(request).await?, matched));
-    }
-    let best = scored.iter().map(|(score, _)| *score).min();
-    Ok(scored
-        .into_iter()
-        .filter(|(score, _)| Some(*score) == best)
-        .map(|(_, matched)| matched)
-        .collect())
-}
-
 fn away() -> Error {
     Class::Unavailable.error("the Kubernetes API server has not said whether this trigger exists; check the scaler's access to it")
 }
 
-fn is_from_env(key: &str) -> bool {
+pub(super) fn is_from_env(key: &str) -> bool {
     key.ends_with("FromEnv")
 }
 

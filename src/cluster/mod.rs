@@ -10,6 +10,7 @@ mod matching;
 mod mirror;
 mod reader;
 mod scalable;
+mod sent;
 
 use std::{sync::Arc, time::Duration};
 
@@ -25,12 +26,14 @@ use self::{
     mirror::Mirror,
     reader::{ConfigMap, Discovery, Secret},
     scalable::Scalable,
+    sent::Memory,
 };
 pub(crate) use self::{
     authentication::{Authentication, AuthenticationRef, Parameter},
     fetch::Freshness,
-    matching::{Match, closest},
+    matching::Match,
     reader::Reader,
+    sent::closest,
 };
 use crate::{
     error::{Class, Result},
@@ -97,6 +100,7 @@ pub(crate) struct Cluster {
     workloads: Fetcher<Workload>,
     accounts: Fetcher<ServiceAccount>,
     discovery: Fetcher<Discovery>,
+    sent: Memory,
     /// Direct look-ups for requests that the watches do not know. Anyone can send those.
     misses: Mutex<Pace>,
     /// The watches end when this is dropped.
@@ -123,6 +127,7 @@ impl Cluster {
             workloads: Fetcher::new(&api),
             accounts: Fetcher::new(&api),
             discovery: Fetcher::new(&api),
+            sent: Memory::default(),
             misses: Mutex::new(Pace::new(Duration::from_millis(500), 20)),
             watches: Mutex::default(),
             api,
@@ -191,6 +196,7 @@ impl Cluster {
         self.workloads.forget();
         self.accounts.forget();
         self.discovery.forget();
+        self.sent.forget();
     }
 
     fn require_watched(&self, namespace: &str) -> Result<()> {

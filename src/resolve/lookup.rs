@@ -199,7 +199,14 @@ impl<'a> Lookup<'a> {
                     Some(typed()),
                 )));
             }
-            Form::Env => async { self.reader()?.required_variable(None, given).await }.await,
+            Form::Env => {
+                async {
+                    self.reader()?
+                        .sent_variable(self.subject.request, given)
+                        .await
+                }
+                .await
+            }
             Form::Secret | Form::File if key.role == Role::Target => Err(fixed_target(key)),
             Form::Secret => async { self.reader()?.secret_reference(given).await }.await,
             Form::File => {
@@ -314,8 +321,8 @@ impl<'a> Lookup<'a> {
                 let class = if why.class() == Class::Denied { Class::Invalid } else { why.class() };
                 Some(class.error(format!("{DROPPED}, and no authenticationRef was read: {why}")))
             }
-            Standing::Matched(_) => self.authentication.as_ref().filter(|found| found.has_file_path()).map(|authentication| {
-                Class::Unresolved.error(format!("The filePath of {authentication} is not supported; use secretTargetRef, or a FromFile key"))
+            Standing::Matched(matched) => self.authentication.as_ref().filter(|found| found.has_file_path()).map(|authentication| {
+                Class::Unresolved.error(format!("The filePath of {authentication}, which {matched} uses, is not supported; use secretTargetRef, or a FromFile key"))
             }),
         }
     }

@@ -167,7 +167,12 @@ impl Resolver {
                 "name each one's in its metadata, with triggerAuthentication or clusterTriggerAuthentication",
             ));
         }
-        if settings(first.clone()).await?.fingerprint() != settings(rival).await?.fingerprint() {
+        let own = match settings(first.clone()).await {
+            // Its own look-up will fail too, and only settings that once passed here can then serve.
+            Err(error) if error.is_passing() => return Ok(()),
+            own => own?,
+        };
+        if own.fingerprint() != settings(rival).await?.fingerprint() {
             return Err(ambiguous(
                 "variables",
                 "write the values as %NAME%, or give each trigger a literal key that the other lacks, such as maxStale",
