@@ -167,18 +167,19 @@ impl<T: DeserializeOwned> Watch<T> {
             | watcher::Error::WatchStartFailed(kube::Error::Api(status)) => Some(status.code),
             _ => None,
         };
+        let lasts = self
+            .fault
+            .as_ref()
+            .is_some_and(|(earlier, _)| *earlier == status);
         match status {
             // The API server has compacted its history, which is routine.
             Some(410) => return,
-            // What the scaler may no longer see, it must not go on serving.
-            Some(403 | 404) => self.replace(Objects::new()),
+            // What the scaler may no longer see, it must not go on serving. But an API server that
+            // is starting says the same until it has loaded its roles, so once is not enough.
+            Some(403 | 404) if lasts || !self.answered => self.replace(Objects::new()),
             _ => {}
         }
-        if self
-            .fault
-            .as_ref()
-            .is_some_and(|(earlier, _)| *earlier == status)
-        {
+        if lasts {
             return;
         }
         let (kind, namespace) = (&*self.kind.name, self.namespace.as_deref());
@@ -232,5 +233,49 @@ fn remove<T>(objects: &mut Objects<T>, object: &DynamicObject) {
     names.remove(object.metadata.name.as_deref().unwrap_or_default());
     if names.is_empty() {
         objects.remove(namespace);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{convert::Infallible, future::pending};
+
+    use kube::{client::Body, core::Status};
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn only_a_refusal_that_lasts_drops_the_known_objects() {
+        let silent = tower::service_fn(|_| pending::<Result<http::Response<Body>, Infallible>>());
+        let resource = ApiResource::erase::<k8s_openapi::api::core::v1::Pod>(&());
+        let mut watch = Watch::<Value> {
+            mirror: Arc::default(),
+            api: kube::Api::all_with(kube::Client::new(silent, "shop"), &resource),
+            kind: Kind::SCALED_OBJECT,
+            namespace: None,
+            metrics: Arc::default(),
+            answered: true,
+            fault: None,
+            retry: FIRST_RETRY,
+        };
+        let object = DynamicObject::new("worker", &resource)
+            .within("shop")
+            .data(json!({}));
+        put(&mut watch.mirror.objects.write(), &object);
+        for (code, is_kept) in [
+            (503, true),
+            (403, true),
+            (503, true),
+            (403, true),
+            (403, false),
+        ] {
+            let status = Status {
+                code,
+                ..Status::default()
+            };
+            watch.failed(&watcher::Error::WatchError(status.into()));
+            assert_eq!(watch.mirror.get("shop", "worker").is_some(), is_kept);
+        }
     }
 }
