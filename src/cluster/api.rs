@@ -275,7 +275,7 @@ impl Api {
                 404 => return Ok(None),
                 403 => {
                     return Err(Class::Unresolved.error(format!(
-                        "RBAC refuses the scaler {location}; grant its ServiceAccount {right}"
+                        "RBAC refuses the scaler access to {location}; grant its ServiceAccount {right}"
                     )));
                 }
                 code => format!("HTTP {code}"),

@@ -240,8 +240,14 @@ impl<'a> Reader<'a> {
         } else {
             &target.api_version
         };
-        match (api_version, target.kind.as_str()) {
-            ("apps/v1", "" | "Deployment") => return Ok(Kind::DEPLOYMENT),
+        // As in KEDA, each has its default whatever the other is.
+        let kind = if target.kind.is_empty() {
+            "Deployment"
+        } else {
+            &target.kind
+        };
+        match (api_version, kind) {
+            ("apps/v1", "Deployment") => return Ok(Kind::DEPLOYMENT),
             ("apps/v1", "StatefulSet") => return Ok(Kind::STATEFUL_SET),
             _ => {}
         }
@@ -255,11 +261,11 @@ impl<'a> Reader<'a> {
             .resources
             .iter()
             .filter(|found| !found.name.contains('/'));
-        let found = kinds.find(|found| found.kind.eq_ignore_ascii_case(&target.kind));
+        let found = kinds.find(|found| found.kind.eq_ignore_ascii_case(kind));
         let found = found.ok_or_else(|| {
             Class::Unresolved.error(format!(
                 "{group} has no kind {}; correct scaleTargetRef",
-                quote(&target.kind)
+                quote(kind)
             ))
         })?;
         Ok(Kind {
