@@ -89,7 +89,7 @@ impl SubjectTokenProviderError for Error {
 pub(super) async fn impersonate(
     http: &reqwest::Client,
     options: &Options,
-    federated: HeaderMap,
+    federated: impl Future<Output = Result<HeaderMap>>,
     email: &str,
     holder: &str,
 ) -> Result<Token> {
@@ -109,7 +109,10 @@ pub(super) async fn impersonate(
         "{}/v1/projects/-/serviceAccounts/{email}:generateAccessToken",
         options.iam_credentials_endpoint
     );
-    let request = http.post(url).headers(federated).timeout(TOKEN_TIMEOUT);
+    let request = http
+        .post(url)
+        .headers(federated.await?)
+        .timeout(TOKEN_TIMEOUT);
     let reply = async {
         let response = request
             .json(&serde_json::json!({ "scope": [SCOPE] }))

@@ -82,10 +82,7 @@ impl Tokens {
         else {
             return self.direct().await;
         };
-        let exchange = async {
-            federation::impersonate(http, options, self.direct().await?, email, owner.holder())
-                .await
-        };
+        let exchange = federation::impersonate(http, options, self.direct(), email, owner.holder());
         let token = impersonated.get(exchange).await?;
         let mut value = HeaderValue::try_from(format!("Bearer {}", token.expose_secret()))
             .map_err(|_| no_token("it is not fit for a header"))?;
@@ -149,6 +146,14 @@ impl Tokens {
                 .and_then(google_cloud_pubsub::Error::http_status_code);
             sdk.or_else(|| Some(error.downcast_ref::<reqwest::Error>()?.status()?.as_u16()))
         });
+        // The SDK takes a reply that is cut short or garbled for a refusal, and may quote it.
+        let is_garbled = |error: &(dyn std::error::Error + 'static)| {
+            let http = error.downcast_ref::<reqwest::Error>();
+            http.is_some_and(|http| http.is_decode() || http.is_body())
+        };
+        if status.is_none() && chain(error).any(is_garbled) {
+            return no_token("its reply could not be read");
+        }
         let cause = status.map_or_else(|| root_cause(error), |status| format!("HTTP {status}"));
         let has_file = env::var_os("GOOGLE_APPLICATION_CREDENTIALS").is_some();
         let fix = match &self.0.credential {
@@ -165,10 +170,11 @@ impl Tokens {
                 account.subject
             ),
         };
-        let class = if error.is_transient() {
-            Class::Unavailable
-        } else {
-            Class::Denied
+        let class = match status {
+            _ if error.is_transient() => Class::Unavailable,
+            Some(_) => Class::Denied,
+            // Nobody was asked: a file that the credentials name is missing, say.
+            None => Class::Unresolved,
         };
         class.error(format!(
             "Google gave no token for {} ({cause}): {fix}",

@@ -133,6 +133,11 @@ impl ExplainRefusal {
         if status >= 500 || matches!(status, 408 | 429) {
             return unreachable_authority(&format!("HTTP {status}"));
         }
+        if (300..400).contains(&status) {
+            return Class::Denied.error(format!(
+                "the authority redirects (HTTP {status}), and redirects are never followed; name Microsoft Entra's own host"
+            ));
+        }
         let fix = match code {
             Some(700_016) => {
                 "the tenant has no such client; check the client and tenant IDs".into()

@@ -1,5 +1,8 @@
 //! Which Service Bus namespace a trigger reads, with what, and whether policy lets that go there.
 
+#[cfg(test)]
+mod tests;
+
 use std::env;
 
 use crate::{
@@ -56,7 +59,7 @@ fn with_identity(owner: &Owner, settings: &Settings, policy: &Policy) -> Result<
     // The token is valid for every namespace, and anyone can own an Azure Relay under the same
     // suffix that passes headers on.
     if !policy.allows_host(endpoint.host()) {
-        let host_is_literal = [keys::NAMESPACE, keys::ENDPOINT_SUFFIX]
+        let host_is_literal = [keys::NAMESPACE, keys::CLOUD, keys::ENDPOINT_SUFFIX]
             .iter()
             .all(|key| settings.get(*key).is_none_or(Value::is_literal));
         let host = if host_is_literal {
@@ -73,7 +76,7 @@ fn with_identity(owner: &Owner, settings: &Settings, policy: &Policy) -> Result<
                 keys::IDENTITY_ID,
                 own(CLIENT_VARIABLE),
                 &format!(
-                    "{CLIENT_VARIABLE}, which comes from its ServiceAccount's azure.workload.identity/client-id annotation"
+                    "variable {CLIENT_VARIABLE}, which comes from its ServiceAccount's azure.workload.identity/client-id annotation"
                 ),
             )?,
             id(
@@ -81,7 +84,7 @@ fn with_identity(owner: &Owner, settings: &Settings, policy: &Policy) -> Result<
                 keys::IDENTITY_TENANT_ID,
                 own(TENANT_VARIABLE),
                 &format!(
-                    "{TENANT_VARIABLE}, which comes with the pod label azure.workload.identity/use"
+                    "variable {TENANT_VARIABLE}, which comes with the pod label azure.workload.identity/use"
                 ),
             )?,
         ),
@@ -107,12 +110,21 @@ fn with_identity(owner: &Owner, settings: &Settings, policy: &Policy) -> Result<
                     settings,
                     keys::IDENTITY_TENANT_ID,
                     tenant,
-                    &annotation("tenant-id"),
+                    &format!(
+                        "{} or in its own {TENANT_VARIABLE}",
+                        annotation("tenant-id")
+                    ),
                 )?,
             )
         }
     };
-    let authority = authority(owner, &endpoint, settings, policy)?;
+    let authority = authority(
+        owner,
+        &endpoint,
+        settings,
+        policy,
+        own(AUTHORITY_VARIABLE).as_deref(),
+    )?;
     let identity = Identity {
         owner: owner.clone(),
         client_id,
@@ -175,13 +187,14 @@ fn id(
     }
 }
 
+/// `operators` is the authority that the scaler itself was given.
 fn authority(
     owner: &Owner,
     namespace: &Endpoint,
     settings: &Settings,
     policy: &Policy,
+    operators: Option<&str>,
 ) -> Result<Endpoint> {
-    let operators = own(AUTHORITY_VARIABLE);
     let Some(given) = settings.get(keys::IDENTITY_AUTHORITY_HOST) else {
         let named = settings
             .get(keys::CLOUD)
@@ -189,7 +202,7 @@ fn authority(
         let cloud = Cloud::hosting(namespace.host())
             .or(named)
             .unwrap_or(Cloud::public());
-        return Endpoint::https(operators.as_deref().unwrap_or(cloud.authority)).ok_or_else(|| {
+        return Endpoint::https(operators.unwrap_or(cloud.authority)).ok_or_else(|| {
             Class::Unresolved.error(format!(
                 "the scaler's {AUTHORITY_VARIABLE} is not an https URL; correct it"
             ))
@@ -198,7 +211,7 @@ fn authority(
     let authority =
         Endpoint::https(given.text()).ok_or_else(|| given.invalid("is not an https URL"))?;
     let is_known = Cloud::is_authority(authority.host())
-        || operators.as_deref().and_then(Endpoint::https).as_ref() == Some(&authority);
+        || operators.and_then(Endpoint::https).as_ref() == Some(&authority);
     let fix = match owner {
         _ if is_known => return Ok(authority),
         Owner::Scaler if policy.allows_host(authority.host()) => return Ok(authority),
