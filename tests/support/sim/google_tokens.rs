@@ -73,10 +73,18 @@ impl TokenService {
         );
         let provider = format!("//iam.googleapis.com/{}", Google::PROVIDER);
         let asked = form.get("audience").filter(|_| well_formed)?;
-        let (_, audience) = [(&gke, &pool), (&provider, &provider)]
-            .into_iter()
-            .find(|(known, _)| *known == asked)?;
-        Some(self.token(&CLUSTER_KEY.subject(form.get("subject_token")?.trim(), audience)?))
+        let token = form.get("subject_token")?.trim();
+        // A provider's default audience is its name, with or without the scheme.
+        let with_scheme = format!("https:{provider}");
+        let subject = [
+            (&gke, &pool),
+            (&provider, &provider),
+            (&provider, &with_scheme),
+        ]
+        .into_iter()
+        .filter(|(known, _)| *known == asked)
+        .find_map(|(_, audience)| CLUSTER_KEY.subject(token, audience))?;
+        Some(self.token(&subject))
     }
 
     fn impersonate(&mut self, call: &Call, email: &str) -> Response {

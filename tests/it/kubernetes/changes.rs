@@ -1,0 +1,207 @@
+//! Objects that are made, changed and deleted while the scaler runs.
+
+use tonic::Code;
+
+use super::{
+    World,
+    objects::{
+        authentication, bus, deployment, from_secret, pod, scaled, scaled_by_all, secret,
+        secret_variable, variable,
+    },
+};
+use crate::support::{
+    assert_fails, eventually,
+    sim::{Google, Rule, ServiceBus},
+};
+
+/// Ends the root key, and returns the connection string of its successor.
+fn rotate(bus: &ServiceBus, key: &str) -> String {
+    bus.add_rule(Rule {
+        key: key.into(),
+        ..ServiceBus::root()
+    })
+}
+
+#[tokio::test]
+#[ignore = "needs etcd, kube-apiserver and kubectl"]
+async fn what_was_made_or_changed_a_moment_ago_works_at_the_first_call() {
+    let world = World::bare().await;
+    let World { clouds, plane } = &world;
+    world.grant_cluster_role().await;
+    clouds.bus.set("refunds", 5);
+
+    // The scaler starts before KEDA's CRDs, and serves what needs none.
+    let scaler = world.serve(&[]).await;
+    scaler.logs("KEDA's CRD is not installed").await;
+    assert_eq!(scaler.value(&clouds.queue("orders")).await.unwrap(), 4.0);
+    assert_eq!(scaler.gauge("failing_watches").await, 0.0);
+    plane.install_keda().await;
+
+    // Each step mends what the last call found missing, and whose absence it has just cached.
+    let trigger = bus("worker", &[("queueNameFromEnv", "Q")]);
+    let sent = |queue| trigger.clone().with("queueNameFromEnv", queue);
+    let worker = |queue| deployment("shop/worker", &pod(&[variable("Q", queue)]));
+    assert_fails(
+        scaler.value(&sent("orders")).await,
+        Code::InvalidArgument,
+        &["no ScaledObject"],
+    );
+    for (object, next) in [
+        (
+            scaled(&trigger, "bus"),
+            "TriggerAuthentication \"shop/bus\" does not exist",
+        ),
+        (
+            authentication("shop/bus", &from_secret("bus", &["connection"])),
+            "Deployment \"shop/worker\" does not exist",
+        ),
+        (worker("orders"), "Secret \"shop/bus\" does not exist"),
+        (secret("shop/bus", &[]), "has no key"),
+    ] {
+        world.apply(&[object]).await;
+        assert_fails(
+            scaler.value(&sent("orders")).await,
+            Code::FailedPrecondition,
+            &[next],
+        );
+    }
+    world
+        .apply(&[secret(
+            "shop/bus",
+            &[("connection", &clouds.bus.connection())],
+        )])
+        .await;
+    assert_eq!(scaler.value(&sent("orders")).await.unwrap(), 4.0);
+
+    world
+        .apply(&[secret(
+            "shop/bus",
+            &[("connection", &rotate(&clouds.bus, "second"))],
+        )])
+        .await;
+    clouds.bus.set("orders", 6);
+    assert_eq!(scaler.value(&sent("orders")).await.unwrap(), 6.0);
+
+    // The old queue still reads, so only KEDA's new value shows that the copy is old.
+    world.apply(&[worker("refunds")]).await;
+    assert_eq!(scaler.value(&sent("refunds")).await.unwrap(), 5.0);
+    let fetches = || {
+        plane
+            .requests()
+            .iter()
+            .filter(|request| request.contains("/deployments/"))
+            .count()
+    };
+    let before = fetches();
+    for _ in 0..20 {
+        assert_eq!(scaler.value(&sent("orders")).await.unwrap(), 5.0);
+    }
+    assert!(fetches() - before <= 2);
+
+    let key = |key: &str| secret("shop/google", &[("key", key)]);
+    let google = clouds
+        .subscription("orders")
+        .of("shop", "google")
+        .without("credentialsFromEnv")
+        .with("credentialsFromSecret", "google/key");
+    world
+        .apply(&[
+            key(&Google::key_of("retired@example.com")),
+            scaled(&google, ""),
+        ])
+        .await;
+    assert_fails(
+        scaler.value(&google).await,
+        Code::PermissionDenied,
+        &["roles/monitoring.viewer"],
+    );
+    world.apply(&[key(&Google::key())]).await;
+    assert_eq!(scaler.value(&google).await.unwrap(), 4.0);
+
+    world.watches(4).await;
+    plane
+        .kubectl(&["delete", "scaledobject", "-n", "shop", "google"], "")
+        .await;
+    eventually("the deletion", async || {
+        scaler
+            .value(&google)
+            .await
+            .is_err_and(|status| status.message().contains("no ScaledObject"))
+    })
+    .await;
+}
+
+/// KEDA reopens a stream with its old values, so the stream itself must follow them.
+#[tokio::test]
+#[ignore = "needs etcd, kube-apiserver and kubectl"]
+async fn an_open_stream_picks_up_a_rotated_key_and_a_renamed_queue() {
+    let world = World::start().await;
+    let World { clouds, .. } = &world;
+    for queue in ["keyed", "old", "twin-old", "quiet"] {
+        clouds.bus.set(queue, 0);
+    }
+    let steady = clouds.bus.add_rule(Rule::new("steady"));
+    let rotated = bus(
+        "rotated",
+        &[("queueName", "keyed"), ("connectionFromEnv", "CONN")],
+    );
+    let named = |name, queue| {
+        bus(
+            name,
+            &[
+                ("queueNameFromEnv", queue),
+                ("connectionFromSecret", "steady/connection"),
+            ],
+        )
+    };
+    let worker = |first, second| {
+        let env = [
+            secret_variable("CONN", "bus", "connection"),
+            variable("Q", first),
+            variable("A", second),
+            variable("B", "quiet"),
+        ];
+        deployment("shop/worker", &pod(&env))
+    };
+    world
+        .apply(&[
+            secret("shop/bus", &[("connection", &clouds.bus.connection())]),
+            secret("shop/steady", &[("connection", &steady)]),
+            worker("old", "twin-old"),
+            scaled(&rotated, ""),
+            scaled(&named("renamed", "Q"), ""),
+            scaled_by_all(&[named("twins", "A"), named("twins", "B")]),
+        ])
+        .await;
+    let scaler = world.serve(&["--refresh", "200ms"]).await;
+    let sent = rotated.with("connectionFromEnv", clouds.bus.connection());
+    let mut streams = Vec::new();
+    for trigger in [
+        sent,
+        named("renamed", "old"),
+        named("twins", "twin-old"),
+        named("twins", "quiet"),
+    ] {
+        assert!(!scaler.active(&trigger).await.unwrap());
+        streams.push(scaler.stream(&trigger).await.unwrap());
+    }
+
+    // Nothing fails, so this waits for the copy of the Deployment to expire.
+    world.apply(&[worker("orders", "orders")]).await;
+    assert_eq!(streams[1].next().await, Some(true));
+    assert_eq!(streams[2].next().await, Some(true));
+
+    world
+        .apply(&[secret(
+            "shop/bus",
+            &[("connection", &rotate(&clouds.bus, "second"))],
+        )])
+        .await;
+    clouds.bus.set("keyed", 1);
+    assert_eq!(streams[0].next().await, Some(true));
+
+    scaler.stop().await;
+    for stream in streams {
+        assert!(stream.rest().await.is_empty());
+    }
+}

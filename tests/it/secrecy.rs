@@ -1,0 +1,143 @@
+//! A value that may be secret shows nowhere, whichever key it is put into.
+
+use futures::{StreamExt, stream};
+use regex::Regex;
+
+use crate::{
+    identity::{self, on_azure, unlisted},
+    references::with_files,
+    support::{
+        Clouds, Scaler, Trigger,
+        sim::{Google, Role, ServiceBus},
+    },
+};
+
+/// In every secret value, and fit for any name.
+const MARK: &str = "hush7mark";
+
+/// Triggers that work but for the one key that each lacks, and secret values to try in that key.
+pub(crate) fn openings(clouds: &Clouds) -> Vec<(Trigger, &'static str, Vec<String>)> {
+    clouds.bus.set("orders", 4);
+    clouds.bus.set("events/Subscriptions/audit", 4);
+    clouds.google.set("orders", 4);
+    clouds
+        .google
+        .grant(Google::NODE_ACCOUNT, Role::MonitoringViewer);
+    // Real clouds repeat the names that they are asked about.
+    clouds.bus.wire.fail_on(MARK, ServiceBus::error(400, MARK));
+    clouds
+        .google
+        .wire
+        .fail_on(MARK, Google::error(400, "INVALID_ARGUMENT", MARK));
+    let topic = [("topicName", "events"), ("subscriptionName", "audit")];
+    let bases = [
+        clouds.queue("orders").with("useRegex", "true"),
+        clouds.queue("").and(&topic),
+        identity::queue(clouds).and(&[("cloud", "Private"), ("endpointSuffix", "localhost")]),
+        clouds.subscription("orders"),
+        identity::subscription(),
+    ];
+    // Read from the source, so that a new key is covered without being listed here.
+    let declared = Regex::new(r#"key\("(\w+)""#).unwrap();
+    let keys = declared.captures_iter(include_str!("../../src/resolve/keys.rs"));
+    let keys: Vec<_> = keys
+        .map(|found| found.get(1).unwrap().as_str())
+        .filter(|key| *key != "source")
+        .collect();
+    assert!(keys.len() >= 30);
+    let mut openings = Vec::new();
+    for (base, key) in bases
+        .iter()
+        .flat_map(|base| keys.iter().map(move |key| (base, *key)))
+    {
+        let mut base = base.clone();
+        base.scaler_metadata
+            .retain(|given, _| given.trim_end_matches("FromEnv") != key);
+        openings.push((base, key, values(clouds, key)));
+    }
+    openings
+}
+
+fn values(clouds: &Clouds, key: &str) -> Vec<String> {
+    let host = |address: &str| {
+        [address.into(), unlisted(address)]
+            .map(|host| format!("{host}/{MARK}"))
+            .into()
+    };
+    let connection = clouds.bus.connection();
+    let mut values: Vec<String> = match key {
+        // Only loopback is ever named as a host.
+        "namespace" | "endpointSuffix" => host(&clouds.bus.tls_address()),
+        "identityAuthorityHost" => host(clouds.entra.url().trim_end_matches('/')),
+        "connection" => vec![
+            format!(
+                "{};EntityPath={MARK}",
+                connection.replace(&ServiceBus::root().key, MARK)
+            ),
+            unlisted(&connection),
+        ],
+        "credentials" => vec![Google::key_of(MARK).replace(Google::PROJECT, MARK)],
+        _ => vec![MARK.into()],
+    };
+    values.push(format!("{MARK} (\"{{ %X%"));
+    values
+}
+
+/// Makes every call for each trigger, and checks the answers, the metrics page and the whole log.
+pub(crate) async fn probe(clouds: &Clouds, scaler: Scaler, triggers: &[Trigger]) -> String {
+    let calls = stream::iter(triggers).for_each_concurrent(32, async |trigger| {
+        let (value, spec) = (scaler.value(trigger).await, scaler.spec(trigger).await);
+        let stream = scaler.stream(trigger).await.map(drop);
+        assert_discreet(&format!("{value:?} {spec:?} {stream:?}"));
+    });
+    calls.await;
+    for wire in [&clouds.bus.wire, &clouds.entra.wire, &clouds.google.wire] {
+        assert!(wire.count(MARK) > 0, "the values should have been used");
+    }
+    assert_discreet(&scaler.page("/metrics").await.1);
+    let log = scaler.stop().await;
+    assert!(log.contains("the trigger fails") && log.contains("DEBUG"));
+    assert_discreet(&log);
+    log
+}
+
+fn assert_discreet(text: &str) {
+    let root = ServiceBus::root().key.to_lowercase();
+    // The last is how a JWT begins.
+    let secrets = [
+        MARK,
+        &root,
+        "localhost:",
+        "private key-",
+        "access-token-",
+        "eyjhbg",
+    ];
+    for line in text.lines() {
+        let lower = line.to_lowercase();
+        assert!(
+            !secrets.iter().any(|secret| lower.contains(secret)),
+            "a secret shows in: {line}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_value_from_keda_or_a_file_shows_in_no_error_log_or_metric() {
+    let clouds = Clouds::start().await;
+    let scaler = on_azure(&clouds, with_files(&clouds))
+        .args(&["--refresh", "1m", "--pubsub-refresh", "1m"])
+        .env("RUST_LOG", "trace")
+        .serve()
+        .await;
+    let mut triggers = Vec::new();
+    for (base, key, values) in openings(&clouds) {
+        for value in values {
+            let file = triggers.len().to_string();
+            clouds.file(&format!("secrets/{file}"), &value);
+            for (form, given) in [("FromEnv", value), ("FromFile", file)] {
+                triggers.push(base.clone().with(&format!("{key}{form}"), given));
+            }
+        }
+    }
+    probe(&clouds, scaler, &triggers).await;
+}
