@@ -71,6 +71,8 @@ struct Due<P: Plan> {
 struct Flight<P: Plan> {
     lane: Fingerprint,
     scope: P::Scope,
+    /// The group's own, which tells it from a later group in the same place.
+    fetch: Fetch<P>,
     request: P::Request,
     serves: Vec<Arc<Slot<P::Value>>>,
     started: Instant,
@@ -178,8 +180,9 @@ impl<P: Plan> Site<P> {
         wake
     }
 
-    async fn fly(self: Arc<Self>, flight: Flight<P>, fetch: Fetch<P>) {
-        let reply = AssertUnwindSafe(timeout(REQUEST_LIMIT, fetch(flight.request.clone())))
+    async fn fly(self: Arc<Self>, flight: Flight<P>) {
+        let request = (flight.fetch)(flight.request.clone());
+        let reply = AssertUnwindSafe(timeout(REQUEST_LIMIT, request))
             .catch_unwind()
             .await;
         let lost = || {
@@ -306,11 +309,12 @@ impl<P: Plan> Round<'_, P> {
                 let flight = Flight {
                     lane: due.lane,
                     scope: due.scope.clone(),
+                    fetch: group.fetch.clone(),
                     request,
                     serves,
                     started: self.now,
                 };
-                tokio::spawn(self.site.clone().fly(flight, group.fetch.clone()));
+                tokio::spawn(self.site.clone().fly(flight));
                 if let Some(pace) = &mut self.state.pace {
                     pace.spend(self.now);
                 }
@@ -352,6 +356,7 @@ impl<P: Plan> State<P> {
         let Flight {
             lane,
             scope,
+            fetch,
             request,
             serves,
             started,
@@ -367,7 +372,9 @@ impl<P: Plan> State<P> {
             .filter(|error| error.is_passing())
             .cloned();
 
+        // A later group's plan would take the reply for that to a request of its own.
         if let Some(group) = self.group(lane, &scope)
+            && Arc::ptr_eq(&group.fetch, &fetch)
             && let Err(error) = group.plan.settle(request, reply, &group.slots, started)
         {
             for slot in &serves {

@@ -351,3 +351,14 @@ async fn a_stalled_read_delays_nobody_else_and_outlives_its_call() {
         "the next call joins the same read"
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_page_that_outlives_its_triggers_is_no_part_of_the_next_listing() {
+    let cloud = Cloud::with(0..150);
+    let closed = cloud.regex(0, "^q0000").look();
+    sleep(LATENCY * 3 / 2).await;
+    assert_eq!(pages(&cloud.take_seen()), [0, 1].into());
+    drop(closed);
+    let reading = call(&cloud.regex(0, "^q0000")).await.unwrap();
+    assert_eq!(reading.value.len(), 10);
+}
