@@ -97,6 +97,12 @@ impl Error {
         self
     }
 
+    /// For an error that also goes to other triggers: the text may repeat any name in the request.
+    pub(crate) fn without_cloud_text(mut self) -> Self {
+        self.cloud_text = None;
+        self
+    }
+
     /// Takes the delay that a reply's `Retry-After` header asks for, in seconds or as a date.
     pub(crate) fn with_retry_after(mut self, headers: &http::HeaderMap) -> Self {
         let value = headers.get(http::header::RETRY_AFTER);

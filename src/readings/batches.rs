@@ -89,6 +89,7 @@ impl Plan for Batches {
                 );
                 return if names.len() == 1 { Err(error) } else { Ok(()) };
             }
+            Err(error) if names.len() > 1 => return Err(error.without_cloud_text()),
             reply => reply?,
         };
         let jitter = fastrand::f64();

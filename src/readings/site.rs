@@ -399,8 +399,9 @@ impl<P: Plan> State<P> {
                 if !serves.is_empty() {
                     lane.old_fault =
                         old_fault && (lane.old_fault || lane.backoff.at(Instant::now()).is_none());
+                    let asked = error.retry_after();
                     lane.backoff
-                        .strike(error.clone(), error.retry_after(), started, jitter);
+                        .strike(error.without_cloud_text(), asked, started, jitter);
                 }
             }
         }

@@ -90,3 +90,15 @@ async fn a_name_that_google_rejects_fails_alone() {
         sleep(MONITORING_REFRESH * 2).await;
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn what_google_said_of_a_batch_is_told_to_none_of_its_names() {
+    let cloud = Cloud::with([]);
+    cloud.behave(|seen| {
+        let filter = format!("{:?}", seen.entities);
+        Behaviour::Fail(LATENCY, Class::Denied.error("no").with_cloud_text(&filter))
+    });
+    let [first, second, alone] = [1, 2, 3].map(|entity| cloud.subscription(0, entity));
+    assert_eq!(join_all([told(&first), told(&second)]).await, ["no", "no"]);
+    assert_eq!(told(&alone).await, "no. The cloud said: [3]");
+}

@@ -362,3 +362,13 @@ async fn a_page_that_outlives_its_triggers_is_no_part_of_the_next_listing() {
     let reading = call(&cloud.regex(0, "^q0000")).await.unwrap();
     assert_eq!(reading.value.len(), 10);
 }
+
+#[tokio::test(start_paused = true)]
+async fn what_the_cloud_said_of_one_entity_is_not_told_to_another() {
+    let cloud = Cloud::with([1, 2]);
+    let fault = Class::Unavailable.error("fault").with_cloud_text("q00001");
+    cloud.behave(move |_| Behaviour::Fail(LATENCY, fault.clone()));
+    let (first, second) = (cloud.queue(0, 1), cloud.queue(0, 2));
+    assert_eq!(told(&first).await, "fault. The cloud said: q00001");
+    assert_eq!(told(&second).await, "fault");
+}

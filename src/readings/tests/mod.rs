@@ -272,6 +272,12 @@ async fn failure<P: Plan>(handle: &Handle<P>) -> Class {
         .class()
 }
 
+/// The error of a trigger whose own names are all literal.
+async fn told<P: Plan>(handle: &Handle<P>) -> String {
+    let error = call(handle).await.err().expect("the call should fail");
+    error.with_cloud_text_shown().to_string()
+}
+
 /// Calls each handle once every `period`, spread evenly over it, until the set is dropped.
 fn poll<P: Plan>(handles: &[Arc<Handle<P>>], period: Duration) -> tokio::task::JoinSet<()> {
     let polls = handles.iter().cloned().enumerate().map(|(index, handle)| {
