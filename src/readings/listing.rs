@@ -1,6 +1,9 @@
 //! A whole listing, a request at a time, which serves every regex of a group.
 
-use std::{collections::HashMap, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    time::Duration,
+};
 
 use regex::Regex;
 use tokio::time::Instant;
@@ -18,6 +21,8 @@ const ABANDONED_AFTER: Duration = Duration::from_mins(1);
 pub(super) struct Listing {
     run: Option<Run>,
     in_flight: bool,
+    /// The last whole listing's matches. A slot would forget them at a refusal.
+    matched: HashSet<Name>,
 }
 
 struct Run {
@@ -61,7 +66,12 @@ impl Listing {
             (Request::Page(number), Ok(Reply::Page(page))) => {
                 run.seen.extend(page.entries);
                 if !page.more {
-                    run.todo = unconfirmed(&run, slots);
+                    // Long lists have been seen to drop entries, so an earlier match is asked for.
+                    let absent = self
+                        .matched
+                        .iter()
+                        .filter(|name| !run.seen.contains_key(name));
+                    run.todo = absent.cloned().map(Request::Entity).collect();
                 } else if number + 1 < Page::LIMIT {
                     run.todo.push(Request::Page(number + 1));
                 } else {
@@ -75,8 +85,16 @@ impl Listing {
                 drop(run.seen.insert(name, Ok(counts)));
             }
             // Deleted, or its name now belongs to a topic.
-            (Request::Entity(_), Err(error))
-                if matches!(error.class(), Class::NotFound | Class::Invalid) => {}
+            (Request::Entity(name), Err(error))
+                if matches!(error.class(), Class::NotFound | Class::Invalid) =>
+            {
+                self.matched.remove(&name);
+            }
+            // Reported once: if it were asked for again, it could fail every listing to come.
+            (Request::Entity(name), Err(error)) if !error.is_passing() => {
+                self.matched.remove(&name);
+                return Err(error);
+            }
             (_, reply) => drop(reply?),
         }
         if !run.todo.is_empty() {
@@ -84,34 +102,23 @@ impl Listing {
             return Ok(());
         }
         let jitter = fastrand::f64();
+        self.matched.clear();
         for (pattern, slot) in patterns(slots) {
             let matches = run
                 .seen
                 .iter()
                 .filter(|(name, _)| pattern.is_match(name.as_str()));
+            let matches: Vec<_> = matches.collect();
+            self.matched
+                .extend(matches.iter().map(|(name, _)| (*name).clone()));
             let entities = matches
+                .into_iter()
                 .map(|(name, counts)| Ok((name.clone(), counts.clone()?)))
                 .collect();
             slot.record(entities, run.started, jitter);
         }
         Ok(())
     }
-}
-
-/// Single reads for earlier matches that the list lacks: long lists have been seen to drop entries.
-fn unconfirmed(run: &Run, slots: &Slots<Lists>) -> Vec<Request> {
-    let mut absent = std::collections::HashSet::new();
-    for earlier in patterns(slots).filter_map(|(_, slot)| slot.last_good()) {
-        absent.extend(
-            earlier
-                .value
-                .iter()
-                .map(|(name, _)| name)
-                .filter(|name| !run.seen.contains_key(name))
-                .cloned(),
-        );
-    }
-    absent.into_iter().map(Request::Entity).collect()
 }
 
 fn patterns(slots: &Slots<Lists>) -> impl Iterator<Item = (&Regex, &Slot<Entities>)> {

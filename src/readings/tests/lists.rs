@@ -372,3 +372,23 @@ async fn what_the_cloud_said_of_one_entity_is_not_told_to_another() {
     assert_eq!(told(&first).await, "fault. The cloud said: q00001");
     assert_eq!(told(&second).await, "fault");
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_earlier_match_is_confirmed_even_after_a_refusal_and_once_gone_is_let_go() {
+    let cloud = Cloud::with([1]);
+    let handle = cloud.regex(0, "^q");
+    call(&handle).await.unwrap();
+    cloud.behave(|_| Behaviour::fail(Class::Denied));
+    sleep(REFRESH).await;
+    assert_eq!(failure(&handle).await, Class::Denied);
+    cloud.behave(|_| Behaviour::Omit(1));
+    sleep(REFRESH).await;
+    assert_eq!(call(&handle).await.unwrap().value.len(), 1);
+
+    cloud.entities.lock().clear();
+    for requests in [2, 1] {
+        cloud.seen_in(REFRESH).await;
+        assert!(call(&handle).await.unwrap().value.is_empty());
+        assert_eq!(cloud.take_seen().len(), requests);
+    }
+}
