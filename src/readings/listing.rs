@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use regex::Regex;
+use regex::bytes::Regex;
 use tokio::time::Instant;
 
 use super::{Lists, Selector, Slots, lists::Entities, slot::Slot};
@@ -107,7 +107,7 @@ impl Listing {
             let matches = run
                 .seen
                 .iter()
-                .filter(|(name, _)| pattern.is_match(name.as_str()));
+                .filter(|(name, _)| pattern.is_match(name.as_str().as_bytes()));
             let matches: Vec<_> = matches.collect();
             self.matched
                 .extend(matches.iter().map(|(name, _)| (*name).clone()));

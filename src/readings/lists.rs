@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use regex::Regex;
+use regex::bytes::Regex;
 use tokio::time::Instant;
 
 use super::{

@@ -1,6 +1,6 @@
 //! `source: azure-servicebus`.
 
-use regex::{Regex, RegexBuilder};
+use regex::bytes::{Regex, RegexBuilder};
 
 use super::{Naming, azure_access, parse};
 use crate::{
@@ -219,10 +219,13 @@ fn regex(value: &Value) -> Result<Regex> {
         )));
     }
     let compile = |pattern: &str| {
-        RegexBuilder::new(pattern)
+        let mut builder = RegexBuilder::new(pattern);
+        builder
             .case_insensitive(true)
-            .size_limit(MAX_COMPILED_REGEX)
-            .build()
+            .size_limit(MAX_COMPILED_REGEX);
+        // Names are ASCII, as is Go's `\w`. Unicode's is so large that `\w{32}` is over the limit.
+        let ascii = builder.unicode(false).build();
+        ascii.or_else(|_| builder.unicode(true).build())
     };
     // Compiled alone first, because `a)|(b` would be valid inside the anchors, and escape them.
     let anchored = compile(value.text()).and_then(|_| compile(&format!("^(?:{})$", value.text())));

@@ -82,3 +82,17 @@ proptest! {
         prop_assert!(!name.contains(SECRET) && target.is_finite() && target > 0.0, "{name} {target}");
     }
 }
+
+#[test]
+fn a_counted_word_class_is_not_too_complex_a_regex() {
+    for pattern in [r"orders-\w{32}", r"[\w.-]{1,260}"] {
+        let metadata = [
+            ("source", "azure-servicebus"),
+            ("connectionFromEnv", CONNECTION),
+            ("useRegex", "true"),
+            ("queueName", pattern),
+        ];
+        let metadata = metadata.map(|(key, value)| (key.to_owned(), value.to_owned()));
+        assert_eq!(parse(&metadata.into()).err(), None);
+    }
+}

@@ -159,6 +159,8 @@ async fn a_regex_matches_whole_names_in_any_case() {
         (".*Processor", "MAX", 4.0),
         ("a|bProcessor", "sum", 4.0),
         ("none", "avg", 0.0),
+        (r"[\w-]{1,200}processor", "sum", 7.0),
+        (r"\pLProcessor", "sum", 7.0),
     ] {
         for trigger in [
             clouds.queue(pattern),

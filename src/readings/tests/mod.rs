@@ -8,7 +8,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use futures::FutureExt;
 use parking_lot::Mutex;
-use regex::Regex;
+use regex::bytes::Regex;
 use tokio::time::{Instant, sleep};
 
 use super::{Address, Batches, Entities, Handle, Lists, Plan, Reading, Readings, Selector};
