@@ -16,6 +16,19 @@ pub(super) fn transport(error: reqwest::Error, host: &str) -> Error {
     ))
 }
 
+/// The host may be from a Secret, and Service Bus also names a namespace by its first label alone.
+fn without_namespace(text: &str, host: &str) -> String {
+    let namespace = host.split('.').next().unwrap_or(host);
+    let words = text.split_whitespace().map(|word| {
+        if word.to_ascii_lowercase().contains(namespace) {
+            "…"
+        } else {
+            word
+        }
+    });
+    words.collect::<Vec<_>>().join(" ")
+}
+
 pub(super) struct Refusal<'a> {
     pub(super) status: StatusCode,
     pub(super) headers: &'a HeaderMap,
@@ -39,8 +52,8 @@ impl Refusal<'_> {
             ),
             // The text of these adds only the namespace's name, which may be from a Secret.
             404 | 410 => return self.not_found(),
-            // 503 is "server busy", and 50009 the code for spent credits.
-            code if code == 429 || code == 503 || detail.contains("code: 50009") => (
+            // 503 is "server busy". The words are those of every code for spent credits.
+            code if code == 429 || code == 503 || detail.contains("is being throttled") => (
                 Class::Throttled,
                 format!(
                     "Service Bus is busy or throttling ({status}); lower the load on the namespace, \
@@ -68,7 +81,7 @@ impl Refusal<'_> {
         let text = detail.split(", SystemTracker").next().unwrap_or_default();
         class
             .error(message)
-            .with_cloud_text(&text.replace(self.host, "…"))
+            .with_cloud_text(&without_namespace(text, self.host))
             .with_retry_after(self.headers)
     }
 
@@ -119,5 +132,28 @@ impl Refusal<'_> {
             }
         };
         fix.into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The words are those in Azure/azure-sdk-for-python#19376.
+    #[test]
+    fn throttling_is_known_by_its_words_which_do_not_show_the_namespace() {
+        let refusal = Refusal {
+            status: StatusCode::INTERNAL_SERVER_ERROR,
+            headers: &HeaderMap::new(),
+            body: "<Error><Detail>The request was terminated because the namespace Hidden-Bus is being \
+                   throttled. Error code : 50009. See sb://HIDDEN-BUS.servicebus.windows.net/q</Detail></Error>",
+            host: "hidden-bus.servicebus.windows.net",
+            parent: &Parent::Namespace,
+            credential: &Credential::Signature("token".into()),
+        };
+        let error = refusal.explain().with_cloud_text_shown();
+        let ending = "the namespace … is being throttled. Error code : 50009. See …";
+        assert!(error.to_string().ends_with(ending), "{error}");
+        assert_eq!(error.class(), Class::Throttled);
     }
 }
