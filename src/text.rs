@@ -62,10 +62,39 @@ pub(crate) fn is_code(text: &str) -> bool {
 
 /// A duration as Go writes it, such as `90s` or `1m30s`, of at most a day.
 pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
+    const OVER: &str = "is over the limit of 24h";
+    // The parser panics on a total of exactly 2^64 seconds, which this many years stay below.
+    const MAX_SUM: f64 = 5e11;
+    let compact: String = text.split_whitespace().collect();
+    let numbers = compact.split(|c: char| !c.is_ascii_digit());
+    if numbers
+        .filter_map(|number| number.parse::<f64>().ok())
+        .sum::<f64>()
+        > MAX_SUM
+    {
+        return Err(OVER);
+    }
     // In lower case, because the parser reads `M` as months.
     match humantime::parse_duration(&trim(text).to_lowercase()) {
         Ok(duration) if duration <= Duration::from_hours(24) => Ok(duration),
-        Ok(_) => Err("is over the limit of 24h"),
+        Ok(_) => Err(OVER),
         Err(_) => Err("is not a duration; write one like 90s or 1m30s"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_duration_at_the_edge_of_the_type_is_over_the_limit() {
+        for text in [
+            "18446744073709551615s1000ms",
+            "5124095576030431h15s 500ms 500ms",
+            "18 446 744 073 709 551 615s1000ms",
+        ] {
+            assert_eq!(duration(text), Err("is over the limit of 24h"), "{text}");
+        }
+        assert_eq!(duration("86400000ms"), Ok(Duration::from_hours(24)));
     }
 }
