@@ -9,7 +9,7 @@ use futures::future::join_all;
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, watch},
-    time::{Instant, sleep, timeout},
+    time::{Instant, timeout},
 };
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, info, info_span, warn};
@@ -96,6 +96,17 @@ impl Listener {
         self.members_changed.notify_one();
     }
 
+    /// Pulls nothing, but checks a member that joins, so that it shares the hold at once.
+    async fn take_rest(&self) {
+        let admit = async {
+            loop {
+                self.members_changed.notified().await;
+                self.check(self.rest()).await;
+            }
+        };
+        timeout(self.rest(), admit).await.ok();
+    }
+
     /// Checks every member, each with its own credential.
     async fn check(&self, max_age: Duration) -> Vec<(Arc<Guard>, Result<()>)> {
         let mut guards = self.members.lock().guards.clone();
@@ -134,7 +145,7 @@ impl Task {
                         .hold_ends
                         .send_replace(Some(Instant::now() + self.listener.hold));
                     self.recovered();
-                    sleep(self.listener.rest()).await;
+                    self.listener.take_rest().await;
                 }
                 Ok(End::MemberLeft) => {}
                 Err(error) => {

@@ -301,3 +301,18 @@ async fn listening_goes_on_when_the_stream_whose_credential_was_used_closes() {
     topic.publish().await;
     assert_eq!((second.is_held(), topic.count("pull")), (Ok(true), 2));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_that_opens_during_the_rest_is_checked_and_woken_at_once() {
+    let topic = Topic::new();
+    let ((first, _), (second, _)) = (topic.trigger("a"), topic.trigger("b"));
+    let _early = first.listen();
+    topic.publish().await;
+    let (opened, mut late) = (Instant::now(), second.listen());
+    while !second.is_held().unwrap() {
+        late.changed().await;
+    }
+    assert!(opened.elapsed() <= MOMENT);
+    sleep(HOLD / 8).await;
+    assert_eq!(topic.count("pull"), 1, "the rest goes on");
+}
