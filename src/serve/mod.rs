@@ -3,9 +3,9 @@
 mod admin;
 mod tls;
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
-use futures::FutureExt;
+use futures::{FutureExt, Stream, StreamExt};
 use tokio::{
     net::TcpListener,
     signal::unix::{Signal, SignalKind, signal},
@@ -25,6 +25,7 @@ use crate::{
 
 /// Longer than any call, and well within Kubernetes' default grace period of 30 seconds.
 const DRAIN_DEADLINE: Duration = Duration::from_secs(10);
+const ACCEPT_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -64,7 +65,7 @@ pub(crate) async fn run(options: Options) -> Result<()> {
         metrics.clone(),
         stopping.clone(),
     );
-    let connections = TcpIncoming::from(grpc_listener).with_nodelay(Some(true));
+    let connections = pausing(TcpIncoming::from(grpc_listener).with_nodelay(Some(true)));
     let grpc = match &tls {
         Some(tls) => grpc::serve(
             tls.accept(connections),
@@ -109,6 +110,28 @@ pub(crate) async fn run(options: Options) -> Result<()> {
     }
 }
 
+/// With no file descriptor left, accepting fails at once every time, and tonic would spin in silence.
+fn pausing<C>(connections: impl Stream<Item = io::Result<C>>) -> impl Stream<Item = io::Result<C>> {
+    let mut failing = false;
+    connections.then(move |accepted| {
+        let fault = accepted.as_ref().err();
+        let fault = fault.filter(|error| error.kind() != io::ErrorKind::ConnectionAborted);
+        match (fault, std::mem::replace(&mut failing, fault.is_some())) {
+            (Some(error), false) => {
+                warn!(%error, "connections cannot be accepted; check the limit on open files");
+            }
+            (None, true) => info!("connections are accepted again"),
+            _ => {}
+        }
+        async move {
+            if failing {
+                sleep(ACCEPT_PAUSE).await;
+            }
+            accepted
+        }
+    })
+}
+
 /// Takes `:9090` as Go programs do, for every IPv4 address.
 async fn bind(flag: &str, address: &str) -> Result<(TcpListener, SocketAddr)> {
     let host = if address.starts_with(':') {
@@ -121,7 +144,7 @@ async fn bind(flag: &str, address: &str) -> Result<(TcpListener, SocketAddr)> {
         listener.local_addr().map(|address| (listener, address))
     };
     bound.await.map_err(|error| {
-        let class = if error.kind() == std::io::ErrorKind::InvalidInput {
+        let class = if error.kind() == io::ErrorKind::InvalidInput {
             Class::Invalid
         } else {
             Class::Unavailable
@@ -155,5 +178,22 @@ impl Signals {
             _ = self.terminate.recv() => {}
             _ = self.interrupt.recv() => {}
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn accepting_pauses_after_a_failure_that_is_not_the_peers() {
+        let aborted = io::ErrorKind::ConnectionAborted.into();
+        let outcomes = [Ok(()), Err(aborted), Err(io::Error::other("no files"))];
+        let start = tokio::time::Instant::now();
+        let times = pausing(futures::stream::iter(outcomes)).map(|_| start.elapsed());
+        assert_eq!(
+            times.collect::<Vec<_>>().await,
+            [Duration::ZERO, Duration::ZERO, ACCEPT_PAUSE]
+        );
     }
 }
