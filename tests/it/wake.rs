@@ -193,10 +193,15 @@ async fn a_steady_flow_stays_active_while_the_scaler_takes_few_of_its_messages()
     assert_eq!(stream.next().await, Some(true));
     // Each round of listening is two descriptions, a seek and a message. Eight rounds are two holds.
     let requests = async || scaler.gauge(r#"cloud_requests_total{api="pubsub""#).await;
+    // In bursts, so that the flow outnumbers the requests on a slow machine too.
+    let publish = Emulator::path("topics", "events") + ":publish";
+    let burst = json!({ "messages": vec![json!({ "data": DATA }); 25] });
     let mut published = 0.0;
     while requests().await < 32.0 {
-        emulator.publish("events", DATA).await;
-        published += 1.0;
+        emulator
+            .request(reqwest::Method::POST, &publish, burst.clone())
+            .await;
+        published += 25.0;
         assert!(scaler.active(&trigger).await.unwrap());
         tokio::time::sleep(Duration::from_millis(50)).await;
     }
