@@ -7,7 +7,7 @@ use clap::{Arg, ArgAction, Args, CommandFactory, FromArgMatches, error::ErrorKin
 use crate::{
     check,
     error::{Class, Error},
-    log, migrate, scaler, serve,
+    log, migrate, output, scaler, serve,
 };
 
 /// The exit code for wrong use, as in most tools.
@@ -35,7 +35,7 @@ pub(crate) fn main() -> ExitCode {
             error.exit()
         }
         Err(error) => {
-            eprintln!("queue-scaler: {}", one_line(&error));
+            output::note(format_args!("queue-scaler: {}", one_line(&error)));
             return WRONG_USE.into();
         }
     };
@@ -44,7 +44,7 @@ pub(crate) fn main() -> ExitCode {
         .install_default()
         .ok();
     let Ok(runtime) = tokio::runtime::Runtime::new()
-        .inspect_err(|error| eprintln!("queue-scaler: cannot start: {error}"))
+        .inspect_err(|error| output::note(format_args!("queue-scaler: cannot start: {error}")))
     else {
         return ExitCode::FAILURE;
     };
@@ -64,7 +64,7 @@ async fn run(command: Command) -> ExitCode {
         Command::Migrate(options) => migrate::run(&options).map(|()| ExitCode::SUCCESS),
     };
     outcome.unwrap_or_else(|error: Error| {
-        eprintln!("queue-scaler: {error}");
+        output::note(format_args!("queue-scaler: {error}"));
         match error.class() {
             Class::Invalid | Class::Limit => WRONG_USE.into(),
             _ => ExitCode::FAILURE,

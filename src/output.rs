@@ -1,6 +1,6 @@
-//! Standard output, which `println!` would panic on once a pipe is closed.
+//! Standard output and error. The `print!` family would panic once a pipe is closed.
 
-use std::io::{Write, stdout};
+use std::io::{Write, stderr, stdout};
 
 use crate::error::{Class, Result};
 
@@ -10,4 +10,9 @@ pub(crate) fn print(text: &str) -> Result<()> {
     written.map_err(|error| {
         Class::Unavailable.error(format!("standard output cannot be written: {error}"))
     })
+}
+
+/// A line on standard error. Losing its reader is no reason to stop.
+pub(crate) fn note(line: impl std::fmt::Display) {
+    writeln!(stderr(), "{line}").ok();
 }

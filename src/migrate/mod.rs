@@ -4,10 +4,7 @@ mod convert;
 mod notes;
 mod obstacles;
 
-use std::{
-    io::{Write, stderr},
-    path::PathBuf,
-};
+use std::path::PathBuf;
 
 pub(crate) use self::convert::Converter;
 use crate::{error::Result, manifest, output};
@@ -44,25 +41,20 @@ pub(crate) fn run(options: &Options) -> Result<()> {
             match outcome {
                 Ok(notes) => {
                     migrated += 1;
-                    tell(&format!("{trigger}: migrated"));
+                    output::note(&format!("{trigger}: migrated"));
                     for note in notes {
-                        tell(&format!("  {note}"));
+                        output::note(&format!("  {note}"));
                     }
                 }
                 Err(reason) => {
                     left += 1;
-                    tell(&format!("{trigger}: left as it is: {reason}"));
+                    output::note(&format!("{trigger}: left as it is: {reason}"));
                 }
             }
         }
     }
-    tell(&format!(
+    output::note(&format!(
         "Triggers migrated: {migrated}. Left as they are: {left}."
     ));
     output::print(&manifest::write(&documents)?)
-}
-
-/// `eprintln!` would panic once the notes' reader has gone, and the manifests would be lost.
-fn tell(line: &str) {
-    writeln!(stderr(), "{line}").ok();
 }
