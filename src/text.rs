@@ -22,14 +22,19 @@ pub(crate) fn boolean(text: &str) -> Option<bool> {
 
 /// Whether a credential was pasted where something else belongs.
 pub(crate) fn looks_like_credential(text: &str) -> bool {
-    let text = text.to_ascii_lowercase();
     let marks = [
         "sharedaccesskey=",
         "sharedaccesssignature",
         "private_key\"",
         "private key-",
     ];
-    marks.iter().any(|mark| text.contains(mark))
+    let forms = [
+        text.to_ascii_lowercase(),
+        from_base64(text).unwrap_or_default(),
+    ];
+    marks
+        .iter()
+        .any(|mark| forms.iter().any(|form| form.contains(mark)))
 }
 
 /// Literal metadata as a message may repeat it: escaped, short, and never a credential.
@@ -48,11 +53,14 @@ pub(crate) fn wrapping_mistake(text: &str, mark: &str) -> Option<&'static str> {
     if text.starts_with(['"', '\'']) {
         return Some("is wrapped in quotes; store it without them");
     }
-    let compact: String = text.split_whitespace().collect();
-    let decoded = BASE64_STANDARD.decode(compact).ok()?;
-    let decoded = String::from_utf8_lossy(&decoded).to_ascii_lowercase();
     let advice = "is still in base64; decode it, or use stringData so that it is encoded only once";
-    decoded.contains(mark).then_some(advice)
+    from_base64(text)?.contains(mark).then_some(advice)
+}
+
+/// In lower case, to be searched.
+fn from_base64(text: &str) -> Option<String> {
+    let compact: String = text.split_whitespace().collect();
+    Some(String::from_utf8_lossy(&BASE64_STANDARD.decode(compact).ok()?).to_ascii_lowercase())
 }
 
 /// Whether `text` is fit to be a cloud's error code, and so holds nothing of the request.
@@ -85,6 +93,21 @@ pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_misplaced_credential_is_not_quoted_even_in_base64() {
+        for credential in [
+            "Endpoint=sb://a/;SharedAccessKey=k",
+            r#"{"private_key": "k"}"#,
+        ] {
+            assert_eq!(quote(credential), "(a credential, not shown)");
+            assert_eq!(
+                quote(&BASE64_STANDARD.encode(credential)),
+                quote(credential)
+            );
+        }
+        assert_eq!(quote("orders\n"), r#""orders\n""#);
+    }
 
     #[test]
     fn a_duration_at_the_edge_of_the_type_is_over_the_limit() {

@@ -83,7 +83,7 @@ impl<'a> Metadata<'a> {
 
     fn add(&mut self, typed: &'a str, value: &'a str) -> Result<(), String> {
         if self.source == Source::PubSub && typed.eq_ignore_ascii_case("credentialsFromEnvFile") {
-            return Err("credentialsFromEnvFile names a file in KEDA's pod, which this scaler cannot read; \
+            return Err("credentialsFromEnvFile is not supported; \
                         use credentialsFromFile, with the file under the scaler's --secrets-dir"
                 .into());
         }

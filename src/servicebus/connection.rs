@@ -144,19 +144,6 @@ mod tests {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn no_string_panics_or_shows_in_its_error(
-            parts in prop::collection::vec(
-                "(Endpoint|SharedAccess(Key|KeyName|Signature)|EntityPath|UseDevelopmentEmulator|\\PC{0,6})\
-                 =?(sb://|sr=&sig=&se=&skn=)?s3cr3t\\PC{0,8}",
-                0..6,
-            )
-        ) {
-            if let Err(problem) = Connection::parse(&parts.join(";")) {
-                prop_assert!(!problem.contains("s3cr3t"));
-            }
-        }
-
-        #[test]
         fn any_key_survives_any_order_of_parts(key in "[A-Za-z0-9+/]{8,43}={0,2}", turn in 0..3_usize) {
             let mut parts = ["Endpoint=sb://a/".into(), "SharedAccessKeyName=r".into(), format!("SharedAccessKey={key}")];
             parts.rotate_left(turn);

@@ -65,6 +65,21 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 2000, ..crate::seeded() })]
 
     #[test]
+    fn no_connection_string_panics_or_shows_in_its_error(
+        start in "(Endpoint=sb://s3cr3t(\\.servicebus\\.windows\\.net)?;SharedAccessKeyName=s3cr3t;)?",
+        parts in prop::collection::vec(
+            "(Endpoint|SharedAccess(Key|KeyName|Signature)|EntityPath|UseDevelopmentEmulator|\\PC{0,6})\
+             =?(sb://|sr=&sig=&se=&skn=)?s3cr3t\\PC{0,8}",
+            0..4,
+        ),
+    ) {
+        let metadata = [("source", "azure-servicebus".to_owned()), ("connection", start + &parts.join(";"))];
+        if let Err(error) = parse(&metadata.map(|(key, value)| (key.to_owned(), value)).into()) {
+            prop_assert!(!error.to_string().contains(SECRET), "{error}");
+        }
+    }
+
+    #[test]
     fn no_metadata_panics_or_shows_a_value_from_a_variable(metadata in select(&Source::ALL[..]).prop_flat_map(metadata)) {
         let message = match parse(&metadata) {
             Ok(Trigger { backlog: Backlog::ServiceBus(trigger), .. }) => {
