@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::{Lists, Selector, Slots, lists::Entities, slot::Slot};
 use crate::{
     error::{Class, Result},
-    servicebus::{Counts, Name, Page, Reply, Request},
+    servicebus::{Counts, Name, Page, Reply, Request, is_gone},
 };
 
 /// A listing that nobody has wanted a step of for this long starts over.
@@ -84,10 +84,7 @@ impl Listing {
             (Request::Entity(name), Ok(Reply::Entity(counts))) => {
                 drop(run.seen.insert(name, Ok(counts)));
             }
-            // Deleted, or its name now belongs to a topic.
-            (Request::Entity(name), Err(error))
-                if matches!(error.class(), Class::NotFound | Class::Invalid) =>
-            {
+            (Request::Entity(name), Err(error)) if is_gone(&error) => {
                 self.matched.remove(&name);
             }
             // Reported once: if it were asked for again, it could fail every listing to come.

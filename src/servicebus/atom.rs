@@ -215,6 +215,11 @@ impl Entry {
     }
 }
 
+/// Whether a failed read proves that the entity is deleted, or that a topic now has its name.
+pub(crate) fn is_gone(error: &Error) -> bool {
+    error.class() == Class::NotFound || *error == wrong_kind("topic")
+}
+
 fn wrong_kind(kind: &str) -> Error {
     Class::Invalid.error(format!(
         "it is a {kind}, not a queue; give topicName and subscriptionName"

@@ -13,6 +13,7 @@ mod errors;
 mod sas;
 
 pub(crate) use self::{
+    atom::is_gone,
     client::{Reply, Request, ServiceBus},
     cloud::{Cloud, Endpoint},
     connection::Connection,

@@ -191,6 +191,22 @@ async fn names_are_found_again_after_the_list_shifts() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_rejected_confirmation_is_not_taken_for_a_deletion() {
+    let cloud = Cloud::with(0..10);
+    let all = cloud.regex(0, "^q");
+    assert_eq!(call(&all).await.unwrap().value.len(), 10);
+    cloud.behave(|seen| {
+        if seen.page.is_some() {
+            Behaviour::Omit(3)
+        } else {
+            Behaviour::fail(Class::Invalid)
+        }
+    });
+    sleep(REFRESH).await;
+    assert_eq!(failure(&all).await, Class::Invalid);
+}
+
+#[tokio::test(start_paused = true)]
 async fn one_listing_serves_every_regex_and_every_name() {
     let cloud = Cloud::with(0..150);
     let (odd, low, named) = (
