@@ -39,6 +39,9 @@ pub(crate) fn main() -> ExitCode {
             return WRONG_USE.into();
         }
     };
+    // A burst of calls takes a connection each, and container runtimes may start a process with
+    // only 1,024 files. If the limit stays, that shows in the errors of those calls.
+    rlimit::increase_nofile_limit(u64::MAX).ok();
     // Fails only if a provider is installed already.
     rustls::crypto::aws_lc_rs::default_provider()
         .install_default()

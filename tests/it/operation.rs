@@ -54,6 +54,31 @@ async fn a_bad_flag_or_a_port_in_use_ends_start_up_with_one_line() {
     }
 }
 
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_low_soft_limit_on_open_files_is_raised() {
+    let clouds = Clouds::start().await;
+    // The shell is given `serve` as its script, so it runs in a folder that has one.
+    let script = format!(
+        "ulimit -Sn 64 && exec {} serve",
+        env!("CARGO_BIN_EXE_queue-scaler")
+    );
+    clouds.file("serve", script);
+    let scaler = clouds
+        .launch()
+        .program("/bin/sh")
+        .folder(clouds.folder.path())
+        .serve()
+        .await;
+    let limits = std::fs::read_to_string(format!("/proc/{}/limits", scaler.pid())).unwrap();
+    let files = limits
+        .lines()
+        .find_map(|line| line.strip_prefix("Max open files"))
+        .unwrap();
+    let files: Vec<_> = files.split_whitespace().collect();
+    assert_eq!(files[0], files[1]);
+}
+
 #[tokio::test]
 async fn flags_are_also_variables_and_an_empty_one_is_unset() {
     let clouds = Clouds::start().await;

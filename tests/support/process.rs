@@ -4,6 +4,7 @@ use std::{
     collections::BTreeMap,
     ffi::OsString,
     ops::Deref,
+    path::{Path, PathBuf},
     process::{ExitStatus, Stdio},
     sync::Arc,
 };
@@ -22,6 +23,7 @@ use super::{Keda, eventually, patiently};
 #[derive(Clone, Default)]
 pub struct Launch {
     program: Option<OsString>,
+    folder: Option<PathBuf>,
     args: Vec<String>,
     env: BTreeMap<String, String>,
 }
@@ -38,6 +40,14 @@ impl Launch {
     pub fn program(self, program: impl Into<OsString>) -> Self {
         Self {
             program: Some(program.into()),
+            ..self
+        }
+    }
+
+    /// The working directory, in place of `/`.
+    pub fn folder(self, folder: &Path) -> Self {
+        Self {
+            folder: Some(folder.into()),
             ..self
         }
     }
@@ -72,7 +82,10 @@ impl Launch {
         command
             .env("QUEUE_SCALER_LISTEN", "127.0.0.1:0")
             .env("QUEUE_SCALER_ADMIN_LISTEN", "127.0.0.1:0");
-        command.envs(&self.env).current_dir("/").kill_on_drop(true);
+        command
+            .envs(&self.env)
+            .current_dir(self.folder.as_deref().unwrap_or(Path::new("/")))
+            .kill_on_drop(true);
         command
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
