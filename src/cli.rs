@@ -43,9 +43,7 @@ pub(crate) fn main() -> ExitCode {
     // only 1,024 files. If the limit stays, that shows in the errors of those calls.
     rlimit::increase_nofile_limit(u64::MAX).ok();
     // Fails only if a provider is installed already.
-    rustls::crypto::aws_lc_rs::default_provider()
-        .install_default()
-        .ok();
+    rustls::crypto::aws_lc_rs::default_provider().install_default().ok();
     let Ok(runtime) = tokio::runtime::Runtime::new()
         .inspect_err(|error| output::note(format_args!("queue-scaler: cannot start: {error}")))
     else {
@@ -81,24 +79,15 @@ fn parse() -> Result<Command, clap::Error> {
 
 fn definition() -> clap::Command {
     let shared = scaler::Options::augment_args(clap::Command::default());
-    let is_shared = |flag: &Arg| {
-        shared
-            .get_arguments()
-            .any(|shared| shared.get_id() == flag.get_id())
-    };
+    let is_shared =
+        |flag: &Arg| shared.get_arguments().any(|shared| shared.get_id() == flag.get_id());
     // In `check`, a flag with many values would swallow the arguments after it.
     Command::command()
         .mut_subcommand("serve", |serve| {
             serve.mut_args(|flag| with_many_values(with_variable(flag)))
         })
         .mut_subcommand("check", |check| {
-            check.mut_args(|flag| {
-                if is_shared(&flag) {
-                    with_variable(flag)
-                } else {
-                    flag
-                }
-            })
+            check.mut_args(|flag| if is_shared(&flag) { with_variable(flag) } else { flag })
         })
 }
 
@@ -107,10 +96,7 @@ fn with_variable(flag: Arg) -> Arg {
     let Some(long) = flag.get_long() else {
         return flag;
     };
-    let variable = format!(
-        "QUEUE_SCALER_{}",
-        long.to_ascii_uppercase().replace('-', "_")
-    );
+    let variable = format!("QUEUE_SCALER_{}", long.to_ascii_uppercase().replace('-', "_"));
     if std::env::var_os(&variable).is_some_and(|value| value.is_empty()) {
         return flag;
     }
@@ -118,11 +104,7 @@ fn with_variable(flag: Arg) -> Arg {
 }
 
 fn with_many_values(flag: Arg) -> Arg {
-    if matches!(flag.get_action(), ArgAction::Append) {
-        flag.num_args(1..)
-    } else {
-        flag
-    }
+    if matches!(flag.get_action(), ArgAction::Append) { flag.num_args(1..) } else { flag }
 }
 
 /// Clap's message and its tip, without the usage text.
@@ -131,9 +113,7 @@ fn one_line(error: &clap::Error) -> String {
     let lines = text
         .lines()
         .take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
-    let words: Vec<_> = lines
-        .flat_map(str::split_whitespace)
-        .skip_while(|word| *word == "error:")
-        .collect();
+    let words: Vec<_> =
+        lines.flat_map(str::split_whitespace).skip_while(|word| *word == "error:").collect();
     words.join(" ")
 }

@@ -157,9 +157,7 @@ mod tests {
 
     #[test]
     fn cloud_text_stays_hidden_until_shown_and_is_one_line() {
-        let error = Class::Denied
-            .error("refused")
-            .with_cloud_text("no\r\n\u{1b}entry");
+        let error = Class::Denied.error("refused").with_cloud_text("no\r\n\u{1b}entry");
         assert_eq!(format!("{error} {error:?}"), "refused Denied: refused");
         let shown = error.with_cloud_text_shown().to_string();
         assert_eq!(shown, "refused. The cloud said: no entry");
@@ -170,9 +168,7 @@ mod tests {
         let read = |value: &str| {
             let headers = [(http::header::RETRY_AFTER, value.parse().unwrap())];
             let error = Class::Throttled.error("busy");
-            error
-                .with_retry_after(&headers.into_iter().collect())
-                .retry_after()
+            error.with_retry_after(&headers.into_iter().collect()).retry_after()
         };
         assert_eq!(read("7"), Some(Duration::from_secs(7)));
         assert_eq!(read("soon"), None);

@@ -92,15 +92,8 @@ impl TokenCache {
         // Held over the exchange on purpose: concurrent reads are to share one.
         let mut cached = self.0.lock().await;
         let now = Instant::now();
-        let paused = cached
-            .last_exchange
-            .as_ref()
-            .filter(|(at, _)| now < *at + EXCHANGE_PAUSE);
-        let margin = if paused.is_some() {
-            Duration::ZERO
-        } else {
-            RENEW_EARLY
-        };
+        let paused = cached.last_exchange.as_ref().filter(|(at, _)| now < *at + EXCHANGE_PAUSE);
+        let margin = if paused.is_some() { Duration::ZERO } else { RENEW_EARLY };
         if let Some(token) = cached.valid_at(now + margin) {
             return Ok(token);
         }
@@ -141,13 +134,9 @@ mod tests {
     async fn get(cache: &TokenCache, outcome: Result<&str, Class>) -> Result<String, Class> {
         let token = outcome
             .map_err(|class| class.error("no token"))
-            .map(|text| Token {
-                secret: text.into(),
-                lifetime: Duration::from_hours(1),
-            });
+            .map(|text| Token { secret: text.into(), lifetime: Duration::from_hours(1) });
         let got = cache.get(async { token }).await;
-        got.map(|secret| secret.expose_secret().into())
-            .map_err(|error| error.class())
+        got.map(|secret| secret.expose_secret().into()).map_err(|error| error.class())
     }
 
     #[tokio::test(start_paused = true)]

@@ -56,16 +56,8 @@ impl Default for Metrics {
         );
         Self {
             calls: add(r, "calls", "Calls, by method and outcome"),
-            cloud_requests: add(
-                r,
-                "cloud_requests",
-                "Requests to a cloud, by API and outcome",
-            ),
-            stale_answers: add(
-                r,
-                "stale_answers",
-                "Answers from an old reading while reads fail",
-            ),
+            cloud_requests: add(r, "cloud_requests", "Requests to a cloud, by API and outcome"),
+            stale_answers: add(r, "stale_answers", "Answers from an old reading while reads fail"),
             reading_age,
             pushes: add(r, "pushes", "Activations sent on streams"),
             triggers: add(r, "triggers", "Live triggers"),
@@ -81,11 +73,7 @@ impl Default for Metrics {
                 "failing_wake_listeners",
                 "Wake subscriptions that cannot be listened to",
             ),
-            failing_watches: add(
-                r,
-                "failing_watches",
-                "Watches of KEDA's objects that are down",
-            ),
+            failing_watches: add(r, "failing_watches", "Watches of KEDA's objects that are down"),
             tls_reload_failing: add(
                 r,
                 "tls_reload_failing",
@@ -98,9 +86,7 @@ impl Default for Metrics {
 
 impl Metrics {
     pub(crate) fn call<T>(&self, method: &'static str, result: &Result<T>) {
-        self.calls
-            .get_or_create(&[("method", method), outcome(result)])
-            .inc();
+        self.calls.get_or_create(&[("method", method), outcome(result)]).inc();
     }
 
     pub(crate) fn cloud_request<T>(&self, api: Api, result: &Result<T>) {
@@ -109,19 +95,13 @@ impl Metrics {
             Api::Monitoring => "monitoring",
             Api::PubSub => "pubsub",
         };
-        self.cloud_requests
-            .get_or_create(&[("api", api), outcome(result)])
-            .inc();
+        self.cloud_requests.get_or_create(&[("api", api), outcome(result)]).inc();
     }
 
     pub(crate) fn answer(&self, source: Source, age: Duration, stale: bool) {
         let labels = [("source", source.name())];
-        self.reading_age
-            .get_or_create(&labels)
-            .observe(age.as_secs_f64());
-        self.stale_answers
-            .get_or_create(&labels)
-            .inc_by(stale.into());
+        self.reading_age.get_or_create(&labels).observe(age.as_secs_f64());
+        self.stale_answers.get_or_create(&labels).inc_by(stale.into());
     }
 
     pub(crate) fn render(&self) -> Result<String, std::fmt::Error> {
@@ -131,12 +111,7 @@ impl Metrics {
 }
 
 fn outcome<T>(result: &Result<T>) -> (&'static str, &'static str) {
-    (
-        "outcome",
-        result
-            .as_ref()
-            .map_or_else(|error| error.class().label(), |_| "ok"),
-    )
+    ("outcome", result.as_ref().map_or_else(|error| error.class().label(), |_| "ok"))
 }
 
 /// Adds one to a gauge for as long as it lives.

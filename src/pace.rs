@@ -23,11 +23,7 @@ impl Pace {
     pub(crate) fn new(interval: Duration, burst: u32) -> Self {
         let credit = interval * burst.saturating_sub(1);
         let now = Instant::now();
-        Self {
-            interval,
-            credit,
-            ready_at: now.checked_sub(credit).unwrap_or(now),
-        }
+        Self { interval, credit, ready_at: now.checked_sub(credit).unwrap_or(now) }
     }
 
     pub(crate) fn ready_at(&self) -> Instant {
@@ -79,10 +75,7 @@ mod tests {
         let seconds = |n, jitter, asked: Option<u64>| {
             pause(n, jitter, asked.map(Duration::from_secs)).as_secs()
         };
-        assert_eq!(
-            [1, 2, 3, 4, 99].map(|n| seconds(n, 0.0, None)),
-            [2, 4, 8, 16, 20]
-        );
+        assert_eq!([1, 2, 3, 4, 99].map(|n| seconds(n, 0.0, None)), [2, 4, 8, 16, 20]);
         assert_eq!(seconds(99, 1.0, None), 30);
         assert_eq!([0, 9, 600].map(|s| seconds(1, 0.0, Some(s))), [2, 9, 30]);
     }

@@ -58,8 +58,7 @@ impl Policy {
 
 /// Whether `host` is a subdomain of `suffix`.
 pub(crate) fn is_under(host: &str, suffix: &str) -> bool {
-    host.strip_suffix(suffix)
-        .is_some_and(|rest| rest.len() > 1 && rest.ends_with('.'))
+    host.strip_suffix(suffix).is_some_and(|rest| rest.len() > 1 && rest.ends_with('.'))
 }
 
 #[derive(Clone, Debug)]
@@ -98,25 +97,14 @@ mod tests {
         for host in ["bus.example", "a.corp.example", "a.b.corp.example", "[::1]"] {
             assert!(policy.allows_host(host), "{host}");
         }
-        for host in [
-            "a.bus.example",
-            "corp.example",
-            "xcorp.example",
-            "a.corp.example.net",
-        ] {
+        for host in ["a.bus.example", "corp.example", "xcorp.example", "a.corp.example.net"] {
             assert!(!policy.allows_host(host), "{host}");
         }
     }
 
     #[test]
     fn a_pattern_with_a_scheme_a_port_or_a_stray_star_is_refused() {
-        for text in [
-            "https://bus.example",
-            "bus.example:443",
-            "*",
-            "bus*.example",
-            "",
-        ] {
+        for text in ["https://bus.example", "bus.example:443", "*", "bus*.example", ""] {
             assert!(text.parse::<HostPattern>().is_err(), "{text}");
         }
     }

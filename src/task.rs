@@ -17,7 +17,5 @@ where
 {
     let failed = |_| Err(Class::Unavailable.error("a task of the scaler failed; see its log"));
     let task = tokio::spawn(work);
-    task.map(move |joined| joined.unwrap_or_else(failed))
-        .boxed()
-        .shared()
+    task.map(move |joined| joined.unwrap_or_else(failed)).boxed().shared()
 }

@@ -22,19 +22,9 @@ pub(crate) fn boolean(text: &str) -> Option<bool> {
 
 /// Whether a credential was pasted where something else belongs.
 pub(crate) fn looks_like_credential(text: &str) -> bool {
-    let marks = [
-        "sharedaccesskey=",
-        "sharedaccesssignature",
-        "private_key\"",
-        "private key-",
-    ];
-    let forms = [
-        text.to_ascii_lowercase(),
-        from_base64(text).unwrap_or_default(),
-    ];
-    marks
-        .iter()
-        .any(|mark| forms.iter().any(|form| form.contains(mark)))
+    let marks = ["sharedaccesskey=", "sharedaccesssignature", "private_key\"", "private key-"];
+    let forms = [text.to_ascii_lowercase(), from_base64(text).unwrap_or_default()];
+    marks.iter().any(|mark| forms.iter().any(|form| form.contains(mark)))
 }
 
 /// Literal metadata as a message may repeat it: escaped, short, and never a credential.
@@ -75,11 +65,7 @@ pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
     const MAX_SUM: f64 = 5e11;
     let compact: String = text.split_whitespace().collect();
     let numbers = compact.split(|c: char| !c.is_ascii_digit());
-    if numbers
-        .filter_map(|number| number.parse::<f64>().ok())
-        .sum::<f64>()
-        > MAX_SUM
-    {
+    if numbers.filter_map(|number| number.parse::<f64>().ok()).sum::<f64>() > MAX_SUM {
         return Err(OVER);
     }
     // In lower case, because the parser reads `M` as months.
@@ -96,15 +82,9 @@ mod tests {
 
     #[test]
     fn a_misplaced_credential_is_not_quoted_even_in_base64() {
-        for credential in [
-            "Endpoint=sb://a/;SharedAccessKey=k",
-            r#"{"private_key": "k"}"#,
-        ] {
+        for credential in ["Endpoint=sb://a/;SharedAccessKey=k", r#"{"private_key": "k"}"#] {
             assert_eq!(quote(credential), "(a credential, not shown)");
-            assert_eq!(
-                quote(&BASE64_STANDARD.encode(credential)),
-                quote(credential)
-            );
+            assert_eq!(quote(&BASE64_STANDARD.encode(credential)), quote(credential));
         }
         assert_eq!(quote("orders\n"), r#""orders\n""#);
     }

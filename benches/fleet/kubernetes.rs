@@ -45,14 +45,9 @@ pub(crate) async fn run() -> Vec<Figure> {
     for number in 0..TRIGGERS {
         let name = format!("queue-{number}");
         clouds.bus.set(&name, 0);
-        let trigger = Trigger::new("azure-servicebus").of("default", &name).with(
-            "queueName",
-            if number < WITH_WORKLOAD {
-                "%QUEUE%"
-            } else {
-                &name
-            },
-        );
+        let trigger = Trigger::new("azure-servicebus")
+            .of("default", &name)
+            .with("queueName", if number < WITH_WORKLOAD { "%QUEUE%" } else { &name });
         let stored = json!({ "type": "external-push", "metadata": trigger.scaler_metadata, "authenticationRef": { "name": "bus" } });
         objects.push(object(
             "keda.sh/v1alpha1",
@@ -86,26 +81,18 @@ pub(crate) async fn run() -> Vec<Figure> {
         )
         .await;
 
-    let launch = clouds
-        .launch()
-        .env("KUBECONFIG", plane.kubeconfig("default", "scaler").await);
+    let launch = clouds.launch().env("KUBECONFIG", plane.kubeconfig("default", "scaler").await);
     let scaler = launch.args(&["--kubernetes"]).serve().await;
     scaler.ready().await;
     let mut load = Load::start(&scaler, triggers).await;
     sleep(POLLING_INTERVAL).await;
 
-    let (seen, cpu, window) = (
-        plane.requests().len(),
-        cpu_time(&scaler),
-        Duration::from_mins(MINUTES.into()),
-    );
+    let (seen, cpu, window) =
+        (plane.requests().len(), cpu_time(&scaler), Duration::from_mins(MINUTES.into()));
     sleep(window).await;
     assert!(load.polls() > 0);
     let requests = plane.requests().split_off(seen);
-    let workloads = requests
-        .iter()
-        .filter(|request| request.contains("/deployments/"))
-        .count();
+    let workloads = requests.iter().filter(|request| request.contains("/deployments/")).count();
     let per_minute = |count: usize| count as f64 / f64::from(MINUTES);
     vec![
         Figure::new(
@@ -119,9 +106,6 @@ pub(crate) async fn run() -> Vec<Figure> {
         )
         .at_most(1.0),
         Figure::new("peak memory (MiB)", peak_memory(&scaler)),
-        Figure::new(
-            "CPU (% of a core)",
-            100.0 * (cpu_time(&scaler) - cpu) / window.as_secs_f64(),
-        ),
+        Figure::new("CPU (% of a core)", 100.0 * (cpu_time(&scaler) - cpu) / window.as_secs_f64()),
     ]
 }

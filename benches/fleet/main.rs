@@ -34,10 +34,8 @@ async fn main() -> ExitCode {
         ("wake", pubsub::wake().boxed_local()),
         ("wake-flood", pubsub::wake_flood().boxed_local()),
     ];
-    let wanted: Vec<String> = std::env::args()
-        .skip(1)
-        .filter(|argument| argument != "--bench")
-        .collect();
+    let wanted: Vec<String> =
+        std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
     let names = scenarios.each_ref().map(|(name, _)| *name);
     assert!(
         wanted.iter().all(|name| names.contains(&name.as_str())),
@@ -54,9 +52,5 @@ async fn main() -> ExitCode {
             }
         }
     }
-    if all_met {
-        ExitCode::SUCCESS
-    } else {
-        ExitCode::FAILURE
-    }
+    if all_met { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

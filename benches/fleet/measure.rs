@@ -14,34 +14,19 @@ pub(crate) struct Figure {
 
 impl Figure {
     pub(crate) fn new(name: &'static str, value: f64) -> Self {
-        Self {
-            name,
-            value,
-            at_least: None,
-            at_most: None,
-            baseline: None,
-        }
+        Self { name, value, at_least: None, at_most: None, baseline: None }
     }
 
     pub(crate) fn at_least(self, target: f64) -> Self {
-        Self {
-            at_least: Some(target),
-            ..self
-        }
+        Self { at_least: Some(target), ..self }
     }
 
     pub(crate) fn at_most(self, target: impl Into<Option<f64>>) -> Self {
-        Self {
-            at_most: target.into(),
-            ..self
-        }
+        Self { at_most: target.into(), ..self }
     }
 
     pub(crate) fn baseline(self, baseline: f64) -> Self {
-        Self {
-            baseline: Some(baseline),
-            ..self
-        }
+        Self { baseline: Some(baseline), ..self }
     }
 
     pub(crate) fn is_met(&self) -> bool {
@@ -53,11 +38,9 @@ impl Figure {
 impl fmt::Display for Figure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:<44}{:>10.2}", self.name, self.value)?;
-        for (label, number) in [
-            ("target ≥", self.at_least),
-            ("target ≤", self.at_most),
-            ("baseline", self.baseline),
-        ] {
+        for (label, number) in
+            [("target ≥", self.at_least), ("target ≤", self.at_most), ("baseline", self.baseline)]
+        {
             if let Some(number) = number {
                 write!(f, "  {label} {number:.2}")?;
             }
@@ -69,21 +52,14 @@ impl fmt::Display for Figure {
 /// The median and the worst, in seconds.
 pub(crate) fn spread(mut times: Vec<Duration>) -> (f64, f64) {
     times.sort_unstable();
-    (
-        times[times.len() / 2].as_secs_f64(),
-        times[times.len() - 1].as_secs_f64(),
-    )
+    (times[times.len() / 2].as_secs_f64(), times[times.len() - 1].as_secs_f64())
 }
 
 /// The most resident memory that the process has ever had, in MiB.
 pub(crate) fn peak_memory(scaler: &Scaler) -> f64 {
     let status = fs::read_to_string(format!("/proc/{}/status", scaler.pid())).unwrap();
     let kib = status.lines().find_map(|line| {
-        line.strip_prefix("VmHWM:")?
-            .trim()
-            .strip_suffix(" kB")?
-            .parse::<f64>()
-            .ok()
+        line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<f64>().ok()
     });
     kib.unwrap() / 1024.0
 }
@@ -91,10 +67,5 @@ pub(crate) fn peak_memory(scaler: &Scaler) -> f64 {
 /// User and system time so far, in seconds. Linux reports hundredths.
 pub(crate) fn cpu_time(scaler: &Scaler) -> f64 {
     let stat = fs::read_to_string(format!("/proc/{}/stat", scaler.pid())).unwrap();
-    stat.split(' ')
-        .skip(13)
-        .take(2)
-        .map(|ticks| ticks.parse::<f64>().unwrap())
-        .sum::<f64>()
-        / 100.0
+    stat.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0
 }

@@ -24,25 +24,16 @@ pub(crate) async fn monitoring() -> Vec<Figure> {
     let mut load = Load::start(&scaler, triggers).await;
     sleep(Duration::from_secs(75)).await;
 
-    let mut counts = || {
-        [
-            clouds.google.wire.count("timeSeries"),
-            clouds.google.series_returned(),
-            load.polls(),
-        ]
-    };
+    let mut counts =
+        || [clouds.google.wire.count("timeSeries"), clouds.google.series_returned(), load.polls()];
     let before = counts();
     sleep(Duration::from_mins(MINUTES.into())).await;
     let after = counts();
     let [calls, series, polls] =
         std::array::from_fn(|kind| (after[kind] - before[kind]) as f64 / f64::from(MINUTES));
     vec![
-        Figure::new("Monitoring calls a minute", calls)
-            .at_most(25.0)
-            .baseline(polls),
-        Figure::new("series a minute", series)
-            .at_most(2100.0)
-            .baseline(polls),
+        Figure::new("Monitoring calls a minute", calls).at_most(25.0).baseline(polls),
+        Figure::new("series a minute", series).at_most(2100.0).baseline(polls),
         Figure::new("peak memory (MiB)", peak_memory(&scaler)),
     ]
 }
@@ -55,12 +46,7 @@ async fn listen(clouds: &Clouds, emulator: &Emulator, scaler: &Scaler, topic: &s
     emulator.subscribe_to_wake(&wake, topic).await;
     clouds.google.set(topic, 0);
     scaler
-        .stream(
-            &clouds
-                .subscription(topic)
-                .of("shop", topic)
-                .with("wakeSubscription", wake),
-        )
+        .stream(&clouds.subscription(topic).of("shop", topic).with("wakeSubscription", wake))
         .await
         .unwrap()
 }
@@ -100,10 +86,8 @@ pub(crate) async fn wake_flood() -> Vec<Figure> {
     let data = "AAAA".repeat((32 << 10) / 3);
     emulator.publish("busy", &data).await;
     assert_eq!(stream.next().await, Some(true));
-    let (after_one, mut ticks) = (
-        peak_memory(&scaler),
-        tokio::time::interval(Duration::from_millis(50)),
-    );
+    let (after_one, mut ticks) =
+        (peak_memory(&scaler), tokio::time::interval(Duration::from_millis(50)));
     for _ in 0..MESSAGES {
         ticks.tick().await;
         emulator.publish("busy", &data).await;

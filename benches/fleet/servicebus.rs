@@ -74,12 +74,8 @@ impl Fleet {
         let clouds = Clouds::start().await;
         let namespaces =
             join_all((0..self.namespaces).map(|_| ServiceBus::start(&clouds.entra))).await;
-        let locate = |queue: usize| {
-            (
-                &namespaces[queue % self.namespaces],
-                format!("queue-{queue}"),
-            )
-        };
+        let locate =
+            |queue: usize| (&namespaces[queue % self.namespaces], format!("queue-{queue}"));
         let is_busy = |queue: usize| self.half_busy && queue % 2 == 1;
         let triggers = (0..self.queues).map(|queue| {
             let (namespace, name) = locate(queue);
@@ -90,10 +86,7 @@ impl Fleet {
                 namespace.connection()
             };
             (
-                clouds
-                    .queue(&name)
-                    .of("shop", &name)
-                    .with("connectionFromEnv", connection),
+                clouds.queue(&name).of("shop", &name).with("connectionFromEnv", connection),
                 is_busy(queue),
             )
         });
@@ -103,25 +96,13 @@ impl Fleet {
         sleep(POLLING_INTERVAL + Duration::from_secs(5)).await;
 
         let mut rng = fastrand::Rng::with_seed(2);
-        let mut streams: Vec<_> = std::mem::take(&mut load.streams)
-            .into_iter()
-            .enumerate()
-            .collect();
+        let mut streams: Vec<_> =
+            std::mem::take(&mut load.streams).into_iter().enumerate().collect();
         rng.shuffle(&mut streams);
-        let requests = || {
-            namespaces
-                .iter()
-                .map(|namespace| namespace.wire.count(""))
-                .sum::<usize>()
-        };
-        let (start, before) = (
-            Instant::now(),
-            (requests(), load.polls(), cpu_time(&scaler)),
-        );
-        let idle = streams
-            .iter_mut()
-            .filter(|(queue, _)| !is_busy(*queue))
-            .take(WAKES);
+        let requests =
+            || namespaces.iter().map(|namespace| namespace.wire.count("")).sum::<usize>();
+        let (start, before) = (Instant::now(), (requests(), load.polls(), cpu_time(&scaler)));
+        let idle = streams.iter_mut().filter(|(queue, _)| !is_busy(*queue)).take(WAKES);
         let wakes = idle.map(|(queue, stream)| {
             let (at, (namespace, name)) = (start + WINDOW.mul_f64(rng.f64()), locate(*queue));
             let baseline = load.until_next_poll(*queue, at);
@@ -153,11 +134,8 @@ impl Fleet {
                 .at_most(self.most_worst.unwrap_or(baseline.1))
                 .baseline(baseline.1),
             Figure::new("peak memory (MiB)", peak_memory(&scaler)).at_most(self.most_memory),
-            Figure::new(
-                "CPU (% of a core)",
-                100.0 * (after.2 - before.2) / WINDOW.as_secs_f64(),
-            )
-            .at_most(self.most_cpu),
+            Figure::new("CPU (% of a core)", 100.0 * (after.2 - before.2) / WINDOW.as_secs_f64())
+                .at_most(self.most_cpu),
         ]
     }
 }

@@ -30,10 +30,7 @@ pub(super) async fn cases(
     mut documents: Vec<Value>,
     cluster: &Arc<Cluster>,
 ) -> Result<Vec<Case>> {
-    let from_arguments = options
-        .arguments
-        .iter()
-        .any(|argument| argument.contains('='));
+    let from_arguments = options.arguments.iter().any(|argument| argument.contains('='));
     if from_arguments {
         documents.push(wrap(&options.arguments)?);
     } else if options.file.is_empty() {
@@ -63,9 +60,7 @@ pub(super) async fn cases(
             let migration = migrations.remove(&index);
             if migration.is_some() || manifest::is_own(trigger) {
                 let migration = migration.transpose();
-                let matched = migration
-                    .clone()
-                    .and_then(|_| cluster.adopt(&object, index));
+                let matched = migration.clone().and_then(|_| cluster.adopt(&object, index));
                 cases.push(Case {
                     object: object.clone(),
                     index,

@@ -70,11 +70,7 @@ pub(crate) async fn run(options: Options) -> Result<ExitCode> {
     let scaler = Scaler::new(options.scaler.clone(), Some(cluster), Arc::default())?;
 
     let mut reports = round(&scaler, &cases).await;
-    output::print(&if options.json {
-        as_json(&reports)
-    } else {
-        text::full(&reports)
-    })?;
+    output::print(&if options.json { as_json(&reports) } else { text::full(&reports) })?;
     if options.watch {
         tokio::select! {
             failed = watch(&scaler, &cases, &mut reports, options.json) => failed?,
@@ -89,11 +85,7 @@ pub(crate) async fn run(options: Options) -> Result<ExitCode> {
 }
 
 async fn round(scaler: &Scaler, cases: &[Case]) -> Vec<Report> {
-    stream::iter(cases)
-        .map(|case| Report::of(case, scaler))
-        .buffered(AT_ONCE)
-        .collect()
-        .await
+    stream::iter(cases).map(|case| Report::of(case, scaler)).buffered(AT_ONCE).collect().await
 }
 
 /// Readings are reused as in the server, so the flags and not this loop set the cloud's load.

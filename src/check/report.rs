@@ -66,56 +66,38 @@ impl Report {
             } else {
                 manifest::describe(&case.object, case.index)
             },
-            replacement: case
-                .migration
-                .as_ref()
-                .map(|_| without_credentials(trigger.clone())),
+            replacement: case.migration.as_ref().map(|_| without_credentials(trigger.clone())),
             migration_notes: case.migration.clone().unwrap_or_default(),
             warnings: plain_credentials(trigger).collect(),
             ..Self::default()
         };
-        let outcome =
-            match &case.matched {
-                Ok(matched) => {
-                    let probe = scaler.probe(matched).await;
-                    probe
-                        .settings
-                        .iter()
-                        .for_each(|settings| report.add_settings(settings, case));
-                    report.warnings.extend(probe.doubts);
-                    probe.outcome.and_then(|answer| {
-                        report.warnings.extend(answer.covers.iter().map(|error| {
+        let outcome = match &case.matched {
+            Ok(matched) => {
+                let probe = scaler.probe(matched).await;
+                probe.settings.iter().for_each(|settings| report.add_settings(settings, case));
+                report.warnings.extend(probe.doubts);
+                probe.outcome.and_then(|answer| {
+                    report.warnings.extend(
+                        answer.covers.iter().map(|error| {
                             format!("Reads fail, so the last reading answers: {error}")
-                        }));
-                        Ok(reading(
-                            &answer,
-                            trigger::target(&probe.settings?)?,
-                            &case.object,
-                            trigger,
-                        ))
-                    })
-                }
-                Err(error) => Err(error.clone()),
-            };
-        report
-            .warnings
-            .extend(object_warnings(case, trigger).map(str::to_owned));
+                        }),
+                    );
+                    Ok(reading(&answer, trigger::target(&probe.settings?)?, &case.object, trigger))
+                })
+            }
+            Err(error) => Err(error.clone()),
+        };
+        report.warnings.extend(object_warnings(case, trigger).map(str::to_owned));
         match outcome {
             Ok(reading) => report.reading = Some(reading),
             Err(error) => {
                 // The report's heading already names the object.
                 let (object, message) = (
-                    case.matched
-                        .as_ref()
-                        .map(|matched| format!("{matched}: "))
-                        .unwrap_or_default(),
+                    case.matched.as_ref().map(|matched| format!("{matched}: ")).unwrap_or_default(),
                     error.to_string(),
                 );
                 let message = message.strip_prefix(&object).unwrap_or(&message).to_owned();
-                report.error = Some(Fault {
-                    class: error.class().label(),
-                    message,
-                });
+                report.error = Some(Fault { class: error.class().label(), message });
             }
         }
         report
@@ -123,11 +105,7 @@ impl Report {
 
     fn add_settings(&mut self, settings: &Settings, case: &Case) {
         self.source = Some(settings.source.name());
-        let literal = if case.from_arguments {
-            "the arguments"
-        } else {
-            "the metadata"
-        };
+        let literal = if case.from_arguments { "the arguments" } else { "the metadata" };
         for value in keys::STEERING
             .iter()
             .chain(keys::of(settings.source))
@@ -187,10 +165,7 @@ fn object_warnings(case: &Case, trigger: &Value) -> impl Iterator<Item = &'stati
             "A request cannot tell this trigger from one with another authenticationRef; name it in triggerAuthentication",
         ),
     ];
-    warnings
-        .into_iter()
-        .filter(|(applies, _)| *applies)
-        .map(|(_, warning)| warning)
+    warnings.into_iter().filter(|(applies, _)| *applies).map(|(_, warning)| warning)
 }
 
 fn reading(answer: &Answer, target: f64, object: &Value, trigger: &Value) -> Reading {
@@ -242,34 +217,22 @@ fn plain_credentials(trigger: &Value) -> impl Iterator<Item = String> {
 fn is_credential(typed: &str, value: &str) -> bool {
     let ((stem, form), value) = (Form::split(typed), text::trim(value));
     let is_name = is_variable_name(value) || matches!(pieces(value)[..], [] | [Piece::Variable(_)]);
-    let is_for_one = [keys::CONNECTION, keys::CREDENTIALS]
-        .iter()
-        .any(|key| key.is_named(stem));
+    let is_for_one = [keys::CONNECTION, keys::CREDENTIALS].iter().any(|key| key.is_named(stem));
     text::looks_like_credential(value)
         || (is_for_one && matches!(form, Form::Literal | Form::Env) && !is_name)
 }
 
 /// A key that neither KEDA nor the scaler reads could hold anything, such as a password.
 fn without_credentials(mut trigger: Value) -> Value {
-    const FIELDS: [&str; 6] = [
-        "type",
-        "name",
-        "metadata",
-        "authenticationRef",
-        "metricType",
-        "useCachedMetrics",
-    ];
+    const FIELDS: [&str; 6] =
+        ["type", "name", "metadata", "authenticationRef", "metricType", "useCachedMetrics"];
     for (field, value) in trigger.as_object_mut().into_iter().flatten() {
         if !FIELDS.contains(&field.as_str()) {
             *value = HIDDEN.into();
         }
     }
-    let known = [
-        &keys::STEERING[..],
-        keys::of(Source::ServiceBus),
-        keys::of(Source::PubSub),
-    ]
-    .concat();
+    let known =
+        [&keys::STEERING[..], keys::of(Source::ServiceBus), keys::of(Source::PubSub)].concat();
     for (typed, value) in trigger["metadata"].as_object_mut().into_iter().flatten() {
         let given = text_at(value, "");
         let is_known =
@@ -296,18 +259,9 @@ mod tests {
             (500, true, json!({}), 100),
             (9, true, json!({ "maxReplicaCount": 4 }), 4),
             (3, false, json!({ "minReplicaCount": 2 }), 3),
-            (
-                3,
-                false,
-                json!({ "minReplicaCount": 2, "idleReplicaCount": 0 }),
-                0,
-            ),
+            (3, false, json!({ "minReplicaCount": 2, "idleReplicaCount": 0 }), 0),
         ] {
-            assert_eq!(
-                replicas(wanted, active, &json!({ "spec": spec })),
-                expected,
-                "{spec}"
-            );
+            assert_eq!(replicas(wanted, active, &json!({ "spec": spec })), expected, "{spec}");
         }
         let job =
             json!({ "kind": "ScaledJob", "spec": { "minReplicaCount": 2, "maxReplicaCount": 9 } });

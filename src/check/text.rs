@@ -24,10 +24,9 @@ pub(super) fn outcome(report: &Report) -> String {
             )
         }
         // A cloud's own text has a new tracking ID every time.
-        (None, error) => error
-            .iter()
-            .flat_map(|error| error.message.split(". The cloud said").take(1))
-            .collect(),
+        (None, error) => {
+            error.iter().flat_map(|error| error.message.split(". The cloud said").take(1)).collect()
+        }
     }
 }
 
@@ -53,46 +52,17 @@ fn one(report: &Report) -> String {
             ),
         ));
     }
-    rows.extend(
-        report
-            .identity
-            .clone()
-            .map(|identity| ("Identity", identity)),
-    );
+    rows.extend(report.identity.clone().map(|identity| ("Identity", identity)));
     rows.extend(report.reading.iter().flat_map(reading));
-    rows.extend(
-        report
-            .error
-            .iter()
-            .map(|error| ("Error", error.message.clone())),
-    );
-    rows.extend(
-        report
-            .warnings
-            .iter()
-            .map(|warning| ("Warning", warning.clone())),
-    );
-    rows.extend(
-        report
-            .migration_notes
-            .iter()
-            .map(|note| ("Migration", note.clone())),
-    );
+    rows.extend(report.error.iter().map(|error| ("Error", error.message.clone())));
+    rows.extend(report.warnings.iter().map(|warning| ("Warning", warning.clone())));
+    rows.extend(report.migration_notes.iter().map(|note| ("Migration", note.clone())));
 
-    let width = rows
-        .iter()
-        .map(|(label, _)| label.len())
-        .max()
-        .unwrap_or_default();
+    let width = rows.iter().map(|(label, _)| label.len()).max().unwrap_or_default();
     let mut lines = vec![report.trigger.clone()];
-    lines.extend(
-        rows.iter()
-            .map(|(label, text)| format!("  {label:width$}  {text}")),
-    );
-    if let Some(Ok(yaml)) = report
-        .replacement
-        .as_ref()
-        .map(|trigger| serde_saphyr::to_string(&[trigger]))
+    lines.extend(rows.iter().map(|(label, text)| format!("  {label:width$}  {text}")));
+    if let Some(Ok(yaml)) =
+        report.replacement.as_ref().map(|trigger| serde_saphyr::to_string(&[trigger]))
     {
         let caveat = if yaml.contains(HIDDEN) {
             ", keeping your own values where they are not shown"
@@ -117,13 +87,7 @@ fn reading(reading: &Reading) -> [(&'static str, String); 3] {
         None => "depend on metricType or scalingModifiers".into(),
     };
     [
-        (
-            "Reading",
-            format!(
-                "{}, read {:.1} s ago{sampled}",
-                reading.value, reading.age_seconds
-            ),
-        ),
+        ("Reading", format!("{}, read {:.1} s ago{sampled}", reading.value, reading.age_seconds)),
         ("Active", if reading.active { "yes" } else { "no" }.into()),
         ("Replicas", replicas),
     ]

@@ -50,11 +50,7 @@ impl Reader<'_> {
         let location = Kind::SERVICE_ACCOUNT.object(Some(self.namespace()), name)?;
         let found = cluster.accounts.require(&location, self.freshness).await?;
         let annotation = |key: &str| {
-            let value = found
-                .metadata
-                .annotations
-                .get(key)
-                .map(|value| value.trim().to_owned());
+            let value = found.metadata.annotations.get(key).map(|value| value.trim().to_owned());
             value.filter(|value| !value.is_empty())
         };
         let api = cluster.api.clone();
@@ -85,7 +81,5 @@ async fn mint(api: Api, account: Location, audience: String) -> Result<SecretStr
         "spec": { "audiences": [audience], "expirationSeconds": TOKEN_SECONDS },
     });
     let reply: Option<Reply> = api.create(&account, "token", &request).await?;
-    reply
-        .map(|reply| reply.status.token.into())
-        .ok_or_else(|| account.missing())
+    reply.map(|reply| reply.status.token.into()).ok_or_else(|| account.missing())
 }

@@ -28,11 +28,8 @@ impl Kind {
     pub(super) const SCALED_OBJECT: Self =
         Self::new("keda.sh/v1alpha1", "ScaledObject", "scaledobjects");
     pub(super) const SCALED_JOB: Self = Self::new("keda.sh/v1alpha1", "ScaledJob", "scaledjobs");
-    pub(super) const AUTHENTICATION: Self = Self::new(
-        "keda.sh/v1alpha1",
-        "TriggerAuthentication",
-        "triggerauthentications",
-    );
+    pub(super) const AUTHENTICATION: Self =
+        Self::new("keda.sh/v1alpha1", "TriggerAuthentication", "triggerauthentications");
     pub(super) const CLUSTER_AUTHENTICATION: Self = Self::new(
         "keda.sh/v1alpha1",
         "ClusterTriggerAuthentication",
@@ -76,23 +73,13 @@ impl Kind {
         name: Option<&str>,
         description: String,
     ) -> Result<Location> {
-        let scope = namespace
-            .into_iter()
-            .flat_map(|namespace| ["namespaces", namespace]);
+        let scope = namespace.into_iter().flat_map(|namespace| ["namespaces", namespace]);
         let segments: Vec<&str> = scope.chain([&*self.plural]).chain(name).collect();
         if !segments.iter().copied().all(is_name) {
             return Err(Class::Invalid.error(format!("{description} is not a Kubernetes name; use lower-case letters, digits, '-' and '.'")));
         }
-        let path = format!(
-            "{}/{}",
-            Location::group(&self.api_version)?.path,
-            segments.join("/")
-        );
-        Ok(Location {
-            path,
-            description,
-            resource: self.resource(),
-        })
+        let path = format!("{}/{}", Location::group(&self.api_version)?.path, segments.join("/"));
+        Ok(Location { path, description, resource: self.resource() })
     }
 }
 
@@ -130,23 +117,16 @@ impl Location {
             None if is_name(api_version) => format!("/api/{api_version}"),
             _ => return Err(Class::Invalid.error(format!("{description} is not GROUP/VERSION"))),
         };
-        Ok(Self {
-            description,
-            resource: path.clone(),
-            path,
-        })
+        Ok(Self { description, resource: path.clone(), path })
     }
 
     fn misshapen(&self) -> Error {
-        Class::Unresolved.error(format!(
-            "{self} has an unexpected shape; check it against its schema"
-        ))
+        Class::Unresolved
+            .error(format!("{self} has an unexpected shape; check it against its schema"))
     }
 
     pub(super) fn missing(&self) -> Error {
-        Class::Unresolved.error(format!(
-            "{self} does not exist; create it or correct the name"
-        ))
+        Class::Unresolved.error(format!("{self} does not exist; create it or correct the name"))
     }
 }
 
@@ -177,19 +157,15 @@ impl Api {
         };
         let mut client = None;
         if options.kubernetes {
-            let mut config = kube::Config::infer()
-                .await
-                .map_err(|error| unusable(root_cause(&error)))?;
+            let mut config =
+                kube::Config::infer().await.map_err(|error| unusable(root_cause(&error)))?;
             // Its retries take minutes, and callers have seconds.
             config.default_retry = false;
             client =
                 Some(kube::Client::try_from(config).map_err(|error| unusable(root_cause(&error)))?);
         }
         Ok(Self {
-            namespace: client
-                .as_ref()
-                .map_or("default", kube::Client::default_namespace)
-                .into(),
+            namespace: client.as_ref().map_or("default", kube::Client::default_namespace).into(),
             client,
             given: None,
             in_flight: Arc::new(Semaphore::new(MAX_IN_FLIGHT)),
@@ -199,14 +175,8 @@ impl Api {
 
     /// `None` if there is no such object.
     pub(super) async fn get<T: DeserializeOwned>(&self, location: &Location) -> Result<Option<T>> {
-        match self
-            .given
-            .as_ref()
-            .and_then(|given| given.get(&location.description))
-        {
-            Some(object) => T::deserialize(object)
-                .map(Some)
-                .map_err(|_| location.misshapen()),
+        match self.given.as_ref().and_then(|given| given.get(&location.description)) {
+            Some(object) => T::deserialize(object).map(Some).map_err(|_| location.misshapen()),
             None => self.read("get", location).await,
         }
     }
@@ -221,12 +191,7 @@ impl Api {
         location: &Location,
     ) -> Result<Option<T>> {
         let right = format!("{verb} on {}", location.resource);
-        self.send(
-            http::Request::get(&location.path).body(Vec::new()),
-            location,
-            &right,
-        )
-        .await
+        self.send(http::Request::get(&location.path).body(Vec::new()), location, &right).await
     }
 
     pub(super) async fn create<T: DeserializeOwned>(
@@ -239,12 +204,8 @@ impl Api {
         let request = request
             .header(http::header::CONTENT_TYPE, "application/json")
             .body(body.to_string().into());
-        self.send(
-            request,
-            location,
-            &format!("create on {}/{subresource}", location.resource),
-        )
-        .await
+        self.send(request, location, &format!("create on {}/{subresource}", location.resource))
+            .await
     }
 
     async fn send<T: DeserializeOwned>(
@@ -260,16 +221,12 @@ impl Api {
         };
         let send = async {
             let _permit = self.in_flight.acquire().await;
-            client
-                .request_text(request.map_err(kube::Error::HttpError)?)
-                .await
+            client.request_text(request.map_err(kube::Error::HttpError)?).await
         };
         let cause = match timeout(TIMEOUT, send).await {
             // Parsed here, because the client and serde both repeat what they fail to read.
             Ok(Ok(body)) => {
-                return serde_json::from_str(&body)
-                    .map(Some)
-                    .map_err(|_| location.misshapen());
+                return serde_json::from_str(&body).map(Some).map_err(|_| location.misshapen());
             }
             Ok(Err(kube::Error::Api(status))) => match status.code {
                 404 => return Ok(None),

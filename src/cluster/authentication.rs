@@ -16,15 +16,8 @@ pub(crate) struct AuthenticationRef {
 
 impl AuthenticationRef {
     pub(crate) fn new(name: &str, cluster_wide: bool) -> Self {
-        let kind = if cluster_wide {
-            Kind::CLUSTER_AUTHENTICATION
-        } else {
-            Kind::AUTHENTICATION
-        };
-        Self {
-            name: name.into(),
-            kind: kind.name.into(),
-        }
+        let kind = if cluster_wide { Kind::CLUSTER_AUTHENTICATION } else { Kind::AUTHENTICATION };
+        Self { name: name.into(), kind: kind.name.into() }
     }
 
     /// As in KEDA, a reference with no name is none, and the kind has a default.
@@ -34,11 +27,7 @@ impl AuthenticationRef {
         let given = Option::<Self>::deserialize(deserializer)?
             .filter(|reference| !reference.name.is_empty());
         Ok(given.map(|reference| {
-            if reference.kind.is_empty() {
-                Self::new(&reference.name, false)
-            } else {
-                reference
-            }
+            if reference.kind.is_empty() { Self::new(&reference.name, false) } else { reference }
         }))
     }
 }
@@ -93,52 +82,33 @@ impl Authentication {
     /// Of several entries for one parameter, the one that KEDA would end up with.
     pub(crate) fn parameter(&self, is_wanted: impl Fn(&str) -> bool) -> Option<Parameter<'_>> {
         fn last<'a>(entries: &'a [Entry], is_wanted: &impl Fn(&str) -> bool) -> Option<&'a Entry> {
-            entries
-                .iter()
-                .rfind(|entry| is_wanted(entry.parameter.trim()))
+            entries.iter().rfind(|entry| is_wanted(entry.parameter.trim()))
         }
         let spec = &self.spec;
         let unsupported = [
-            (
-                "boundServiceAccountToken",
-                &spec.bound_service_account_token,
-            ),
+            ("boundServiceAccountToken", &spec.bound_service_account_token),
             ("awsSecretManager", &spec.aws_secret_manager.secrets),
             ("gcpSecretManager", &spec.gcp_secret_manager.secrets),
             ("azureKeyVault", &spec.azure_key_vault.secrets),
             ("hashiCorpVault", &spec.hashi_corp_vault.secrets),
         ];
-        let mut unsupported = unsupported
-            .into_iter()
-            .filter(|(_, entries)| last(entries, &is_wanted).is_some());
-        (unsupported
-            .next()
-            .map(|(source, _)| Parameter::Unsupported(source)))
-        .or_else(|| last(&spec.secret_target_ref, &is_wanted).map(Parameter::Secret))
-        .or_else(|| last(&spec.config_map_target_ref, &is_wanted).map(Parameter::ConfigMap))
-        .or_else(|| last(&spec.env, &is_wanted).map(Parameter::Env))
+        let mut unsupported =
+            unsupported.into_iter().filter(|(_, entries)| last(entries, &is_wanted).is_some());
+        (unsupported.next().map(|(source, _)| Parameter::Unsupported(source)))
+            .or_else(|| last(&spec.secret_target_ref, &is_wanted).map(Parameter::Secret))
+            .or_else(|| last(&spec.config_map_target_ref, &is_wanted).map(Parameter::ConfigMap))
+            .or_else(|| last(&spec.env, &is_wanted).map(Parameter::Env))
     }
 
     /// What `podIdentity` gives for a trigger key. KEDA once wrote empty strings here, which are unset.
     pub(crate) fn identity_key(&self, key: &str) -> Option<&str> {
-        let field = if key == "podIdentity" {
-            "provider"
-        } else {
-            key
-        };
-        self.spec
-            .pod_identity
-            .get(field)?
-            .as_str()
-            .filter(|text| !text.trim().is_empty())
+        let field = if key == "podIdentity" { "provider" } else { key };
+        self.spec.pod_identity.get(field)?.as_str().filter(|text| !text.trim().is_empty())
     }
 
     /// KEDA refuses a trigger that refers to such an authentication.
     pub(crate) fn has_empty_identity_id(&self) -> bool {
-        self.spec
-            .pod_identity
-            .get("identityId")
-            .is_some_and(|id| id == "")
+        self.spec.pod_identity.get("identityId").is_some_and(|id| id == "")
     }
 
     /// Which parameters such a file holds cannot be known from here.
@@ -173,12 +143,9 @@ impl fmt::Display for Parameter<'_> {
             Self::Secret(entry) => {
                 write!(f, "Secret {} key {}", quote(&entry.name), quote(&entry.key))
             }
-            Self::ConfigMap(entry) => write!(
-                f,
-                "ConfigMap {} key {}",
-                quote(&entry.name),
-                quote(&entry.key)
-            ),
+            Self::ConfigMap(entry) => {
+                write!(f, "ConfigMap {} key {}", quote(&entry.name), quote(&entry.key))
+            }
             Self::Env(entry) => write!(f, "variable {}", quote(&entry.name)),
             Self::Unsupported(source) => f.write_str(source),
         }

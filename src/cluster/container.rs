@@ -106,15 +106,8 @@ struct Selector {
 
 impl Source {
     fn selector(&self) -> Option<(Holder, &Selector)> {
-        let secret = self
-            .secret
-            .as_ref()
-            .map(|selector| (Holder::Secret, selector));
-        secret.or_else(|| {
-            self.config_map
-                .as_ref()
-                .map(|selector| (Holder::ConfigMap, selector))
-        })
+        let secret = self.secret.as_ref().map(|selector| (Holder::Secret, selector));
+        secret.or_else(|| self.config_map.as_ref().map(|selector| (Holder::ConfigMap, selector)))
     }
 }
 
@@ -141,20 +134,13 @@ impl Reader<'_> {
         if containers.is_empty() {
             return Ok(Err(format!("{owner} has no pod template")));
         }
-        let container = containers
-            .iter()
-            .find(|container| wanted.is_empty() || container.name == wanted);
+        let container =
+            containers.iter().find(|container| wanted.is_empty() || container.name == wanted);
         let container = container.ok_or_else(|| {
-            Class::Unresolved.error(format!(
-                "{owner} has no container {}; correct its name",
-                quote(wanted)
-            ))
+            Class::Unresolved
+                .error(format!("{owner} has no container {}; correct its name", quote(wanted)))
         })?;
-        let mut search = Search {
-            reader: self,
-            container,
-            references_left: MAX_REFERENCES,
-        };
+        let mut search = Search { reader: self, container, references_left: MAX_REFERENCES };
         let found = search.find(name, container.env.len()).await?;
         Ok(found.ok_or_else(|| {
             format!(
@@ -176,9 +162,8 @@ impl Reader<'_> {
 
 pub(super) fn required(variable: Result<Found, String>) -> Result<Found> {
     variable.map_err(|absence| {
-        Class::Unresolved.error(format!(
-            "{absence}; set the variable or use another form of the key"
-        ))
+        Class::Unresolved
+            .error(format!("{absence}; set the variable or use another form of the key"))
     })
 }
 
@@ -207,10 +192,7 @@ impl Search<'_> {
                     quote(name)
                 )));
             };
-            match reader
-                .held(holder, reader.namespace(), &selector.name, &selector.key)
-                .await?
-            {
+            match reader.held(holder, reader.namespace(), &selector.name, &selector.key).await? {
                 Held::NoKey(_) | Held::NoObject(_) if selector.optional => {}
                 held => return held.required(&selector.key).map(Some),
             }
@@ -221,10 +203,7 @@ impl Search<'_> {
             else {
                 continue;
             };
-            match reader
-                .held(holder, reader.namespace(), &selector.name, key)
-                .await?
-            {
+            match reader.held(holder, reader.namespace(), &selector.name, key).await? {
                 Held::Value(found) => return Ok(Some(found)),
                 Held::NoObject(location) if !selector.optional => return Err(location.missing()),
                 Held::NoKey(_) | Held::NoObject(_) => {}
@@ -238,9 +217,8 @@ impl Search<'_> {
         let (mut text, mut confidential, mut rest) = (String::new(), false, value);
         while let Some((before, after)) = rest.split_once('$') {
             text.push_str(before);
-            let Some((name, tail)) = after
-                .strip_prefix('(')
-                .and_then(|inner| inner.split_once(')'))
+            let Some((name, tail)) =
+                after.strip_prefix('(').and_then(|inner| inner.split_once(')'))
             else {
                 text.push('$');
                 rest = after.strip_prefix('$').unwrap_or(after);
@@ -261,9 +239,6 @@ impl Search<'_> {
             rest = tail;
         }
         text.push_str(rest);
-        Ok(Found {
-            text: text.into(),
-            confidential,
-        })
+        Ok(Found { text: text.into(), confidential })
     }
 }

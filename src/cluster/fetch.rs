@@ -48,10 +48,7 @@ struct Entry<T> {
 
 impl<T: DeserializeOwned + Send + Sync + 'static> Fetcher<T> {
     pub(super) fn new(api: &Api) -> Self {
-        Self {
-            api: api.clone(),
-            entries: Cache::builder().time_to_live(KEPT).build(),
-        }
+        Self { api: api.clone(), entries: Cache::builder().time_to_live(KEPT).build() }
     }
 
     /// `None` if there is no such object. Concurrent callers share one request.
@@ -63,11 +60,7 @@ impl<T: DeserializeOwned + Send + Sync + 'static> Fetcher<T> {
         let now = Instant::now();
         let entry = self.entries.get_with_by_ref(&location.path, || {
             let refetches = Pace::new(REFETCH_INTERVAL, REFETCH_BURST);
-            Arc::new(Mutex::new(Entry {
-                fetch: self.start(location),
-                started: now,
-                refetches,
-            }))
+            Arc::new(Mutex::new(Entry { fetch: self.start(location), started: now, refetches }))
         });
         let fetch = {
             let mut entry = entry.lock();
@@ -91,9 +84,7 @@ impl<T: DeserializeOwned + Send + Sync + 'static> Fetcher<T> {
         location: &Location,
         freshness: Freshness,
     ) -> Result<Arc<T>> {
-        self.get(location, freshness)
-            .await?
-            .ok_or_else(|| location.missing())
+        self.get(location, freshness).await?.ok_or_else(|| location.missing())
     }
 
     pub(super) fn forget(&self) {

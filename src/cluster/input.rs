@@ -56,11 +56,7 @@ impl Cluster {
     pub(crate) async fn scalables(&self) -> Result<Vec<Value>> {
         let mut lists = Vec::new();
         for kind in [Kind::SCALED_OBJECT, Kind::SCALED_JOB] {
-            lists.extend(
-                self.api
-                    .list::<Value>(&kind.collection(&self.api.namespace)?)
-                    .await?,
-            );
+            lists.extend(self.api.list::<Value>(&kind.collection(&self.api.namespace)?).await?);
         }
         Ok(lists)
     }
@@ -79,10 +75,7 @@ impl Cluster {
             }
         };
         let location = kind.object(Some(&self.api.namespace), name)?;
-        self.api
-            .get(&location)
-            .await?
-            .ok_or_else(|| location.missing())
+        self.api.get(&location).await?.ok_or_else(|| location.missing())
     }
 
     /// The authentications that the objects' built-in triggers name, from the input or the cluster.
@@ -128,11 +121,7 @@ impl Cluster {
                 "the object has an unexpected shape; see what kubectl apply --dry-run=server says",
             )
         })?;
-        Ok(Match {
-            cluster: self.clone(),
-            object,
-            index: 0,
-        })
+        Ok(Match { cluster: self.clone(), object, index: 0 })
     }
 }
 
@@ -142,11 +131,7 @@ impl Match {
         let mut metadata = self.trigger().metadata.clone();
         metadata.retain(|key, _| !key.ends_with("FromEnv"));
         let object = &self.object.metadata;
-        Request {
-            namespace: object.namespace.clone(),
-            name: object.name.clone(),
-            metadata,
-        }
+        Request { namespace: object.namespace.clone(), name: object.name.clone(), metadata }
     }
 }
 
@@ -178,13 +163,10 @@ fn place(object: &mut Value, default: &str) {
 /// An object as the API server would give it back.
 fn stored(object: Value) -> Value {
     let mut object = manifest::without_nulls(object);
-    let written = object
-        .as_object_mut()
-        .and_then(|fields| fields.shift_remove("stringData"));
+    let written = object.as_object_mut().and_then(|fields| fields.shift_remove("stringData"));
     for (key, text) in written.iter().filter_map(Value::as_object).flatten() {
-        if let Some(text) = text
-            .as_str()
-            .filter(|_| object["data"].is_null() || object["data"].is_object())
+        if let Some(text) =
+            text.as_str().filter(|_| object["data"].is_null() || object["data"].is_object())
         {
             object["data"][key] = BASE64_STANDARD.encode(text).into();
         }

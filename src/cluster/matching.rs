@@ -36,18 +36,11 @@ impl Match {
     }
 
     pub(crate) fn kind(&self) -> &'static str {
-        if self.is_job() {
-            "ScaledJob"
-        } else {
-            "ScaledObject"
-        }
+        if self.is_job() { "ScaledJob" } else { "ScaledObject" }
     }
 
     pub(crate) fn reader(&self, freshness: Freshness) -> Reader<'_> {
-        Reader {
-            matched: self,
-            freshness,
-        }
+        Reader { matched: self, freshness }
     }
 }
 
@@ -79,11 +72,7 @@ impl Cluster {
         if matches.is_empty() && freshness != Freshness::Cached {
             matches = self.matches(self.look_up(request).await?, request);
         }
-        if matches.is_empty() {
-            Err(self.unmatched(request))
-        } else {
-            Ok(matches)
-        }
+        if matches.is_empty() { Err(self.unmatched(request)) } else { Ok(matches) }
     }
 
     fn matches(
@@ -97,11 +86,7 @@ impl Cluster {
                 if matches!(&*trigger.kind, "external" | "external-push")
                     && could_send(&trigger.metadata, &request.metadata)
                 {
-                    matches.push(Match {
-                        cluster: self.clone(),
-                        object: object.clone(),
-                        index,
-                    });
+                    matches.push(Match { cluster: self.clone(), object: object.clone(), index });
                 }
             }
         }
@@ -120,12 +105,9 @@ impl Cluster {
         let both = futures::future::join(self.api.get(&object), self.api.get(&job));
         match timeout(MISS_TIMEOUT, both).await.map_err(|_| away())? {
             (Err(error), Ok(None) | Err(_)) | (Ok(None), Err(error)) => Err(error),
-            (object, job) => Ok([object, job]
-                .into_iter()
-                .flatten()
-                .flatten()
-                .map(Arc::new)
-                .collect()),
+            (object, job) => {
+                Ok([object, job].into_iter().flatten().flatten().map(Arc::new).collect())
+            }
         }
     }
 
@@ -152,7 +134,5 @@ pub(super) fn is_from_env(key: &str) -> bool {
 /// KEDA sends a trigger's metadata as it is, but replaces `FromEnv` values and drops empty ones.
 fn could_send(trigger: &BTreeMap<String, String>, request: &BTreeMap<String, String>) -> bool {
     request.keys().all(|key| trigger.contains_key(key))
-        && trigger
-            .iter()
-            .all(|(key, value)| is_from_env(key) || request.get(key) == Some(value))
+        && trigger.iter().all(|(key, value)| is_from_env(key) || request.get(key) == Some(value))
 }

@@ -40,10 +40,7 @@ pub(super) struct Mirror<T> {
 
 impl<T> Default for Mirror<T> {
     fn default() -> Self {
-        Self {
-            objects: RwLock::default(),
-            unanswered: AtomicUsize::new(0),
-        }
+        Self { objects: RwLock::default(), unanswered: AtomicUsize::new(0) }
     }
 }
 
@@ -167,10 +164,7 @@ impl<T: DeserializeOwned> Watch<T> {
             | watcher::Error::WatchStartFailed(kube::Error::Api(status)) => Some(status.code),
             _ => None,
         };
-        let lasts = self
-            .fault
-            .as_ref()
-            .is_some_and(|(earlier, _)| *earlier == status);
+        let lasts = self.fault.as_ref().is_some_and(|(earlier, _)| *earlier == status);
         match status {
             // The API server has compacted its history, which is routine.
             Some(410) => return,
@@ -184,10 +178,7 @@ impl<T: DeserializeOwned> Watch<T> {
         }
         let (kind, namespace) = (&*self.kind.name, self.namespace.as_deref());
         match status {
-            Some(404) => info!(
-                kind,
-                namespace, "KEDA's CRD is not installed; waiting for it"
-            ),
+            Some(404) => info!(kind, namespace, "KEDA's CRD is not installed; waiting for it"),
             Some(403) => warn!(
                 kind,
                 namespace,
@@ -212,10 +203,8 @@ impl<T: DeserializeOwned> Watch<T> {
 fn put<T: DeserializeOwned>(objects: &mut Objects<T>, object: &DynamicObject) {
     match serde_json::to_value(object).and_then(serde_json::from_value) {
         Ok(parsed) => {
-            let (namespace, name) = (
-                object.metadata.namespace.clone(),
-                object.metadata.name.clone(),
-            );
+            let (namespace, name) =
+                (object.metadata.namespace.clone(), object.metadata.name.clone());
             objects
                 .entry(namespace.unwrap_or_default())
                 .or_default()
@@ -259,21 +248,10 @@ mod tests {
             fault: None,
             retry: FIRST_RETRY,
         };
-        let object = DynamicObject::new("worker", &resource)
-            .within("shop")
-            .data(json!({}));
+        let object = DynamicObject::new("worker", &resource).within("shop").data(json!({}));
         put(&mut watch.mirror.objects.write(), &object);
-        for (code, is_kept) in [
-            (503, true),
-            (403, true),
-            (503, true),
-            (403, true),
-            (403, false),
-        ] {
-            let status = Status {
-                code,
-                ..Status::default()
-            };
+        for (code, is_kept) in [(503, true), (403, true), (503, true), (403, true), (403, false)] {
+            let status = Status { code, ..Status::default() };
             watch.failed(&watcher::Error::WatchError(status.into()));
             assert_eq!(watch.mirror.get("shop", "worker").is_some(), is_kept);
         }

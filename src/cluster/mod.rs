@@ -68,10 +68,7 @@ impl Options {
             ("--watch-namespace", !self.watch_namespace.is_empty()),
             ("--workload-identity", self.workload_identity),
         ];
-        match dependent
-            .into_iter()
-            .find(|(_, given)| *given && !self.kubernetes)
-        {
+        match dependent.into_iter().find(|(_, given)| *given && !self.kubernetes) {
             Some((flag, _)) => Err(Class::Invalid.error(format!("{flag} needs --kubernetes"))),
             None => Ok(()),
         }
@@ -80,11 +77,7 @@ impl Options {
 
 pub(crate) fn namespace_flag(text: &str) -> Result<String, &'static str> {
     let name = text.trim().to_ascii_lowercase();
-    if is_name(&name) {
-        Ok(name)
-    } else {
-        Err("give a namespace's name")
-    }
+    if is_name(&name) { Ok(name) } else { Err("give a namespace's name") }
 }
 
 pub(crate) struct Cluster {
@@ -140,13 +133,7 @@ impl Cluster {
             return;
         };
         let mut watches = self.watches.lock();
-        let mut scopes: Vec<_> = self
-            .options
-            .watch_namespace
-            .iter()
-            .cloned()
-            .map(Some)
-            .collect();
+        let mut scopes: Vec<_> = self.options.watch_namespace.iter().cloned().map(Some).collect();
         if scopes.is_empty() {
             scopes.push(None);
             // A Role cannot grant a cluster-wide kind.

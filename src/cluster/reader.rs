@@ -92,16 +92,12 @@ impl<'a> Reader<'a> {
     ) -> Result<Arc<Authentication>> {
         let cluster = self.cluster();
         let (kind, namespace, mirror) = match &*reference.kind {
-            "TriggerAuthentication" => (
-                Kind::AUTHENTICATION,
-                Some(self.namespace()),
-                &cluster.watched_authentications,
-            ),
-            "ClusterTriggerAuthentication" => (
-                Kind::CLUSTER_AUTHENTICATION,
-                None,
-                &cluster.watched_cluster_authentications,
-            ),
+            "TriggerAuthentication" => {
+                (Kind::AUTHENTICATION, Some(self.namespace()), &cluster.watched_authentications)
+            }
+            "ClusterTriggerAuthentication" => {
+                (Kind::CLUSTER_AUTHENTICATION, None, &cluster.watched_cluster_authentications)
+            }
             other => {
                 return Err(Class::Invalid.error(format!(
                     "kind {} is unknown; use TriggerAuthentication or ClusterTriggerAuthentication",
@@ -141,9 +137,7 @@ impl<'a> Reader<'a> {
             Parameter::Secret(entry) => (Holder::Secret, entry),
             Parameter::ConfigMap(entry) => (Holder::ConfigMap, entry),
             Parameter::Env(entry) => {
-                return self
-                    .required_variable(Some(&entry.container_name), &entry.name)
-                    .await;
+                return self.required_variable(Some(&entry.container_name), &entry.name).await;
             }
             Parameter::Unsupported(source) => {
                 return Err(Class::Unresolved.error(format!("{source} is not supported; sync the value into a Secret and use secretTargetRef")));
@@ -155,9 +149,7 @@ impl<'a> Reader<'a> {
             self.namespace()
         };
         self.cluster().require_watched(namespace)?;
-        self.held(holder, namespace, &entry.name, &entry.key)
-            .await?
-            .required(&entry.key)
+        self.held(holder, namespace, &entry.name, &entry.key).await?.required(&entry.key)
     }
 
     /// `NAME/KEY`, in the object's own namespace.
@@ -167,9 +159,7 @@ impl<'a> Reader<'a> {
                 Class::Invalid.error("give NAME/KEY of a Secret in the object's own namespace")
             );
         };
-        self.held(Holder::Secret, self.namespace(), name, key)
-            .await?
-            .required(key)
+        self.held(Holder::Secret, self.namespace(), name, key).await?.required(key)
     }
 
     pub(super) async fn held(
@@ -182,29 +172,15 @@ impl<'a> Reader<'a> {
         let (location, value) = match holder {
             Holder::Secret => {
                 let location = Kind::SECRET.object(Some(namespace), name)?;
-                let secret = self
-                    .cluster()
-                    .secrets
-                    .get(&location, self.freshness)
-                    .await?;
+                let secret = self.cluster().secrets.get(&location, self.freshness).await?;
                 let text =
                     |bytes: &ByteString| Found::confidential(&*String::from_utf8_lossy(&bytes.0));
-                (
-                    location,
-                    secret.map(|secret| secret.data.get(key).map(text)),
-                )
+                (location, secret.map(|secret| secret.data.get(key).map(text)))
             }
             Holder::ConfigMap => {
                 let location = Kind::CONFIG_MAP.object(Some(namespace), name)?;
-                let map = self
-                    .cluster()
-                    .config_maps
-                    .get(&location, self.freshness)
-                    .await?;
-                (
-                    location,
-                    map.map(|map| map.data.get(key).map(|text| Found::open(text.as_str()))),
-                )
+                let map = self.cluster().config_maps.get(&location, self.freshness).await?;
+                (location, map.map(|map| map.data.get(key).map(|text| Found::open(text.as_str()))))
             }
         };
         Ok(match value {
@@ -225,48 +201,28 @@ impl<'a> Reader<'a> {
             .target_kind()
             .await?
             .object(Some(self.namespace()), &spec.scale_target_ref.name)?;
-        let workload = self
-            .cluster()
-            .workloads
-            .require(&location, self.freshness)
-            .await?;
+        let workload = self.cluster().workloads.require(&location, self.freshness).await?;
         Ok((workload.template(), location.to_string()))
     }
 
     async fn target_kind(self) -> Result<Kind> {
         let target = &self.matched.object.spec.scale_target_ref;
-        let api_version = if target.api_version.is_empty() {
-            "apps/v1"
-        } else {
-            &target.api_version
-        };
+        let api_version =
+            if target.api_version.is_empty() { "apps/v1" } else { &target.api_version };
         // As in KEDA, each has its default whatever the other is.
-        let kind = if target.kind.is_empty() {
-            "Deployment"
-        } else {
-            &target.kind
-        };
+        let kind = if target.kind.is_empty() { "Deployment" } else { &target.kind };
         match (api_version, kind) {
             ("apps/v1", "Deployment") => return Ok(Kind::DEPLOYMENT),
             ("apps/v1", "StatefulSet") => return Ok(Kind::STATEFUL_SET),
             _ => {}
         }
         let group = Location::group(api_version)?;
-        let discovery = self
-            .cluster()
-            .discovery
-            .require(&group, self.freshness)
-            .await?;
-        let mut kinds = discovery
-            .resources
-            .iter()
-            .filter(|found| !found.name.contains('/'));
+        let discovery = self.cluster().discovery.require(&group, self.freshness).await?;
+        let mut kinds = discovery.resources.iter().filter(|found| !found.name.contains('/'));
         let found = kinds.find(|found| found.kind.eq_ignore_ascii_case(kind));
         let found = found.ok_or_else(|| {
-            Class::Unresolved.error(format!(
-                "{group} has no kind {}; correct scaleTargetRef",
-                quote(kind)
-            ))
+            Class::Unresolved
+                .error(format!("{group} has no kind {}; correct scaleTargetRef", quote(kind)))
         })?;
         Ok(Kind {
             api_version: api_version.to_owned().into(),

@@ -35,10 +35,7 @@ impl Default for Memory {
             let builder = Cache::builder().max_capacity(MAX_REMEMBERED);
             builder.time_to_idle(FORGOTTEN_AFTER).build()
         }
-        Self {
-            contradictions: cache(),
-            placements: cache(),
-        }
+        Self { contradictions: cache(), placements: cache() }
     }
 }
 
@@ -71,11 +68,7 @@ impl Reader<'_> {
         }
         let object = self.matched.to_string();
         let key = Fingerprint::of([object.as_str(), name, sent.map_or("", String::as_str)]);
-        let since = self
-            .cluster()
-            .sent
-            .contradictions
-            .get_with(key, Instant::now);
+        let since = self.cluster().sent.contradictions.get_with(key, Instant::now);
         let afresh = self.matched.reader(Freshness::Afresh(since));
         match afresh.variable(None, name).await {
             Err(error) if error.is_passing() => variable,
@@ -117,14 +110,10 @@ pub(crate) async fn closest(matches: Vec<Match>, request: &Request) -> Result<Ve
     let key = fingerprint([&request.namespace, &request.name], &request.metadata);
     let mark = |matched: &Match| fingerprint([matched.kind(), ""], &matched.trigger().metadata);
     let marks = placements.get(&key).unwrap_or_default();
-    let earlier = matches
-        .iter()
-        .filter(|matched| marks.contains(&mark(matched)));
+    let earlier = matches.iter().filter(|matched| marks.contains(&mark(matched)));
     let earlier: Vec<_> = earlier.cloned().collect();
 
-    let readers = matches
-        .iter()
-        .map(|matched| matched.reader(Freshness::Cached));
+    let readers = matches.iter().map(|matched| matched.reader(Freshness::Cached));
     let scores = try_join_all(readers.map(|reader| reader.disagreements(request)));
     let scores = if earlier.is_empty() {
         scores.await?
@@ -135,10 +124,7 @@ pub(crate) async fn closest(matches: Vec<Match>, request: &Request) -> Result<Ve
         }
     };
     let best = scores.iter().min();
-    let pairs = matches
-        .iter()
-        .zip(&scores)
-        .filter(|(_, score)| Some(*score) == best);
+    let pairs = matches.iter().zip(&scores).filter(|(_, score)| Some(*score) == best);
     let closest: Vec<_> = pairs.map(|(matched, _)| matched.clone()).collect();
     if best == Some(&0) {
         placements.insert(key, closest.iter().map(mark).collect());
@@ -147,8 +133,6 @@ pub(crate) async fn closest(matches: Vec<Match>, request: &Request) -> Result<Ve
 }
 
 fn fingerprint(head: [&str; 2], metadata: &BTreeMap<String, String>) -> Fingerprint {
-    let entries = metadata
-        .iter()
-        .flat_map(|(key, value)| [key.as_str(), value]);
+    let entries = metadata.iter().flat_map(|(key, value)| [key.as_str(), value]);
     Fingerprint::of(head.into_iter().chain(entries))
 }

@@ -29,10 +29,8 @@ pub(super) fn name_deadline(error: BoxError) -> BoxError {
 
 /// Tonic refuses a large message by its length prefix, unread, with a code that nothing else here gives.
 pub(super) fn name_size_limit<B: Default>(response: Response<B>) -> Response<B> {
-    let code = response
-        .headers()
-        .get(Status::GRPC_STATUS)
-        .map(|code| Code::from_bytes(code.as_bytes()));
+    let code =
+        response.headers().get(Status::GRPC_STATUS).map(|code| Code::from_bytes(code.as_bytes()));
     if code == Some(Code::OutOfRange) {
         return Status::resource_exhausted(
             "the request is over the limit of 256 KiB; shorten the trigger's metadata",

@@ -18,12 +18,7 @@ use self::{
 };
 use crate::{metrics::Metrics, scaler::Scaler};
 
-#[allow(
-    clippy::all,
-    clippy::pedantic,
-    unreachable_pub,
-    reason = "generated code"
-)]
+#[allow(clippy::all, clippy::pedantic, unreachable_pub, reason = "generated code")]
 mod proto {
     tonic::include_proto!("externalscaler");
 
@@ -51,11 +46,7 @@ where
             .register_encoded_file_descriptor_set(proto::DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let service = Service {
-        scaler,
-        metrics,
-        stopping: stopping.clone(),
-    };
+    let service = Service { scaler, metrics, stopping: stopping.clone() };
     let layers = ServiceBuilder::new()
         .layer(layers::trace())
         .map_response(layers::name_size_limit)

@@ -42,12 +42,7 @@ impl ExternalScaler for Service {
 
     async fn is_active(&self, request: tonic::Request<ScaledObjectRef>) -> Reply<IsActiveResponse> {
         let answer = self.scaler.answer(&request.into_inner().into()).await;
-        self.reply(
-            "IsActive",
-            answer.map(|answer| IsActiveResponse {
-                result: answer.active,
-            }),
-        )
+        self.reply("IsActive", answer.map(|answer| IsActiveResponse { result: answer.active }))
     }
 
     /// Never sends `false`: older KEDA releases let that override an object's other triggers. Ends
@@ -62,9 +57,7 @@ impl ExternalScaler for Service {
                 activations.next().await;
                 Some((Ok(IsActiveResponse { result: true }), activations))
             });
-            pushes
-                .take_until(self.stopping.clone().cancelled_owned())
-                .boxed()
+            pushes.take_until(self.stopping.clone().cancelled_owned()).boxed()
         });
         self.reply("StreamIsActive", stream)
     }
@@ -79,22 +72,14 @@ impl ExternalScaler for Service {
             target_size: round_up(target),
             target_size_float: target,
         };
-        self.reply(
-            "GetMetricSpec",
-            Ok(GetMetricSpecResponse {
-                metric_specs: vec![spec],
-            }),
-        )
+        self.reply("GetMetricSpec", Ok(GetMetricSpecResponse { metric_specs: vec![spec] }))
     }
 
     async fn get_metrics(
         &self,
         request: tonic::Request<GetMetricsRequest>,
     ) -> Reply<GetMetricsResponse> {
-        let GetMetricsRequest {
-            scaled_object_ref,
-            metric_name,
-        } = request.into_inner();
+        let GetMetricsRequest { scaled_object_ref, metric_name } = request.into_inner();
         let outcome = async {
             let missing = || {
                 Class::Invalid
@@ -102,19 +87,14 @@ impl ExternalScaler for Service {
             };
             let request: Request = scaled_object_ref.ok_or_else(missing)?.into();
             let value = self.scaler.answer(&request).await?.value;
-            let metric_name = if metric_name.is_empty() {
-                Spec::of(&request.metadata).name
-            } else {
-                metric_name
-            };
+            let metric_name =
+                if metric_name.is_empty() { Spec::of(&request.metadata).name } else { metric_name };
             let metric = MetricValue {
                 metric_name,
                 metric_value: round_up(value),
                 metric_value_float: value,
             };
-            Ok(GetMetricsResponse {
-                metric_values: vec![metric],
-            })
+            Ok(GetMetricsResponse { metric_values: vec![metric] })
         };
         self.reply("GetMetrics", outcome.await)
     }

@@ -33,10 +33,7 @@ fn is_list(document: &Value) -> bool {
 
 /// Empty where there is no string.
 pub(crate) fn text_at<'a>(value: &'a Value, pointer: &str) -> &'a str {
-    value
-        .pointer(pointer)
-        .and_then(Value::as_str)
-        .unwrap_or_default()
+    value.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
 }
 
 pub(crate) fn is_keda(object: &Value, kinds: &[&str]) -> bool {
@@ -47,9 +44,7 @@ pub(crate) fn is_keda(object: &Value, kinds: &[&str]) -> bool {
 /// Empty for anything but a ScaledObject or a ScaledJob.
 pub(crate) fn triggers(object: &Value) -> &[Value] {
     let triggers = object.pointer("/spec/triggers").and_then(Value::as_array);
-    triggers
-        .filter(|_| is_keda(object, &["ScaledObject", "ScaledJob"]))
-        .map_or(&[], Vec::as_slice)
+    triggers.filter(|_| is_keda(object, &["ScaledObject", "ScaledJob"])).map_or(&[], Vec::as_slice)
 }
 
 pub(crate) fn is_job(object: &Value) -> bool {
@@ -77,11 +72,8 @@ pub(crate) fn is_own(trigger: &Value) -> bool {
 
 /// Such as `ScaledObject shop/worker, trigger 2`.
 pub(crate) fn describe(object: &Value, index: usize) -> String {
-    let path = [
-        text_at(object, "/metadata/namespace"),
-        text_at(object, "/metadata/name"),
-    ]
-    .join("/");
+    let path =
+        [text_at(object, "/metadata/namespace"), text_at(object, "/metadata/name")].join("/");
     format!(
         "{} {}, trigger {}",
         text_at(object, "/kind"),
@@ -101,25 +93,21 @@ pub(crate) fn metadata(trigger: &Value) -> Result<BTreeMap<String, String>> {
         keys::NAMESPACE,
         keys::PROJECT_ID,
     ];
-    let entries = trigger["metadata"]
-        .as_object()
-        .into_iter()
-        .flatten()
-        .map(|(key, value)| {
-            let is_name = key.ends_with("FromEnv") || NAMES.iter().any(|name| name.is_named(key));
-            let text = match value {
-                Value::String(text) => text.clone(),
-                Value::Null => String::new(),
-                Value::Number(_) | Value::Bool(_) if !is_name => value.to_string(),
-                _ => {
-                    return Err(Class::Invalid.error(format!(
-                        "the value of {} is not a string; put it in quotes",
-                        quote(key)
-                    )));
-                }
-            };
-            Ok((key.clone(), text))
-        });
+    let entries = trigger["metadata"].as_object().into_iter().flatten().map(|(key, value)| {
+        let is_name = key.ends_with("FromEnv") || NAMES.iter().any(|name| name.is_named(key));
+        let text = match value {
+            Value::String(text) => text.clone(),
+            Value::Null => String::new(),
+            Value::Number(_) | Value::Bool(_) if !is_name => value.to_string(),
+            _ => {
+                return Err(Class::Invalid.error(format!(
+                    "the value of {} is not a string; put it in quotes",
+                    quote(key)
+                )));
+            }
+        };
+        Ok((key.clone(), text))
+    });
     entries.collect()
 }
 
@@ -146,18 +134,10 @@ pub(crate) fn has_twin(object: &Value, index: usize) -> bool {
 
 /// The kind and name that a trigger's `authenticationRef` gives.
 pub(crate) fn authentication_ref(trigger: &Value) -> Option<(&str, &str)> {
-    let (kind, name) = (
-        text_at(trigger, "/authenticationRef/kind"),
-        text_at(trigger, "/authenticationRef/name"),
-    );
-    (!name.is_empty()).then_some((
-        if kind.is_empty() {
-            "TriggerAuthentication"
-        } else {
-            kind
-        },
-        name,
-    ))
+    let (kind, name) =
+        (text_at(trigger, "/authenticationRef/kind"), text_at(trigger, "/authenticationRef/name"));
+    (!name.is_empty())
+        .then_some((if kind.is_empty() { "TriggerAuthentication" } else { kind }, name))
 }
 
 /// As the API server would store it, for which an empty field is an absent one.

@@ -34,11 +34,8 @@ pub(crate) fn read(paths: &[PathBuf]) -> Result<Vec<Value>> {
 }
 
 fn load(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
-    let source: Box<dyn Read> = if path == Path::new("-") {
-        Box::new(io::stdin())
-    } else {
-        Box::new(File::open(path)?)
-    };
+    let source: Box<dyn Read> =
+        if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
     let mut bytes = Vec::new();
     source.take(limit as u64 + 1).read_to_end(&mut bytes)?;
     Ok(bytes)
@@ -75,9 +72,7 @@ fn parse(bytes: &[u8]) -> Result<Vec<Value>> {
 }
 
 fn explain(error: &serde_saphyr::Error, text: &str) -> Error {
-    let line = error
-        .location()
-        .map_or(0, |location| location.line() as usize);
+    let line = error.location().map_or(0, |location| location.line() as usize);
     // A template's action can upset the parser lines later.
     let template = first_template(text).filter(|found| *found <= line);
     Class::Invalid.error(match (template, error) {
@@ -113,16 +108,11 @@ fn first_template(text: &str) -> Option<usize> {
 /// Whether a line's key or value opens with `{{`, which no quoted text does.
 fn is_template(line: &str) -> bool {
     let value = line.split_once(": ").map_or("", |(_, value)| value);
-    [line, value]
-        .iter()
-        .any(|part| part.trim_start_matches([' ', '-']).starts_with("{{"))
+    [line, value].iter().any(|part| part.trim_start_matches([' ', '-']).starts_with("{{"))
 }
 
 pub(crate) fn write(documents: &[Value]) -> Result<String> {
-    let written = documents
-        .iter()
-        .map(serde_saphyr::to_string)
-        .collect::<Result<Vec<_>, _>>();
+    let written = documents.iter().map(serde_saphyr::to_string).collect::<Result<Vec<_>, _>>();
     written
         .map(|documents| documents.join("---\n"))
         .map_err(|error| Class::Invalid.error(format!("YAML cannot be written: {error}")))

@@ -45,9 +45,8 @@ impl Converted<'_> {
     }
 
     pub(super) fn literal(&self, key: keys::Key) -> Option<&str> {
-        let from_authentication = self
-            .authentication
-            .and_then(|found| found.identity_key(key.name));
+        let from_authentication =
+            self.authentication.and_then(|found| found.identity_key(key.name));
         from_authentication.or(self.metadata.get(key, Form::Literal))
     }
 
@@ -61,10 +60,9 @@ impl Converted<'_> {
     }
 
     pub(super) fn uses_identity(&self) -> bool {
-        self.literal(keys::POD_IDENTITY)
-            .map_or(self.asks_for_workload_identity(), |provider| {
-                !provider.eq_ignore_ascii_case("none")
-            })
+        self.literal(keys::POD_IDENTITY).map_or(self.asks_for_workload_identity(), |provider| {
+            !provider.eq_ignore_ascii_case("none")
+        })
     }
 }
 
@@ -82,10 +80,7 @@ impl<'a> Converter<'a> {
                     .insert(namespace(kind, object).to_owned(), found);
             }
         }
-        Self {
-            address,
-            authentications,
-        }
+        Self { address, authentications }
     }
 
     /// Rewrites an object's built-in triggers. Gives each one's index, with notes for the user or
@@ -97,12 +92,10 @@ impl<'a> Converter<'a> {
             let Some(source) = manifest::built_in_source(trigger) else {
                 continue;
             };
-            let outcome = self
-                .replacement(object, trigger, source)
-                .map(|(replacement, notes)| {
-                    object["spec"]["triggers"][index] = replacement;
-                    notes
-                });
+            let outcome = self.replacement(object, trigger, source).map(|(replacement, notes)| {
+                object["spec"]["triggers"][index] = replacement;
+                notes
+            });
             outcomes.push((index, outcome));
         }
         // Found before any is changed, because naming one twin's authentication hides it from the other.
@@ -111,10 +104,9 @@ impl<'a> Converter<'a> {
             .map(|(index, outcome)| outcome.is_ok() && manifest::has_twin(object, *index))
             .collect();
         for ((index, outcome), _) in outcomes.iter_mut().zip(twins).filter(|(_, twin)| *twin) {
-            if let (Ok(notes), Some(key)) = (
-                outcome,
-                name_authentication(&mut object["spec"]["triggers"][*index]),
-            ) {
+            if let (Ok(notes), Some(key)) =
+                (outcome, name_authentication(&mut object["spec"]["triggers"][*index]))
+            {
                 notes.push(format!("added {key}: a request could not tell this trigger from one with another authentication"));
             }
         }
@@ -125,10 +117,7 @@ impl<'a> Converter<'a> {
     fn authentication(&self, kind: &str, user: &Value, name: &str) -> Option<&Authentication> {
         let named = self.authentications.get(&[kind, name].map(str::to_owned))?;
         let namespace = namespace(kind, user);
-        let only = named
-            .values()
-            .next()
-            .filter(|_| namespace.is_empty() && named.len() == 1);
+        let only = named.values().next().filter(|_| namespace.is_empty() && named.len() == 1);
         named.get(namespace).or(named.get("")).or(only)
     }
 
@@ -139,10 +128,7 @@ impl<'a> Converter<'a> {
         source: Source,
     ) -> Result<(Value, Vec<String>)> {
         let original = manifest::metadata(trigger)?;
-        if original
-            .keys()
-            .any(|key| keys::SOURCE.is_named(key) || key == "scalerAddress")
-        {
+        if original.keys().any(|key| keys::SOURCE.is_named(key) || key == "scalerAddress") {
             return Err(
                 Class::Invalid.error("it already has a source or scalerAddress key; remove that")
             );
@@ -151,11 +137,7 @@ impl<'a> Converter<'a> {
             ("scalerAddress".into(), self.address.into()),
             (keys::SOURCE.name.into(), source.name().into()),
         ]);
-        for key in trigger["metadata"]
-            .as_object()
-            .into_iter()
-            .flat_map(Map::keys)
-        {
+        for key in trigger["metadata"].as_object().into_iter().flat_map(Map::keys) {
             // The built-in takes a percent sign in a Pub/Sub name as it is.
             let is_pubsub_name = source == Source::PubSub
                 && [keys::SUBSCRIPTION_NAME, keys::TOPIC_NAME]
@@ -192,9 +174,7 @@ impl<'a> Converter<'a> {
         if authentication.is_some_and(Authentication::has_empty_identity_id)
             && let Some(key) = name_authentication(&mut replacement)
         {
-            replacement
-                .as_object_mut()
-                .map(|fields| fields.shift_remove("authenticationRef"));
+            replacement.as_object_mut().map(|fields| fields.shift_remove("authenticationRef"));
             notes.push(format!("{key} replaces authenticationRef: its identityId is empty, which KEDA refuses for azure-workload"));
         }
         Ok((replacement, notes))
@@ -203,11 +183,7 @@ impl<'a> Converter<'a> {
 
 /// Where an authentication of this kind is, if it is beside `object`.
 fn namespace<'a>(kind: &str, object: &'a Value) -> &'a str {
-    if kind == CLUSTER_KIND {
-        ""
-    } else {
-        text_at(object, "/metadata/namespace")
-    }
+    if kind == CLUSTER_KIND { "" } else { text_at(object, "/metadata/namespace") }
 }
 
 /// Repeats a trigger's `authenticationRef` in its metadata, and gives the key that now has it.

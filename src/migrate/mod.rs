@@ -41,20 +41,18 @@ pub(crate) fn run(options: &Options) -> Result<()> {
             match outcome {
                 Ok(notes) => {
                     migrated += 1;
-                    output::note(&format!("{trigger}: migrated"));
+                    output::note(format_args!("{trigger}: migrated"));
                     for note in notes {
-                        output::note(&format!("  {note}"));
+                        output::note(format_args!("  {note}"));
                     }
                 }
                 Err(reason) => {
                     left += 1;
-                    output::note(&format!("{trigger}: left as it is: {reason}"));
+                    output::note(format_args!("{trigger}: left as it is: {reason}"));
                 }
             }
         }
     }
-    output::note(&format!(
-        "Triggers migrated: {migrated}. Left as they are: {left}."
-    ));
+    output::note(format_args!("Triggers migrated: {migrated}. Left as they are: {left}."));
     output::print(&manifest::write(&documents)?)
 }

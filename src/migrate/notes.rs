@@ -54,11 +54,7 @@ pub(super) fn of(trigger: &Converted<'_>) -> Vec<String> {
         .map(|(_, note)| format!("differs: {note}"));
     differences
         .chain(leftovers(trigger))
-        .chain(
-            needs(trigger)
-                .into_iter()
-                .map(|need| format!("needs: {need}")),
-        )
+        .chain(needs(trigger).into_iter().map(|need| format!("needs: {need}")))
         .collect()
 }
 
@@ -68,15 +64,9 @@ fn servicebus_differences(trigger: &Converted<'_>) -> Vec<(bool, &'static str)> 
         .literal(keys::OPERATION)
         .is_some_and(|operation| operation.eq_ignore_ascii_case("avg"));
     vec![
-        (
-            true,
-            "an entity that is Disabled or ReceiveDisabled counts as 0",
-        ),
+        (true, "an entity that is Disabled or ReceiveDisabled counts as 0"),
         (regex, "the regex matches in any letter case"),
-        (
-            regex && average,
-            "avg is not rounded down, so an average below 1 activates the workload",
-        ),
+        (regex && average, "avg is not rounded down, so an average below 1 activates the workload"),
     ]
 }
 
@@ -86,10 +76,7 @@ fn pubsub_differences(trigger: &Converted<'_>) -> Vec<(bool, &'static str)> {
         .is_none_or(|mode| Metric::parse(mode) == Some(Metric::backlog()));
     let aggregated = trigger.gives(keys::AGGREGATION);
     let long_horizon = trigger.literal(keys::TIME_HORIZON).is_some_and(|given| {
-        let horizon = given
-            .parse()
-            .map(Duration::from_millis)
-            .or_else(|_| text::duration(given));
+        let horizon = given.parse().map(Duration::from_millis).or_else(|_| text::duration(given));
         horizon.is_ok_and(|horizon| horizon >= Duration::from_mins(5))
     });
     vec![
@@ -116,10 +103,7 @@ fn pubsub_differences(trigger: &Converted<'_>) -> Vec<(bool, &'static str)> {
 fn leftovers(trigger: &Converted<'_>) -> Vec<String> {
     let source = trigger.metadata.source;
     let mut notes = Vec::new();
-    let given = trigger
-        .original
-        .iter()
-        .filter(|(_, value)| !value.trim().is_empty());
+    let given = trigger.original.iter().filter(|(_, value)| !value.trim().is_empty());
     for (typed, value) in
         given.filter(|(typed, _)| !built_in_keys(source).contains(&typed.as_str()))
     {
@@ -145,11 +129,7 @@ fn leftovers(trigger: &Converted<'_>) -> Vec<String> {
             });
         notes.push(format!(
             "{}: the key {}",
-            if counts {
-                "now counts"
-            } else {
-                "still ignored"
-            },
+            if counts { "now counts" } else { "still ignored" },
             quote(typed)
         ));
     }
@@ -165,10 +145,7 @@ fn leftovers(trigger: &Converted<'_>) -> Vec<String> {
     });
     notes.extend(parameters.map(|key| format!("now counts: the authentication's parameter {key}")));
     if trigger.uses_workload_identity()
-        && trigger
-            .metadata
-            .get(keys::IDENTITY_OWNER, Form::Literal)
-            .is_none()
+        && trigger.metadata.get(keys::IDENTITY_OWNER, Form::Literal).is_none()
     {
         notes.push("now counts: the authentication's identityOwner, so the workload's identity replaces KEDA's".into());
     }
@@ -196,16 +173,11 @@ fn needs(trigger: &Converted<'_>) -> Vec<String> {
             .any(|key| trigger.metadata.get(*key, form).is_some())
     };
     let has_variable = keys::of(trigger.metadata.source).iter().any(|key| {
-        let text = trigger
-            .metadata
-            .get(*key, Form::Literal)
-            .unwrap_or_default();
+        let text = trigger.metadata.get(*key, Form::Literal).unwrap_or_default();
         let pieces = pieces(text);
         // In a credential, only a whole value counts.
         (key.role != keys::Role::Credential || pieces.len() == 1)
-            && pieces
-                .iter()
-                .any(|piece| matches!(piece, Piece::Variable(_)))
+            && pieces.iter().any(|piece| matches!(piece, Piece::Variable(_)))
     });
     if trigger.has_reference
         || has_variable
@@ -235,9 +207,7 @@ fn needs(trigger: &Converted<'_>) -> Vec<String> {
         Source::ServiceBus => {
             needs.push(format!(
                 "--allow-host {}",
-                host(trigger)
-                    .as_deref()
-                    .unwrap_or("with the namespace's host")
+                host(trigger).as_deref().unwrap_or("with the namespace's host")
             ));
             let identity = match trigger.literal(keys::IDENTITY_ID) {
                 Some(id) => format!("the Azure identity {}", quote(id)),
@@ -248,9 +218,7 @@ fn needs(trigger: &Converted<'_>) -> Vec<String> {
             };
             needs.push(format!("{identity} to be federated with {account}"));
         }
-        Source::PubSub => needs.push(format!(
-            "roles/monitoring.viewer to be granted to {account}"
-        )),
+        Source::PubSub => needs.push(format!("roles/monitoring.viewer to be granted to {account}")),
     }
     needs
 }
@@ -263,9 +231,5 @@ fn host(trigger: &Converted<'_>) -> Option<String> {
         Some(cloud) => Cloud::named(cloud)?.suffix,
         None => Cloud::public().suffix,
     };
-    Some(
-        Endpoint::of_namespace(trigger.literal(keys::NAMESPACE)?, suffix)?
-            .host()
-            .into(),
-    )
+    Some(Endpoint::of_namespace(trigger.literal(keys::NAMESPACE)?, suffix)?.host().into())
 }

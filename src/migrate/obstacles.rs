@@ -26,9 +26,7 @@ pub(super) fn find(trigger: &Converted<'_>) -> Result<()> {
 fn access(trigger: &Converted<'_>) -> Result<()> {
     let source = trigger.metadata.source;
     let unusable = |problem: String| Err(Class::Unresolved.error(problem));
-    let provider = trigger
-        .literal(keys::POD_IDENTITY)
-        .filter(|_| trigger.uses_identity());
+    let provider = trigger.literal(keys::POD_IDENTITY).filter(|_| trigger.uses_identity());
     if let Some(provider) =
         provider.filter(|provider| !provider.eq_ignore_ascii_case(source.identity_provider()))
     {
@@ -37,15 +35,8 @@ fn access(trigger: &Converted<'_>) -> Result<()> {
             source.identity_provider()
         ));
     }
-    let unused = if trigger.uses_identity() {
-        Role::Credential
-    } else {
-        Role::Identity
-    };
-    let needed = keys::of(source)
-        .iter()
-        .copied()
-        .filter(|key| key.role != unused);
+    let unused = if trigger.uses_identity() { Role::Credential } else { Role::Identity };
+    let needed = keys::of(source).iter().copied().filter(|key| key.role != unused);
     let literal = |key: Key| {
         trigger
             .metadata
@@ -53,9 +44,7 @@ fn access(trigger: &Converted<'_>) -> Result<()> {
             .filter(|text| key.role != Role::Credential || !is_variable_name(text))
     };
     let referenced = |key: Key| {
-        [Form::Secret, Form::File]
-            .iter()
-            .any(|form| trigger.metadata.get(key, *form).is_some())
+        [Form::Secret, Form::File].iter().any(|form| trigger.metadata.get(key, *form).is_some())
     };
     let parameter = |key: Key| trigger.authentication?.parameter(|name| key.is_named(name));
     for key in needed.filter(|key| literal(*key).is_none() && !referenced(*key)) {
@@ -106,27 +95,16 @@ fn values(trigger: &Converted<'_>) -> Result<()> {
         .filter(|key| matches!(key.role, Role::Plain | Role::Target));
     let values = plain.filter_map(|key| {
         let literal = trigger.metadata.get(key, Form::Literal);
-        let literal = literal.filter(|text| {
-            pieces(text)
-                .iter()
-                .all(|piece| matches!(piece, Piece::Text(_)))
-        });
-        let stand_in = [
-            keys::QUEUE_NAME,
-            keys::TOPIC_NAME,
-            keys::SUBSCRIPTION_NAME,
-            keys::MODE,
-        ]
-        .contains(&key)
+        let literal =
+            literal.filter(|text| pieces(text).iter().all(|piece| matches!(piece, Piece::Text(_))));
+        let stand_in = [keys::QUEUE_NAME, keys::TOPIC_NAME, keys::SUBSCRIPTION_NAME, keys::MODE]
+            .contains(&key)
             && trigger.gives(key);
         Some((key, literal.or(stand_in.then_some("referenced"))?))
     });
     let metadata = values
         .chain([(keys::SOURCE, source.name()), access])
         .map(|(key, value)| (key.name.to_owned(), value.to_owned()));
-    let request = Request {
-        metadata: metadata.collect(),
-        ..Request::default()
-    };
+    let request = Request { metadata: metadata.collect(), ..Request::default() };
     Trigger::parse(&literal_settings(&request)?, &Policy::default()).map(drop)
 }

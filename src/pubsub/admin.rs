@@ -58,25 +58,14 @@ impl Client {
     }
 
     pub(crate) async fn subscription(&self, resource: &Resource) -> Result<Subscription> {
-        let request = self
-            .subscriptions()
-            .await?
-            .get_subscription()
-            .set_subscription(resource.url_path());
+        let request =
+            self.subscriptions().await?.get_subscription().set_subscription(resource.url_path());
         let found = self.settle(Api::PubSub, &DESCRIBE, request.send().await)?;
         // Every kind of subscription has a `pushConfig`; only a push one has an endpoint in it.
-        let push = found
-            .push_config
-            .is_some_and(|config| !config.push_endpoint.is_empty());
-        let export = found
-            .bigquery_config
-            .is_some_and(|config| !config.table.is_empty())
-            || found
-                .cloud_storage_config
-                .is_some_and(|config| !config.bucket.is_empty())
-            || found
-                .bigtable_config
-                .is_some_and(|config| !config.table.is_empty());
+        let push = found.push_config.is_some_and(|config| !config.push_endpoint.is_empty());
+        let export = found.bigquery_config.is_some_and(|config| !config.table.is_empty())
+            || found.cloud_storage_config.is_some_and(|config| !config.bucket.is_empty())
+            || found.bigtable_config.is_some_and(|config| !config.table.is_empty());
         Ok(Subscription {
             topic: found.topic,
             filter: found.filter,
@@ -88,51 +77,26 @@ impl Client {
     /// Acknowledges everything published before `time`. Only for a wake subscription that has just
     /// passed the safety check.
     pub(crate) async fn seek(&self, resource: &Resource, time: SystemTime) -> Result<()> {
-        let request = self
-            .subscriptions()
-            .await?
-            .seek()
-            .set_subscription(resource.url_path());
-        self.settle(
-            Api::PubSub,
-            &CONSUME,
-            request.set_time(timestamp(time)).send().await,
-        )
-        .map(drop)
+        let request = self.subscriptions().await?.seek().set_subscription(resource.url_path());
+        self.settle(Api::PubSub, &CONSUME, request.set_time(timestamp(time)).send().await).map(drop)
     }
 
     async fn topic(&self, resource: &Resource) -> Result<()> {
         let (endpoint, credentials) = self.pubsub_access();
-        let builder = TopicAdmin::builder()
-            .with_endpoint(endpoint)
-            .with_credentials(credentials);
-        let builder = builder
-            .with_retry_policy(NeverRetry)
-            .with_attempt_timeout(TIMEOUT);
-        let request = builder
-            .build()
-            .await
-            .map_err(unbuildable)?
-            .get_topic()
-            .set_topic(resource.url_path());
-        self.settle(Api::PubSub, &DESCRIBE, request.send().await)
-            .map(drop)
+        let builder = TopicAdmin::builder().with_endpoint(endpoint).with_credentials(credentials);
+        let builder = builder.with_retry_policy(NeverRetry).with_attempt_timeout(TIMEOUT);
+        let request =
+            builder.build().await.map_err(unbuildable)?.get_topic().set_topic(resource.url_path());
+        self.settle(Api::PubSub, &DESCRIBE, request.send().await).map(drop)
     }
 
     async fn subscriptions(&self) -> Result<&SubscriptionAdmin> {
         let build = || {
             let (endpoint, credentials) = self.pubsub_access();
-            let builder = SubscriptionAdmin::builder()
-                .with_endpoint(endpoint)
-                .with_credentials(credentials);
-            builder
-                .with_retry_policy(NeverRetry)
-                .with_attempt_timeout(TIMEOUT)
-                .build()
+            let builder =
+                SubscriptionAdmin::builder().with_endpoint(endpoint).with_credentials(credentials);
+            builder.with_retry_policy(NeverRetry).with_attempt_timeout(TIMEOUT).build()
         };
-        self.subscriptions
-            .get_or_try_init(build)
-            .await
-            .map_err(unbuildable)
+        self.subscriptions.get_or_try_init(build).await.map_err(unbuildable)
     }
 }

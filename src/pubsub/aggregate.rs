@@ -61,11 +61,7 @@ impl Series {
         let newest = points.pop().filter(|point| point.end >= oldest)?;
         points.retain(|point| !gauge && point.end > newest.end - WINDOW.as_secs_f64());
         points.shrink_to_fit();
-        Some(Self {
-            gauge,
-            newest,
-            earlier: points,
-        })
+        Some(Self { gauge, newest, earlier: points })
     }
 
     /// How old the newest point is.
@@ -76,34 +72,20 @@ impl Series {
 
     #[cfg(test)]
     pub(crate) fn of(value: f64) -> Self {
-        let newest = Point {
-            start: 0.0,
-            end: 0.0,
-            sample: Sample::Number(value),
-        };
-        Self {
-            gauge: true,
-            newest,
-            earlier: Vec::new(),
-        }
+        let newest = Point { start: 0.0, end: 0.0, sample: Sample::Number(value) };
+        Self { gauge: true, newest, earlier: Vec::new() }
     }
 
     /// The samples that an aggregation takes, each with the share of it that falls after `from`.
     fn samples(&self, from: f64) -> impl Iterator<Item = (&Sample, f64)> {
         let points = self.earlier.iter().chain([&self.newest]);
-        points
-            .filter(move |point| self.gauge || point.end > from)
-            .map(move |point| {
-                let whole = self.gauge || point.start >= from;
-                (
-                    &point.sample,
-                    if whole {
-                        1.0
-                    } else {
-                        (point.end - from) / (point.end - point.start)
-                    },
-                )
-            })
+        points.filter(move |point| self.gauge || point.end > from).map(move |point| {
+            let whole = self.gauge || point.start >= from;
+            (
+                &point.sample,
+                if whole { 1.0 } else { (point.end - from) / (point.end - point.start) },
+            )
+        })
     }
 }
 
@@ -113,11 +95,7 @@ pub(crate) fn measure(
     metric: &Metric,
     aggregation: Option<Aggregation>,
 ) -> Result<Option<f64>> {
-    let Some(newest) = series
-        .iter()
-        .map(|series| series.newest.end)
-        .reduce(f64::max)
-    else {
+    let Some(newest) = series.iter().map(|series| series.newest.end).reduce(f64::max) else {
         return Ok(None);
     };
     let value = match aggregation {
@@ -136,9 +114,9 @@ fn newest_total(series: &[Series], metric: &Metric) -> Result<f64> {
     series.iter().try_fold(0.0, |total: f64, series| match series.newest.sample {
         Sample::Number(value) if metric.is_age() => Ok(total.max(value)),
         Sample::Number(value) => Ok(total + value),
-        Sample::Distribution(_) => {
-            Err(Class::Invalid.error("the metric is a distribution; set aggregation, such as count, mean or percentile95"))
-        }
+        Sample::Distribution(_) => Err(Class::Invalid.error(
+            "the metric is a distribution; set aggregation, such as count, mean or percentile95",
+        )),
     })
 }
 
@@ -156,21 +134,10 @@ fn aggregate(series: &[Series], from: f64, aggregation: Aggregation) -> Option<f
         numbers.extend(total);
     }
     let (count, sum, squared_deviation) = if numbers.is_empty() {
-        (
-            merged.count,
-            merged.count * merged.mean,
-            merged.squared_deviation,
-        )
+        (merged.count, merged.count * merged.mean, merged.squared_deviation)
     } else {
         let (count, sum) = (numbers.len() as f64, numbers.iter().sum::<f64>());
-        (
-            count,
-            sum,
-            numbers
-                .iter()
-                .map(|value| (value - sum / count).powi(2))
-                .sum(),
-        )
+        (count, sum, numbers.iter().map(|value| (value - sum / count).powi(2)).sum())
     };
     // An idle topic's distribution says that there was nothing, which is a true zero.
     let per_value = |total: f64| if count > 0.0 { total / count } else { 0.0 };
@@ -189,10 +156,7 @@ fn aggregate(series: &[Series], from: f64, aggregation: Aggregation) -> Option<f
 fn percentile(mut values: Vec<f64>, percent: f64) -> Option<f64> {
     values.sort_by(f64::total_cmp);
     let rank = values.len().checked_sub(1)? as f64 * (percent / 100.0);
-    let (lower, upper) = (
-        values.get(rank.floor() as usize)?,
-        values.get(rank.ceil() as usize)?,
-    );
+    let (lower, upper) = (values.get(rank.floor() as usize)?, values.get(rank.ceil() as usize)?);
     Some(lower + (upper - lower) * rank.fract())
 }
 
@@ -214,21 +178,14 @@ mod tests {
     }
 
     fn value(series: &[Series], mode: &str, aggregation: &str) -> f64 {
-        measure(
-            series,
-            &Metric::parse(mode).unwrap(),
-            Aggregation::parse(aggregation),
-        )
-        .unwrap()
-        .unwrap()
+        measure(series, &Metric::parse(mode).unwrap(), Aggregation::parse(aggregation))
+            .unwrap()
+            .unwrap()
     }
 
     #[test]
     fn with_no_aggregation_counts_add_up_and_the_oldest_age_wins() {
-        let regions = [
-            series(true, 600.0, &[40.0, 1.0]),
-            series(true, 540.0, &[2.0, 99.0]),
-        ];
+        let regions = [series(true, 600.0, &[40.0, 1.0]), series(true, 540.0, &[2.0, 99.0])];
         assert_eq!(value(&regions, "NumUnackedMessagesByRegion", ""), 42.0);
         assert_eq!(value(&regions, "OldestUnackedMessageAgeByRegion", ""), 40.0);
     }
@@ -248,11 +205,7 @@ mod tests {
             ("percentile75", 5.5),
             ("percentile100", 9.0),
         ] {
-            assert_eq!(
-                value(&all, "BacklogBytes", aggregation),
-                expected,
-                "{aggregation}"
-            );
+            assert_eq!(value(&all, "BacklogBytes", aggregation), expected, "{aggregation}");
         }
     }
 

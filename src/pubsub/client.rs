@@ -50,13 +50,7 @@ pub(crate) struct Client {
 impl PubSub {
     pub(crate) fn new(options: Options, http: reqwest::Client, metrics: Arc<Metrics>) -> Self {
         let (clients, own_project) = Default::default();
-        Self {
-            options: Arc::new(options),
-            http,
-            clients,
-            own_project,
-            metrics,
-        }
+        Self { options: Arc::new(options), http, clients, own_project, metrics }
     }
 
     pub(crate) fn client(&self, credential: &Credential) -> Arc<Client> {
@@ -82,9 +76,8 @@ impl PubSub {
             Credential::Identity(owner) => owner,
         };
         for variable in PROJECT_VARIABLES {
-            if let Some(project) = env::var(variable)
-                .ok()
-                .filter(|project| !project.trim().is_empty())
+            if let Some(project) =
+                env::var(variable).ok().filter(|project| !project.trim().is_empty())
             {
                 return checked_project(&project, &format!("the scaler's {variable}"));
             }
@@ -97,10 +90,7 @@ impl PubSub {
             known.take_if(|(asked, lookup)| {
                 matches!(lookup.peek(), Some(Err(_))) && asked.elapsed() > METADATA_RETRY
             });
-            known
-                .get_or_insert_with(|| (Instant::now(), detach(metadata_project())))
-                .1
-                .clone()
+            known.get_or_insert_with(|| (Instant::now(), detach(metadata_project()))).1.clone()
         };
         lookup.await
     }
@@ -116,20 +106,9 @@ async fn metadata_project() -> Result<Arc<str>> {
     let host = env::var("GCE_METADATA_HOST").unwrap_or_else(|_| "metadata.google.internal".into());
     let fetch = async {
         // The server is link-local, so no proxy can reach it.
-        let http = reqwest::Client::builder()
-            .no_proxy()
-            .timeout(METADATA_TIMEOUT)
-            .build()?;
-        let request = http.get(format!(
-            "http://{host}/computeMetadata/v1/project/project-id"
-        ));
-        request
-            .header("metadata-flavor", "Google")
-            .send()
-            .await?
-            .error_for_status()?
-            .text()
-            .await
+        let http = reqwest::Client::builder().no_proxy().timeout(METADATA_TIMEOUT).build()?;
+        let request = http.get(format!("http://{host}/computeMetadata/v1/project/project-id"));
+        request.header("metadata-flavor", "Google").send().await?.error_for_status()?.text().await
     };
     let project = fetch.await.map_err(|_| {
         Class::Unresolved.error(
@@ -142,19 +121,14 @@ async fn metadata_project() -> Result<Arc<str>> {
 impl Client {
     /// Pub/Sub's URL, and what to present there.
     pub(super) fn pubsub_access(&self) -> (String, Credentials) {
-        let emulator = env::var("PUBSUB_EMULATOR_HOST")
-            .ok()
-            .filter(|host| !host.trim().is_empty());
+        let emulator = env::var("PUBSUB_EMULATOR_HOST").ok().filter(|host| !host.trim().is_empty());
         match (&self.options.pubsub_endpoint, emulator) {
             (Some(endpoint), _) => (endpoint.clone(), self.tokens.clone().into()),
             (None, Some(host)) => (
                 format!("http://{}", host.trim().trim_start_matches("http://")),
                 anonymous::Builder::new().build(),
             ),
-            (None, None) => (
-                "https://pubsub.googleapis.com".into(),
-                self.tokens.clone().into(),
-            ),
+            (None, None) => ("https://pubsub.googleapis.com".into(), self.tokens.clone().into()),
         }
     }
 

@@ -12,16 +12,8 @@ pub(super) struct Distribution {
 
 #[derive(Clone, PartialEq)]
 pub(super) enum Buckets {
-    Linear {
-        finite: i32,
-        offset: f64,
-        width: f64,
-    },
-    Exponential {
-        finite: i32,
-        scale: f64,
-        growth: f64,
-    },
+    Linear { finite: i32, offset: f64, width: f64 },
+    Exponential { finite: i32, scale: f64, growth: f64 },
     Explicit(Vec<f64>),
 }
 
@@ -30,16 +22,12 @@ impl Buckets {
     fn upper_bound(&self, bucket: usize) -> Option<f64> {
         let index = i32::try_from(bucket).ok()?;
         match *self {
-            Self::Linear {
-                finite,
-                offset,
-                width,
-            } => (index <= finite).then(|| offset + width * f64::from(index)),
-            Self::Exponential {
-                finite,
-                scale,
-                growth,
-            } => (index <= finite).then(|| scale * growth.powi(index)),
+            Self::Linear { finite, offset, width } => {
+                (index <= finite).then(|| offset + width * f64::from(index))
+            }
+            Self::Exponential { finite, scale, growth } => {
+                (index <= finite).then(|| scale * growth.powi(index))
+            }
             Self::Explicit(ref bounds) => bounds.get(bucket).copied(),
         }
     }
@@ -71,8 +59,7 @@ impl Distribution {
         self.mean += shift * added / count;
         self.count = count;
         if self.buckets == other.buckets {
-            self.bucket_counts
-                .resize(self.bucket_counts.len().max(other.bucket_counts.len()), 0.0);
+            self.bucket_counts.resize(self.bucket_counts.len().max(other.bucket_counts.len()), 0.0);
             for (sum, count) in self.bucket_counts.iter_mut().zip(&other.bucket_counts) {
                 *sum += count * share;
             }
@@ -127,11 +114,7 @@ mod tests {
     /// The worked examples on Google's page.
     #[test]
     fn percentiles_match_googles() {
-        let doubling = Buckets::Exponential {
-            finite: 9,
-            scale: 1.0,
-            growth: 2.0,
-        };
+        let doubling = Buckets::Exponential { finite: 9, scale: 1.0, growth: 2.0 };
         let one = of(doubling.clone(), &[0., 0., 0., 0., 0., 0., 0., 0., 1.]);
         assert_eq!(rounded(&one, [50., 95., 99.]), ["192.0", "249.6", "254.7"]);
         let ten = of(doubling, &[4., 2., 1., 1., 1., 0., 0., 0., 1.]);
@@ -141,11 +124,7 @@ mod tests {
     #[test]
     fn underflow_starts_at_zero_and_overflow_is_its_lower_bound() {
         for buckets in [
-            Buckets::Linear {
-                finite: 1,
-                offset: 10.0,
-                width: 10.0,
-            },
+            Buckets::Linear { finite: 1, offset: 10.0, width: 10.0 },
             Buckets::Explicit(vec![10.0, 20.0]),
         ] {
             assert_eq!(
@@ -166,10 +145,7 @@ mod tests {
         let mut all = Distribution::empty();
         all.merge(&part(2.0, 2.0, 2.0), 1.0); // 1, 3
         all.merge(&part(2.0, 6.0, 2.0), 1.0); // 5, 7
-        assert_eq!(
-            (all.count, all.mean, all.squared_deviation),
-            (4.0, 4.0, 20.0)
-        );
+        assert_eq!((all.count, all.mean, all.squared_deviation), (4.0, 4.0, 20.0));
     }
 
     #[test]

@@ -34,10 +34,8 @@ pub(super) const DESCRIBE: Attempt = Attempt {
     not_found: "it does not exist; create it or correct its name",
 };
 
-pub(super) const CONSUME: Attempt = Attempt {
-    role: "roles/pubsub.subscriber on the wake subscription",
-    ..DESCRIBE
-};
+pub(super) const CONSUME: Attempt =
+    Attempt { role: "roles/pubsub.subscriber on the wake subscription", ..DESCRIBE };
 
 impl Attempt {
     pub(super) fn explain(&self, error: &SdkError, tokens: &Tokens) -> Error {
@@ -63,10 +61,9 @@ impl Attempt {
                     ),
                 )
             }
-            (Code::PermissionDenied, Some("SERVICE_DISABLED")) => (
-                Class::Denied,
-                format!("enable the API with: gcloud services enable {}", self.api),
-            ),
+            (Code::PermissionDenied, Some("SERVICE_DISABLED")) => {
+                (Class::Denied, format!("enable the API with: gcloud services enable {}", self.api))
+            }
             (Code::PermissionDenied, Some("BILLING_DISABLED")) => {
                 (Class::Denied, "turn on billing for the project".into())
             }
@@ -78,28 +75,16 @@ impl Attempt {
                 Class::Throttled,
                 "it is throttling; raise --pubsub-refresh or the project's quota".into(),
             ),
-            (Code::InvalidArgument | Code::FailedPrecondition | Code::OutOfRange, _) => (
-                Class::Invalid,
-                "it rejects the request; check the names and mode".into(),
-            ),
-            _ => (
-                Class::Unavailable,
-                "if it lasts, see Google Cloud's service health".into(),
-            ),
+            (Code::InvalidArgument | Code::FailedPrecondition | Code::OutOfRange, _) => {
+                (Class::Invalid, "it rejects the request; check the names and mode".into())
+            }
+            _ => (Class::Unavailable, "if it lasts, see Google Cloud's service health".into()),
         };
-        let http = error
-            .http_status_code()
-            .map(|status| format!("HTTP {status}"));
-        let signs: Vec<&str> = [http.as_deref(), Some(code.name()), reason]
-            .into_iter()
-            .flatten()
-            .collect();
+        let http = error.http_status_code().map(|status| format!("HTTP {status}"));
+        let signs: Vec<&str> =
+            [http.as_deref(), Some(code.name()), reason].into_iter().flatten().collect();
         class
-            .error(format!(
-                "{} answered {}: {fix}",
-                self.service,
-                signs.join(", ")
-            ))
+            .error(format!("{} answered {}: {fix}", self.service, signs.join(", ")))
             .with_cloud_text(error.status().map_or("", |status| &status.message))
             .with_retry_after(error.http_headers().unwrap_or(&http::HeaderMap::new()))
     }
@@ -114,10 +99,7 @@ impl Attempt {
 
 /// A proxy's or a front end's error has an HTTP status and no code.
 fn code(error: &SdkError) -> Option<Code> {
-    let given = error
-        .status()
-        .map(|status| status.code)
-        .filter(|code| *code != Code::Unknown);
+    let given = error.status().map(|status| status.code).filter(|code| *code != Code::Unknown);
     given.or_else(|| {
         Some(match error.http_status_code()? {
             400 => Code::InvalidArgument,
@@ -131,14 +113,8 @@ fn code(error: &SdkError) -> Option<Code> {
 }
 
 fn reason(error: &SdkError) -> Option<&str> {
-    error
-        .status()?
-        .details
-        .iter()
-        .find_map(|detail| match detail {
-            StatusDetails::ErrorInfo(info) if text::is_code(&info.reason) => {
-                Some(info.reason.as_str())
-            }
-            _ => None,
-        })
+    error.status()?.details.iter().find_map(|detail| match detail {
+        StatusDetails::ErrorInfo(info) if text::is_code(&info.reason) => Some(info.reason.as_str()),
+        _ => None,
+    })
 }

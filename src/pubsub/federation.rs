@@ -46,10 +46,7 @@ pub(super) fn credentials(account: &Account, options: &Options) -> Result<Creden
             ));
         }
     };
-    let subject = Subject {
-        account: account.clone(),
-        audience: token_audience,
-    };
+    let subject = Subject { account: account.clone(), audience: token_audience };
     ProgrammaticBuilder::new(Arc::new(subject))
         .with_audience(exchange_audience)
         .with_subject_token_type("urn:ietf:params:oauth:token-type:jwt")
@@ -109,15 +106,9 @@ pub(super) async fn impersonate(
         "{}/v1/projects/-/serviceAccounts/{email}:generateAccessToken",
         options.iam_credentials_endpoint
     );
-    let request = http
-        .post(url)
-        .headers(federated.await?)
-        .timeout(TOKEN_TIMEOUT);
+    let request = http.post(url).headers(federated.await?).timeout(TOKEN_TIMEOUT);
     let reply = async {
-        let response = request
-            .json(&serde_json::json!({ "scope": [SCOPE] }))
-            .send()
-            .await?;
+        let response = request.json(&serde_json::json!({ "scope": [SCOPE] })).send().await?;
         response.error_for_status()?.json::<Reply>().await
     };
     let reply = reply.await.map_err(|error| match error.status().map(|status| status.as_u16()) {
@@ -132,8 +123,5 @@ pub(super) async fn impersonate(
     })?;
     let expires = SystemTime::try_from(reply.expire_time).ok();
     let lifetime = expires.and_then(|expires| expires.duration_since(SystemTime::now()).ok());
-    Ok(Token {
-        secret: reply.access_token.into(),
-        lifetime: lifetime.unwrap_or_default(),
-    })
+    Ok(Token { secret: reply.access_token.into(), lifetime: lifetime.unwrap_or_default() })
 }

@@ -21,11 +21,8 @@ impl ServiceAccountKey {
         let Ok(Value::Object(json)) = serde_json::from_str(text) else {
             return Err(not_json(text));
         };
-        let field = |name: &str| {
-            json.get(name)
-                .and_then(Value::as_str)
-                .filter(|value| !value.is_empty())
-        };
+        let field =
+            |name: &str| json.get(name).and_then(Value::as_str).filter(|value| !value.is_empty());
         // Every other type names a file or a URL, which would let a trigger send the scaler's
         // own token anywhere.
         if field("type") != Some("service_account") {
@@ -36,11 +33,9 @@ impl ServiceAccountKey {
         if field("universe_domain").is_some_and(|domain| domain != "googleapis.com") {
             return Err("is for a universe other than googleapis.com, which is not supported");
         }
-        let (Some(email), Some(key_id), Some(pem)) = (
-            field("client_email"),
-            field("private_key_id"),
-            field("private_key"),
-        ) else {
+        let (Some(email), Some(key_id), Some(pem)) =
+            (field("client_email"), field("private_key_id"), field("private_key"))
+        else {
             return Err(
                 "lacks client_email, private_key_id or private_key; store the whole key file",
             );
@@ -65,12 +60,7 @@ impl ServiceAccountKey {
     }
 
     pub(super) fn fingerprint(&self) -> Fingerprint {
-        Fingerprint::of([
-            "key",
-            &self.email,
-            &self.key_id,
-            self.private_key.expose_secret(),
-        ])
+        Fingerprint::of(["key", &self.email, &self.key_id, self.private_key.expose_secret()])
     }
 
     /// Only the fields that were checked, so that nothing else in a trigger's key reaches the SDK.

@@ -66,16 +66,9 @@ impl Client {
         let build = || {
             let builder = MetricService::builder().with_endpoint(&self.options.monitoring_endpoint);
             let builder = builder.with_credentials(self.tokens.clone());
-            builder
-                .with_retry_policy(NeverRetry)
-                .with_attempt_timeout(TIMEOUT)
-                .build()
+            builder.with_retry_policy(NeverRetry).with_attempt_timeout(TIMEOUT).build()
         };
-        let service = self
-            .monitoring
-            .get_or_try_init(build)
-            .await
-            .map_err(unbuildable)?;
+        let service = self.monitoring.get_or_try_init(build).await.map_err(unbuildable)?;
         let now = SystemTime::now();
         let oldest = now - query.horizon;
         let interval = TimeInterval::new()
@@ -116,9 +109,7 @@ impl Fragments {
         let all = std::mem::take(&mut page.time_series);
         // The SDK has no field for `unreachable`, but keeps it for serialization.
         let rest = serde_json::to_value(&page).unwrap_or_default();
-        let unreachable = rest["unreachable"]
-            .as_array()
-            .is_some_and(|regions| !regions.is_empty());
+        let unreachable = rest["unreachable"].as_array().is_some_and(|regions| !regions.is_empty());
         if unreachable || !page.execution_errors.is_empty() {
             return Err(Class::Unavailable.error(
                 "Cloud Monitoring gave a partial reply, so the value could be too low; if it lasts, see Google Cloud's service health",
@@ -127,27 +118,14 @@ impl Fragments {
         let id_label = format!("{}_id", query.kind.noun());
         for mut series in all {
             let mut resource = series.resource.take().unwrap_or_default().labels;
-            let in_project = resource
-                .get("project_id")
-                .is_some_and(|project| **project == *query.project);
+            let in_project =
+                resource.get("project_id").is_some_and(|project| **project == *query.project);
             let Some(id) = resource.remove(&id_label).filter(|_| in_project) else {
                 continue;
             };
-            let labels = series
-                .metric
-                .take()
-                .unwrap_or_default()
-                .labels
-                .into_iter()
-                .collect();
+            let labels = series.metric.take().unwrap_or_default().labels.into_iter().collect();
             let points = std::mem::take(&mut series.points);
-            self.0
-                .entry(id)
-                .or_default()
-                .entry(labels)
-                .or_insert(series)
-                .points
-                .extend(points);
+            self.0.entry(id).or_default().entry(labels).or_insert(series).points.extend(points);
         }
         Ok(())
     }
@@ -155,21 +133,13 @@ impl Fragments {
     fn take(&mut self, id: &str, oldest: f64) -> Result<Vec<Series>> {
         let mut recent = Vec::new();
         for series in self.0.remove(id).unwrap_or_default().into_values() {
-            let points = series
-                .points
-                .into_iter()
-                .map(point)
-                .collect::<Option<Vec<_>>>();
+            let points = series.points.into_iter().map(point).collect::<Option<Vec<_>>>();
             let (Some(points), MetricKind::Gauge | MetricKind::Delta) =
                 (points, &series.metric_kind)
             else {
                 return Err(Class::Invalid.error("the metric is not a gauge or delta of numbers or distributions; choose another mode"));
             };
-            recent.extend(Series::recent(
-                series.metric_kind == MetricKind::Gauge,
-                points,
-                oldest,
-            ));
+            recent.extend(Series::recent(series.metric_kind == MetricKind::Gauge, points, oldest));
         }
         Ok(recent)
     }
@@ -187,20 +157,14 @@ fn point(point: model::Point) -> Option<Point> {
         }
         _ => return None,
     };
-    Some(Point {
-        start: interval.start_time.map_or(end, seconds),
-        end,
-        sample,
-    })
+    Some(Point { start: interval.start_time.map_or(end, seconds), end, sample })
 }
 
 fn distribution(wire: google_cloud_api::model::Distribution) -> Distribution {
     let buckets = match wire.bucket_options.and_then(|options| options.options) {
-        Some(Layout::LinearBuckets(b)) => Buckets::Linear {
-            finite: b.num_finite_buckets,
-            offset: b.offset,
-            width: b.width,
-        },
+        Some(Layout::LinearBuckets(b)) => {
+            Buckets::Linear { finite: b.num_finite_buckets, offset: b.offset, width: b.width }
+        }
         Some(Layout::ExponentialBuckets(b)) => Buckets::Exponential {
             finite: b.num_finite_buckets,
             scale: b.scale,
@@ -214,11 +178,7 @@ fn distribution(wire: google_cloud_api::model::Distribution) -> Distribution {
         mean: wire.mean,
         squared_deviation: wire.sum_of_squared_deviation,
         buckets,
-        bucket_counts: wire
-            .bucket_counts
-            .into_iter()
-            .map(|count| count as f64)
-            .collect(),
+        bucket_counts: wire.bucket_counts.into_iter().map(|count| count as f64).collect(),
     }
 }
 

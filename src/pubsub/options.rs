@@ -44,21 +44,13 @@ fn endpoint(text: &str) -> Result<String, &'static str> {
 }
 
 fn provider(text: &str) -> Result<String, &'static str> {
-    let name = text
-        .trim()
-        .trim_start_matches("https:")
-        .trim_start_matches("//iam.googleapis.com/");
+    let name = text.trim().trim_start_matches("https:").trim_start_matches("//iam.googleapis.com/");
     match name.split('/').collect::<Vec<_>>()[..] {
-        [
-            "projects",
-            number,
-            "locations",
-            "global",
-            "workloadIdentityPools",
-            _,
-            "providers",
-            _,
-        ] if number.parse::<u64>().is_ok() => Ok(name.into()),
+        ["projects", number, "locations", "global", "workloadIdentityPools", _, "providers", _]
+            if number.parse::<u64>().is_ok() =>
+        {
+            Ok(name.into())
+        }
         _ => Err("give projects/NUMBER/locations/global/workloadIdentityPools/POOL/providers/NAME"),
     }
 }
@@ -77,10 +69,7 @@ impl FromStr for GkeCluster {
             ["projects", project, "locations", _, "clusters", _]
                 if super::check_project(project).is_ok() =>
             {
-                Ok(Self {
-                    project: project.into(),
-                    name: text.trim().into(),
-                })
+                Ok(Self { project: project.into(), name: text.trim().into() })
             }
             _ => Err(
                 "give projects/ID/locations/LOCATION/clusters/NAME, with the project's ID and not its number",

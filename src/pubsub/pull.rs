@@ -20,9 +20,7 @@ impl Client {
     pub(crate) async fn next_message(&self, resource: &Resource, since: SystemTime) -> Result<()> {
         // A connection of its own: Google serves 100 streams on one, and no back-off is inherited.
         let (endpoint, credentials) = self.pubsub_access();
-        let builder = Subscriber::builder()
-            .with_endpoint(endpoint)
-            .with_credentials(credentials);
+        let builder = Subscriber::builder().with_endpoint(endpoint).with_credentials(credentials);
         let subscriber = builder.build().await.map_err(unbuildable)?;
         let mut stream = subscriber
             .subscribe(resource.path())
@@ -35,10 +33,7 @@ impl Client {
             let (message, handler) = self.settle(Api::PubSub, &CONSUME, delivery)?;
             handler.ack();
             // A seek takes up to a minute to apply, so older messages still arrive.
-            if message
-                .publish_time
-                .is_none_or(|published| published >= since)
-            {
+            if message.publish_time.is_none_or(|published| published >= since) {
                 return Ok(());
             }
         }

@@ -42,19 +42,12 @@ impl Resource {
                     .map_err(|problem| format!("has a project that {problem}"))?;
                 Ok((Some(project), check_id(id)?))
             }
-            _ => Err(format!(
-                "is neither a short name nor projects/PROJECT/{collection}/NAME"
-            )),
+            _ => Err(format!("is neither a short name nor projects/PROJECT/{collection}/NAME")),
         }
     }
 
     pub(crate) fn path(&self) -> String {
-        format!(
-            "projects/{}/{}s/{}",
-            self.project,
-            self.kind.noun(),
-            self.id
-        )
+        format!("projects/{}/{}s/{}", self.project, self.kind.noun(), self.id)
     }
 
     /// Google's REST clients put a name into the URL as it is, where `%41` would name `A`.
@@ -140,12 +133,8 @@ impl Metric {
         if letters(mode) == "subscriptionsize" {
             return Some(Self::backlog());
         }
-        let common = COMMON
-            .into_iter()
-            .find(|name| letters(name) == letters(mode));
-        Some(Self(
-            common.map_or_else(|| mode.to_snake_case().into(), Arc::from),
-        ))
+        let common = COMMON.into_iter().find(|name| letters(name) == letters(mode));
+        Some(Self(common.map_or_else(|| mode.to_snake_case().into(), Arc::from)))
     }
 
     pub(crate) fn as_str(&self) -> &str {
@@ -190,10 +179,7 @@ mod tests {
             "projects/123/subscriptions/abc",
         ] {
             assert!(Resource::split(Kind::Subscription, text).is_err(), "{text}");
-            assert!(
-                Metric::parse(text).is_none() && check_project(text).is_err(),
-                "{text}"
-            );
+            assert!(Metric::parse(text).is_none() && check_project(text).is_err(), "{text}");
         }
     }
 }

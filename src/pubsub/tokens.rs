@@ -50,13 +50,7 @@ impl Tokens {
         http: reqwest::Client,
     ) -> Self {
         let (built, impersonated) = Default::default();
-        Self(Arc::new(Inner {
-            credential,
-            options,
-            http,
-            built,
-            impersonated,
-        }))
+        Self(Arc::new(Inner { credential, options, http, built, impersonated }))
     }
 
     pub(super) fn credential(&self) -> &Credential {
@@ -71,13 +65,7 @@ impl Tokens {
     }
 
     async fn authorization(&self) -> Result<HeaderMap> {
-        let Inner {
-            credential,
-            options,
-            http,
-            impersonated,
-            ..
-        } = &*self.0;
+        let Inner { credential, options, http, impersonated, .. } = &*self.0;
         let (Credential::Identity(owner), Some(email)) = (credential, credential.impersonated())
         else {
             return self.direct().await;
@@ -104,18 +92,14 @@ impl Tokens {
 
     fn current(&self) -> Result<Credentials> {
         let mut built = self.0.built.lock();
-        if let Some(built) = built
-            .as_ref()
-            .filter(|built| !built.failed || built.at.elapsed() < REBUILD_AFTER)
+        if let Some(built) =
+            built.as_ref().filter(|built| !built.failed || built.at.elapsed() < REBUILD_AFTER)
         {
             return Ok(built.credentials.clone());
         }
         let credentials = self.build()?;
-        *built = Some(Built {
-            credentials: credentials.clone(),
-            at: Instant::now(),
-            failed: false,
-        });
+        *built =
+            Some(Built { credentials: credentials.clone(), at: Instant::now(), failed: false });
         Ok(credentials)
     }
 
@@ -195,10 +179,7 @@ impl CredentialsProvider for Tokens {
         _: Extensions,
     ) -> Result<CacheableResource<HeaderMap>, CredentialsError> {
         match self.authorization().await {
-            Ok(data) => Ok(CacheableResource::New {
-                entity_tag: EntityTag::new(),
-                data,
-            }),
+            Ok(data) => Ok(CacheableResource::New { entity_tag: EntityTag::new(), data }),
             Err(error) => Err(CredentialsError::from_source(error.is_passing(), error)),
         }
     }

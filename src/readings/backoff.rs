@@ -17,10 +17,7 @@ pub(super) struct Backoff {
 impl Backoff {
     /// The end of the pause that holds at `now`, and its cause.
     pub(super) fn at(&self, now: Instant) -> Option<(Instant, &Error)> {
-        self.pause
-            .as_ref()
-            .filter(|(until, _)| now < *until)
-            .map(|(until, error)| (*until, error))
+        self.pause.as_ref().filter(|(until, _)| now < *until).map(|(until, error)| (*until, error))
     }
 
     /// Makes the next pause the shortest again.

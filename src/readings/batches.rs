@@ -44,10 +44,8 @@ impl Plan for Batches {
         slots: &Slots<Self>,
         now: Instant,
     ) -> Decision<Self> {
-        if let Some(ready) = slot
-            .demand()
-            .map(|demand| demand.since() + GATHER)
-            .filter(|ready| now < *ready)
+        if let Some(ready) =
+            slot.demand().map(|demand| demand.since() + GATHER).filter(|ready| now < *ready)
         {
             return Decision::Wait(ready);
         }
@@ -82,11 +80,8 @@ impl Plan for Batches {
         self.suspects.retain(|name, _| slots.contains_key(name));
         let outcomes = match reply {
             Err(error) if error.class() == Class::Invalid => {
-                self.suspects.extend(
-                    names
-                        .iter()
-                        .map(|name| (name.clone(), names.len().div_ceil(2))),
-                );
+                self.suspects
+                    .extend(names.iter().map(|name| (name.clone(), names.len().div_ceil(2))));
                 return if names.len() == 1 { Err(error) } else { Ok(()) };
             }
             Err(error) if names.len() > 1 => return Err(error.without_cloud_text()),
@@ -114,7 +109,5 @@ fn urgency(slot: &Slot<Vec<Series>>, now: Instant) -> Option<(bool, Instant)> {
 }
 
 fn encoded_length(name: &str) -> usize {
-    url::form_urlencoded::byte_serialize(format!("\"{name}\",").as_bytes())
-        .map(str::len)
-        .sum()
+    url::form_urlencoded::byte_serialize(format!("\"{name}\",").as_bytes()).map(str::len).sum()
 }

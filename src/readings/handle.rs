@@ -45,12 +45,7 @@ impl<P: Plan> Handle<P> {
         let changed = self.slot.subscribe();
         self.slot.move_stream(None, Some(false));
         self.site.kick();
-        Look {
-            handle: self.clone(),
-            changed,
-            active: false,
-            informed: false,
-        }
+        Look { handle: self.clone(), changed, active: false, informed: false }
     }
 }
 
@@ -73,11 +68,7 @@ impl<P: Plan> Look<P> {
     /// `None` until there is a reading or a failure that is recent enough.
     pub(crate) fn latest(&mut self, max_stale: Duration) -> Option<Result<Reading<P::Value>>> {
         let slot = &self.handle.slot;
-        let latest = if self.informed {
-            slot.latest(max_stale)
-        } else {
-            slot.peek(max_stale)
-        };
+        let latest = if self.informed { slot.latest(max_stale) } else { slot.peek(max_stale) };
         self.informed = latest.is_some();
         latest
     }
@@ -91,9 +82,7 @@ impl<P: Plan> Look<P> {
     /// An active stream looks less often.
     pub(crate) fn set_active(&mut self, active: bool) {
         if active != self.active {
-            self.handle
-                .slot
-                .move_stream(Some(self.active), Some(active));
+            self.handle.slot.move_stream(Some(self.active), Some(active));
             self.active = active;
             self.handle.site.kick();
         }

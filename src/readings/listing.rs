@@ -67,10 +67,7 @@ impl Listing {
                 run.seen.extend(page.entries);
                 if !page.more {
                     // Long lists have been seen to drop entries, so an earlier match is asked for.
-                    let absent = self
-                        .matched
-                        .iter()
-                        .filter(|name| !run.seen.contains_key(name));
+                    let absent = self.matched.iter().filter(|name| !run.seen.contains_key(name));
                     run.todo = absent.cloned().map(Request::Entity).collect();
                 } else if number + 1 < Page::LIMIT {
                     run.todo.push(Request::Page(number + 1));
@@ -101,13 +98,10 @@ impl Listing {
         let jitter = fastrand::f64();
         self.matched.clear();
         for (pattern, slot) in patterns(slots) {
-            let matches = run
-                .seen
-                .iter()
-                .filter(|(name, _)| pattern.is_match(name.as_str().as_bytes()));
+            let matches =
+                run.seen.iter().filter(|(name, _)| pattern.is_match(name.as_str().as_bytes()));
             let matches: Vec<_> = matches.collect();
-            self.matched
-                .extend(matches.iter().map(|(name, _)| (*name).clone()));
+            self.matched.extend(matches.iter().map(|(name, _)| (*name).clone()));
             let entities = matches
                 .into_iter()
                 .map(|(name, counts)| Ok((name.clone(), counts.clone()?)))

@@ -99,13 +99,9 @@ impl Plan for Lists {
             let Some(request) = self.listing.next(now) else {
                 return Decision::Wait(now + LONG_GRACE);
             };
-            let patterns = slots
-                .iter()
-                .filter(|(selector, _)| matches!(selector, Selector::Matching(_)));
-            let step = Step {
-                request,
-                purpose: Purpose::Listing,
-            };
+            let patterns =
+                slots.iter().filter(|(selector, _)| matches!(selector, Selector::Matching(_)));
+            let step = Step { request, purpose: Purpose::Listing };
             return Decision::Send(step, patterns.map(|(_, slot)| slot.clone()).collect());
         };
         let patient_until = match slot.demand() {
@@ -119,10 +115,7 @@ impl Plan for Lists {
             None => None,
         };
         by_list.unwrap_or_else(|| {
-            let step = Step {
-                request: Request::Entity(name.clone()),
-                purpose: Purpose::Read,
-            };
+            let step = Step { request: Request::Entity(name.clone()), purpose: Purpose::Read };
             Decision::Send(step, vec![slot.clone()])
         })
     }
@@ -176,28 +169,15 @@ impl Lists {
         if page.in_flight {
             return (now < patient_until).then_some(Decision::Wait(patient_until));
         }
-        let on_page = page
-            .names
-            .iter()
-            .filter_map(|name| slots.get(&Selector::Named(name.clone())));
-        let serves: Vec<_> = on_page
-            .filter(|slot| !slot.is_in_flight())
-            .cloned()
-            .collect();
-        if serves
-            .iter()
-            .filter(|slot| slot.is_wanted(slot.refresh, now))
-            .count()
-            < 2
-        {
+        let on_page =
+            page.names.iter().filter_map(|name| slots.get(&Selector::Named(name.clone())));
+        let serves: Vec<_> = on_page.filter(|slot| !slot.is_in_flight()).cloned().collect();
+        if serves.iter().filter(|slot| slot.is_wanted(slot.refresh, now)).count() < 2 {
             return None;
         }
         page.in_flight = true;
         Some(Decision::Send(
-            Step {
-                request: Request::Page(number),
-                purpose: Purpose::Read,
-            },
+            Step { request: Request::Page(number), purpose: Purpose::Read },
             serves,
         ))
     }
@@ -212,8 +192,7 @@ impl Lists {
             return Some(Decision::Wait(patient_until));
         }
         let number = self.unexplored(now)?;
-        self.waste
-            .take_if(|(_, since)| now > *since + WASTE_COUNTS_FOR);
+        self.waste.take_if(|(_, since)| now > *since + WASTE_COUNTS_FOR);
         // A page must stand to save at least one request, and all of them together must not have
         // cost what reading the names alone would.
         let needed = self.waste.map_or(0, |(waste, _)| waste).max(1) + 1;
@@ -226,10 +205,7 @@ impl Lists {
         }
         self.exploring = true;
         Some(Decision::Send(
-            Step {
-                request: Request::Page(number),
-                purpose: Purpose::Explore,
-            },
+            Step { request: Request::Page(number), purpose: Purpose::Explore },
             Vec::new(),
         ))
     }
@@ -258,10 +234,8 @@ impl Lists {
         (self.list_failures, self.rest_until) = (0, None);
         let names: Vec<Name> = page.entries.iter().map(|(name, _)| name.clone()).collect();
         let is_wanted = |name: &Name| slots.contains_key(&Selector::Named(name.clone()));
-        let placed = names
-            .iter()
-            .filter(|name| !self.places.contains_key(name) && is_wanted(name))
-            .count();
+        let placed =
+            names.iter().filter(|name| !self.places.contains_key(name) && is_wanted(name)).count();
 
         let known = self.page(number);
         (known.seen, known.last) = (Some(started), !page.more);
@@ -282,8 +256,7 @@ impl Lists {
                 self.places.remove(&name);
             }
         }
-        self.places
-            .extend(names.into_iter().map(|name| (name, number)));
+        self.places.extend(names.into_iter().map(|name| (name, number)));
 
         let jitter = fastrand::f64();
         for (name, counts) in &page.entries {
@@ -304,11 +277,7 @@ impl Lists {
             (true, _) => REST_STEP.saturating_mul(self.list_failures - 1),
         };
         self.rest_until = Some(Instant::now() + rest.min(MAX_REST));
-        if error.is_passing() {
-            Err(error)
-        } else {
-            Ok(())
-        }
+        if error.is_passing() { Err(error) } else { Ok(()) }
     }
 
     fn page(&mut self, number: usize) -> &mut KnownPage {
@@ -327,11 +296,7 @@ fn record(
     jitter: f64,
 ) {
     if let Some(slot) = slots.get(&Selector::Named(name.clone())) {
-        slot.record(
-            counts.map(|counts| vec![(name.clone(), counts)]),
-            started,
-            jitter,
-        );
+        slot.record(counts.map(|counts| vec![(name.clone(), counts)]), started, jitter);
     }
 }
 

@@ -97,23 +97,13 @@ pub(crate) struct Readings<P: Plan> {
 
 impl<P: Plan> Readings<P> {
     pub(crate) fn new(refresh: Duration, rate: Option<f64>) -> Self {
-        Self {
-            sites: Pool::default(),
-            refresh,
-            rate,
-        }
+        Self { sites: Pool::default(), refresh, rate }
     }
 
     /// The slot is shared with, and lives as long as, every handle with the same address.
     pub(crate) fn open(&self, address: Address<P>, fetch: Fetch<P>) -> Arc<Handle<P>> {
-        let site = self
-            .sites
-            .share(address.site.clone(), || Site::new(self.rate));
+        let site = self.sites.share(address.site.clone(), || Site::new(self.rate));
         let slot = site.join(&address, fetch, self.refresh);
-        Arc::new(Handle {
-            site,
-            address,
-            slot,
-        })
+        Arc::new(Handle { site, address, slot })
     }
 }

@@ -81,16 +81,9 @@ struct Flight<P: Plan> {
 impl<P: Plan> Site<P> {
     pub(super) fn new(rate: Option<f64>) -> Self {
         let pace = rate.map(|rate| Pace::new(Duration::from_secs_f64(1.0 / rate), rate as u32));
-        let state = State {
-            lanes: HashMap::new(),
-            pace,
-            throttled: Backoff::default(),
-            driving: false,
-        };
-        Self {
-            state: Mutex::new(state),
-            kicked: Notify::new(),
-        }
+        let state =
+            State { lanes: HashMap::new(), pace, throttled: Backoff::default(), driving: false };
+        Self { state: Mutex::new(state), kicked: Notify::new() }
     }
 
     pub(super) fn join(
@@ -100,24 +93,18 @@ impl<P: Plan> Site<P> {
         refresh: Duration,
     ) -> Arc<Slot<P::Value>> {
         let mut state = self.state.lock();
-        let lane = state
-            .lanes
-            .entry(address.credential)
-            .or_insert_with(|| Lane {
-                groups: HashMap::new(),
-                backoff: Backoff::default(),
-                old_fault: false,
-                last_look: None,
-            });
-        let group = lane
-            .groups
-            .entry(address.scope.clone())
-            .or_insert_with(|| Group {
-                plan: P::default(),
-                slots: HashMap::new(),
-                handles: HashMap::new(),
-                fetch,
-            });
+        let lane = state.lanes.entry(address.credential).or_insert_with(|| Lane {
+            groups: HashMap::new(),
+            backoff: Backoff::default(),
+            old_fault: false,
+            last_look: None,
+        });
+        let group = lane.groups.entry(address.scope.clone()).or_insert_with(|| Group {
+            plan: P::default(),
+            slots: HashMap::new(),
+            handles: HashMap::new(),
+            fetch,
+        });
         *group.handles.entry(address.name.clone()).or_default() += 1;
         group
             .slots
@@ -168,12 +155,7 @@ impl<P: Plan> Site<P> {
 
     fn step(self: &Arc<Self>) -> Option<Instant> {
         let mut state = self.state.lock();
-        let mut round = Round {
-            site: self,
-            state: &mut state,
-            now: Instant::now(),
-            wake: None,
-        };
+        let mut round = Round { site: self, state: &mut state, now: Instant::now(), wake: None };
         round.run();
         let wake = round.wake;
         state.driving = wake.is_some();
@@ -182,9 +164,7 @@ impl<P: Plan> Site<P> {
 
     async fn fly(self: Arc<Self>, flight: Flight<P>) {
         let request = (flight.fetch)(flight.request.clone());
-        let reply = AssertUnwindSafe(timeout(REQUEST_LIMIT, request))
-            .catch_unwind()
-            .await;
+        let reply = AssertUnwindSafe(timeout(REQUEST_LIMIT, request)).catch_unwind().await;
         let lost = || {
             Err(Class::Unavailable
                 .error("the read did not end; if this lasts, check the scaler's log and egress"))
@@ -207,10 +187,7 @@ impl<P: Plan> Round<'_, P> {
     fn run(&mut self) {
         let (calls, mut looks) = self.gather();
         for due in &calls {
-            while due
-                .slot
-                .demand()
-                .is_some_and(|demand| matches!(demand, Demand::Call(_)))
+            while due.slot.demand().is_some_and(|demand| matches!(demand, Demand::Call(_)))
                 && self.advance(due)
             {}
         }
@@ -220,9 +197,7 @@ impl<P: Plan> Round<'_, P> {
         for (index, (last_look, queue)) in looks.iter_mut().enumerate() {
             queue.sort_unstable_by_key(|due| Reverse(due.since));
             turns.extend(
-                queue
-                    .last()
-                    .map(|oldest| Reverse(((*last_look).max(Some(oldest.since)), index))),
+                queue.last().map(|oldest| Reverse(((*last_look).max(Some(oldest.since)), index))),
             );
         }
         while let Some(Reverse((turn, index))) = turns.pop() {
@@ -255,10 +230,7 @@ impl<P: Plan> Round<'_, P> {
                     let Some(demand) = slot.demand() else {
                         continue;
                     };
-                    let own = lane
-                        .backoff
-                        .at(now)
-                        .filter(|_| !lane.old_fault || slot.is_failing());
+                    let own = lane.backoff.at(now).filter(|_| !lane.old_fault || slot.is_failing());
                     let due = || Due {
                         lane: *key,
                         scope: scope.clone(),
@@ -272,13 +244,12 @@ impl<P: Plan> Round<'_, P> {
                             slot.turn_away(error, until);
                             self.wake = earlier(self.wake, until);
                         }
-                        (Demand::Look(since), paused) => match since
-                            .max(next_look)
-                            .max(paused.map_or(now, |(until, _)| until))
-                        {
-                            later if later > now => self.wake = earlier(self.wake, later),
-                            _ => queue.push(due()),
-                        },
+                        (Demand::Look(since), paused) => {
+                            match since.max(next_look).max(paused.map_or(now, |(until, _)| until)) {
+                                later if later > now => self.wake = earlier(self.wake, later),
+                                _ => queue.push(due()),
+                            }
+                        }
                     }
                 }
             }
@@ -294,10 +265,7 @@ impl<P: Plan> Round<'_, P> {
         let Some(group) = self.state.group(due.lane, &due.scope) else {
             return false;
         };
-        match group
-            .plan
-            .decide(&due.name, &due.slot, &group.slots, self.now)
-        {
+        match group.plan.decide(&due.name, &due.slot, &group.slots, self.now) {
             Decision::Wait(until) => {
                 self.wake_at(until);
                 false
@@ -325,10 +293,7 @@ impl<P: Plan> Round<'_, P> {
 
     /// When the pace next allows a look, if not now.
     fn paced(&self) -> Option<Instant> {
-        self.state
-            .pace
-            .map(|pace| pace.ready_at())
-            .filter(|ready| *ready > self.now)
+        self.state.pace.map(|pace| pace.ready_at()).filter(|ready| *ready > self.now)
     }
 
     fn wake_at(&mut self, time: Instant) {
@@ -339,10 +304,7 @@ impl<P: Plan> Round<'_, P> {
 /// When a lane last had a look, and its slots that are due one.
 type LaneLooks<P> = (Option<Instant>, Vec<Due<P>>);
 
-#[expect(
-    clippy::unnecessary_wraps,
-    reason = "it is the next value of an `Option`"
-)]
+#[expect(clippy::unnecessary_wraps, reason = "it is the next value of an `Option`")]
 fn earlier(wake: Option<Instant>, time: Instant) -> Option<Instant> {
     Some(wake.map_or(time, |wake| wake.min(time)))
 }
@@ -353,24 +315,13 @@ impl<P: Plan> State<P> {
     }
 
     fn land(&mut self, flight: Flight<P>, reply: Result<P::Reply>) {
-        let Flight {
-            lane,
-            scope,
-            fetch,
-            request,
-            serves,
-            started,
-        } = flight;
+        let Flight { lane, scope, fetch, request, serves, started } = flight;
         for slot in &serves {
             slot.set_in_flight(false);
         }
         let old_fault = serves.iter().all(|slot| slot.is_failing());
         let jitter = fastrand::f64();
-        let failure = reply
-            .as_ref()
-            .err()
-            .filter(|error| error.is_passing())
-            .cloned();
+        let failure = reply.as_ref().err().filter(|error| error.is_passing()).cloned();
 
         // A later group's plan would take the reply for that to a request of its own.
         if let Some(group) = self.group(lane, &scope)
@@ -393,15 +344,13 @@ impl<P: Plan> State<P> {
             Some(error) => {
                 if error.class() == Class::Throttled {
                     let told = Class::Throttled.error(P::THROTTLED);
-                    self.throttled
-                        .strike(told, error.retry_after(), started, jitter);
+                    self.throttled.strike(told, error.retry_after(), started, jitter);
                 }
                 if !serves.is_empty() {
                     lane.old_fault =
                         old_fault && (lane.old_fault || lane.backoff.at(Instant::now()).is_none());
                     let asked = error.retry_after();
-                    lane.backoff
-                        .strike(error.without_cloud_text(), asked, started, jitter);
+                    lane.backoff.strike(error.without_cloud_text(), asked, started, jitter);
                 }
             }
         }

@@ -78,11 +78,7 @@ impl<V> Slot<V> {
             active_streams: 0,
             in_flight: false,
         };
-        Self {
-            refresh,
-            state: Mutex::new(state),
-            changed: watch::Sender::default(),
-        }
+        Self { refresh, state: Mutex::new(state), changed: watch::Sender::default() }
     }
 
     pub(super) fn subscribe(&self) -> watch::Receiver<()> {
@@ -124,16 +120,12 @@ impl<V> Slot<V> {
         asked: Instant,
         max_stale: Duration,
     ) -> Option<Result<Reading<V>>> {
-        if let Some(fresh) = state
-            .reading(None)
-            .filter(|reading| asked < reading.started + self.refresh)
+        if let Some(fresh) =
+            state.reading(None).filter(|reading| asked < reading.started + self.refresh)
         {
             return Some(Ok(fresh));
         }
-        let failure = state
-            .failure
-            .as_ref()
-            .filter(|failure| asked < failure.retry_call)?;
+        let failure = state.failure.as_ref().filter(|failure| asked < failure.retry_call)?;
         Some(self.stale_rule(state, failure.error.clone(), max_stale))
     }
 
@@ -146,9 +138,7 @@ impl<V> Slot<V> {
         max_stale: Duration,
     ) -> Result<Reading<V>> {
         let reading = state.reading(Some(error.clone()));
-        reading
-            .filter(|reading| reading.started.elapsed() <= self.refresh + max_stale)
-            .ok_or(error)
+        reading.filter(|reading| reading.started.elapsed() <= self.refresh + max_stale).ok_or(error)
     }
 
     /// Moves a stream between absent (`None`), idle and active.
@@ -230,11 +220,7 @@ impl<V> Slot<V> {
                     state.good = None;
                     (now + self.refresh, paused.max(now + self.refresh))
                 };
-                state.failure = Some(Failure {
-                    error,
-                    retry_call,
-                    retry_look,
-                });
+                state.failure = Some(Failure { error, retry_call, retry_look });
             }
         }
         state.waiting_since = None;
@@ -244,11 +230,8 @@ impl<V> Slot<V> {
     /// Answers calls with `error`, and no read, while the lane or site is paused.
     pub(super) fn turn_away(&self, error: &Error, until: Instant) {
         let mut state = self.state.lock();
-        state.failure = Some(Failure {
-            error: error.clone(),
-            retry_call: until,
-            retry_look: until,
-        });
+        state.failure =
+            Some(Failure { error: error.clone(), retry_call: until, retry_look: until });
         state.waiting_since = None;
         self.changed.send_replace(());
     }
@@ -257,18 +240,10 @@ impl<V> Slot<V> {
 impl<V> State<V> {
     fn reading(&self, covers: Option<Error>) -> Option<Reading<V>> {
         let (value, started) = self.good.clone()?;
-        Some(Reading {
-            value,
-            started,
-            covers,
-        })
+        Some(Reading { value, started, covers })
     }
 
     fn streams(&mut self, active: bool) -> &mut u32 {
-        if active {
-            &mut self.active_streams
-        } else {
-            &mut self.idle_streams
-        }
+        if active { &mut self.active_streams } else { &mut self.idle_streams }
     }
 }

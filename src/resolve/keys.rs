@@ -21,11 +21,7 @@ pub(crate) enum Role {
 }
 
 const fn key(name: &'static str, role: Role) -> Key {
-    Key {
-        name,
-        alias: None,
-        role,
-    }
+    Key { name, alias: None, role }
 }
 
 pub(crate) const SOURCE: Key = key("source", Role::Plain);
@@ -62,19 +58,12 @@ pub(crate) const AGGREGATION: Key = key("aggregation", Role::Plain);
 pub(crate) const TIME_HORIZON: Key = key("timeHorizon", Role::Plain);
 pub(crate) const VALUE_IF_NULL: Key = key("valueIfNull", Role::Plain);
 pub(crate) const WAKE_SUBSCRIPTION: Key = key("wakeSubscription", Role::Plain);
-pub(crate) const CREDENTIALS: Key = Key {
-    alias: Some("GoogleApplicationCredentials"),
-    ..key("credentials", Role::Credential)
-};
+pub(crate) const CREDENTIALS: Key =
+    Key { alias: Some("GoogleApplicationCredentials"), ..key("credentials", Role::Credential) };
 
 /// The keys that decide how the others are found.
-pub(crate) const STEERING: [Key; 5] = [
-    SOURCE,
-    TRIGGER_AUTHENTICATION,
-    CLUSTER_TRIGGER_AUTHENTICATION,
-    POD_IDENTITY,
-    IDENTITY_OWNER,
-];
+pub(crate) const STEERING: [Key; 5] =
+    [SOURCE, TRIGGER_AUTHENTICATION, CLUSTER_TRIGGER_AUTHENTICATION, POD_IDENTITY, IDENTITY_OWNER];
 
 /// A source's keys, beside [`STEERING`].
 pub(crate) fn of(source: Source) -> &'static [Key] {
@@ -119,14 +108,7 @@ pub(crate) fn of(source: Source) -> &'static [Key] {
 pub(super) fn is_ignored(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
     name.starts_with("tls")
-        || [
-            "scaleraddress",
-            "enabletls",
-            "unsafessl",
-            "cacert",
-            "identityid",
-        ]
-        .contains(&&*name)
+        || ["scaleraddress", "enabletls", "unsafessl", "cacert", "identityid"].contains(&&*name)
 }
 
 impl Key {
@@ -154,29 +136,20 @@ mod tests {
     fn the_manual_lists_exactly_each_sources_keys() {
         let manual = include_str!("../../docs/triggers.md");
         let documented = |heading: &str| {
-            let section = manual
-                .split("\n## ")
-                .find(|section| section.starts_with(heading))
-                .unwrap();
+            let section =
+                manual.split("\n## ").find(|section| section.starts_with(heading)).unwrap();
             let first_cells = section
                 .lines()
                 .filter(|line| line.starts_with("| `"))
                 .filter_map(|row| row.split('|').nth(1));
             first_cells.flat_map(|cell| cell.split('`').skip(1).step_by(2))
         };
-        for (source, heading) in [
-            (Source::ServiceBus, "Service Bus"),
-            (Source::PubSub, "Pub/Sub"),
-        ] {
-            let known: BTreeSet<_> = STEERING
-                .iter()
-                .chain(of(source))
-                .map(|key| key.name)
-                .collect();
+        for (source, heading) in [(Source::ServiceBus, "Service Bus"), (Source::PubSub, "Pub/Sub")]
+        {
+            let known: BTreeSet<_> =
+                STEERING.iter().chain(of(source)).map(|key| key.name).collect();
             assert_eq!(
-                documented("Both")
-                    .chain(documented(heading))
-                    .collect::<BTreeSet<_>>(),
+                documented("Both").chain(documented(heading)).collect::<BTreeSet<_>>(),
                 known
             );
         }

@@ -42,33 +42,17 @@ impl<'a> Lookup<'a> {
             values: BTreeMap::new(),
             identity: None,
             of_scaled_job: matches!(&subject.standing, Standing::Matched(matched) if matched.is_job()),
-            unknown: metadata
-                .unknown
-                .iter()
-                .map(|key| (*key).to_owned())
-                .collect(),
+            unknown: metadata.unknown.iter().map(|key| (*key).to_owned()).collect(),
             passed_over: Vec::new(),
             blind_spot: None,
         };
-        let mut lookup = Self {
-            policy,
-            subject,
-            freshness,
-            metadata,
-            authentication: None,
-            settings,
-        };
+        let mut lookup =
+            Self { policy, subject, freshness, metadata, authentication: None, settings };
         lookup.authentication = lookup.authentication().await?;
         lookup.settings.identity = lookup.identity().await?;
-        let unused = if lookup.settings.identity.is_some() {
-            Role::Credential
-        } else {
-            Role::Identity
-        };
-        for key in keys::of(lookup.settings.source)
-            .iter()
-            .filter(|key| key.role != unused)
-        {
+        let unused =
+            if lookup.settings.identity.is_some() { Role::Credential } else { Role::Identity };
+        for key in keys::of(lookup.settings.source).iter().filter(|key| key.role != unused) {
             lookup.find(*key).await?;
         }
         lookup.settings.blind_spot = lookup.blind_spot();
@@ -77,29 +61,27 @@ impl<'a> Lookup<'a> {
 
     async fn authentication(&mut self) -> Result<Option<Arc<Authentication>>> {
         let namespaced = self.find(keys::TRIGGER_AUTHENTICATION).await?;
-        let (named, cluster_wide) = match (
-            namespaced,
-            self.find(keys::CLUSTER_TRIGGER_AUTHENTICATION).await?,
-        ) {
-            (Some(one), Some(other)) => {
-                return Err(one.invalid(format_args!("and {other} are both given; keep one")));
-            }
-            (Some(named), None) => (named, false),
-            (None, Some(named)) => (named, true),
-            (None, None) => {
-                let Ok(reader) = self.reader() else {
-                    return Ok(None);
-                };
-                let Some(reference) = reader.trigger().authentication_ref.as_ref() else {
-                    return Ok(None);
-                };
-                return reader
-                    .authentication(reference)
-                    .await
-                    .map(Some)
-                    .map_err(|error| error.about("authenticationRef"));
-            }
-        };
+        let (named, cluster_wide) =
+            match (namespaced, self.find(keys::CLUSTER_TRIGGER_AUTHENTICATION).await?) {
+                (Some(one), Some(other)) => {
+                    return Err(one.invalid(format_args!("and {other} are both given; keep one")));
+                }
+                (Some(named), None) => (named, false),
+                (None, Some(named)) => (named, true),
+                (None, None) => {
+                    let Ok(reader) = self.reader() else {
+                        return Ok(None);
+                    };
+                    let Some(reference) = reader.trigger().authentication_ref.as_ref() else {
+                        return Ok(None);
+                    };
+                    return reader
+                        .authentication(reference)
+                        .await
+                        .map(Some)
+                        .map_err(|error| error.about("authenticationRef"));
+                }
+            };
         // Every later message names the authentication, so its name must be fit to show.
         if !named.is_literal() {
             return Err(named.invalid("must be a literal name"));
@@ -116,9 +98,8 @@ impl<'a> Lookup<'a> {
         match &provider {
             Some(provider) if provider.text().eq_ignore_ascii_case("none") => return Ok(None),
             Some(provider) if !provider.text().eq_ignore_ascii_case(expected) => {
-                return Err(provider.invalid(format_args!(
-                    "does not fit this source; use {expected} or none"
-                )));
+                return Err(provider
+                    .invalid(format_args!("does not fit this source; use {expected} or none")));
             }
             _ => {}
         }
@@ -139,9 +120,7 @@ impl<'a> Lookup<'a> {
         let Some(provider) = provider else {
             return Ok(None);
         };
-        self.trust("identity")
-            .map(|()| Some(Owner::Scaler))
-            .map_err(|error| error.about(&provider))
+        self.trust("identity").map(|()| Some(Owner::Scaler)).map_err(|error| error.about(&provider))
     }
 
     /// Also files the value in the settings.
@@ -172,10 +151,9 @@ impl<'a> Lookup<'a> {
                 (_, None) => None,
             };
             match value {
-                Some(value) if value.text().is_empty() => self
-                    .settings
-                    .passed_over
-                    .push((key, format!("The value of {value} is empty"))),
+                Some(value) if value.text().is_empty() => {
+                    self.settings.passed_over.push((key, format!("The value of {value} is empty")))
+                }
                 Some(value) => {
                     self.settings.values.insert(key, value.clone());
                     return Ok(Some(value));
@@ -193,19 +171,10 @@ impl<'a> Lookup<'a> {
             Form::Literal => return self.literal(key, given).await,
             // In a request, KEDA has already put the value in place of the name.
             Form::Env if self.reader().is_err() => {
-                return Ok(Some(Value::new(
-                    key,
-                    Found::confidential(given),
-                    Some(typed()),
-                )));
+                return Ok(Some(Value::new(key, Found::confidential(given), Some(typed()))));
             }
             Form::Env => {
-                async {
-                    self.reader()?
-                        .sent_variable(self.subject.request, given)
-                        .await
-                }
-                .await
+                async { self.reader()?.sent_variable(self.subject.request, given).await }.await
             }
             Form::Secret | Form::File if key.role == Role::Target => Err(fixed_target(key)),
             Form::Secret => async { self.reader()?.secret_reference(given).await }.await,
@@ -256,14 +225,7 @@ impl<'a> Lookup<'a> {
                 }
             }
         }
-        Ok(Some(Value::new(
-            key,
-            Found {
-                text: text.into(),
-                confidential,
-            },
-            reference,
-        )))
+        Ok(Some(Value::new(key, Found { text: text.into(), confidential }, reference)))
     }
 
     /// `%NAME%`: the scale target's variable, else one of the scaler's own.
@@ -280,9 +242,7 @@ impl<'a> Lookup<'a> {
             }
         }
         self.require_match()?;
-        let own = names
-            .iter()
-            .filter(|name| self.policy.allows_variable(name));
+        let own = names.iter().filter(|name| self.policy.allows_variable(name));
         let own: Vec<_> = own.collect();
         if !own.is_empty() {
             self.trust("variables")?;
@@ -294,9 +254,7 @@ impl<'a> Lookup<'a> {
             } else {
                 "the scaler's own is unset"
             };
-            Class::Unresolved.error(format!(
-                "variable {name} is not found: {searched}, and {own}"
-            ))
+            Class::Unresolved.error(format!("variable {name} is not found: {searched}, and {own}"))
         })
     }
 
@@ -360,7 +318,6 @@ enum Step {
 }
 
 fn fixed_target(key: Key) -> Error {
-    Class::Invalid.error(format!(
-        "the HPA keeps its target, so give it as a literal or as {key}FromEnv"
-    ))
+    Class::Invalid
+        .error(format!("the HPA keeps its target, so give it as a literal or as {key}FromEnv"))
 }

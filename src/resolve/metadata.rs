@@ -31,15 +31,11 @@ impl Form {
 
     /// Splits a key as typed into its stem and its form.
     pub(crate) fn split(typed: &str) -> (&str, Self) {
-        let split = [Self::Secret, Self::File, Self::Env]
-            .into_iter()
-            .find_map(|form| {
-                let (stem, suffix) =
-                    typed.split_at_checked(typed.len().checked_sub(form.suffix().len())?)?;
-                suffix
-                    .eq_ignore_ascii_case(form.suffix())
-                    .then_some((stem, form))
-            });
+        let split = [Self::Secret, Self::File, Self::Env].into_iter().find_map(|form| {
+            let (stem, suffix) =
+                typed.split_at_checked(typed.len().checked_sub(form.suffix().len())?)?;
+            suffix.eq_ignore_ascii_case(form.suffix()).then_some((stem, form))
+        });
         split.unwrap_or((typed, Self::Literal))
     }
 }
@@ -59,9 +55,7 @@ impl<'a> Metadata<'a> {
                 "the trigger has over {MAX_KEYS} keys; remove those that it does not use"
             )));
         }
-        let entries = raw
-            .iter()
-            .map(|(key, value)| (text::trim(key), text::trim(value)));
+        let entries = raw.iter().map(|(key, value)| (text::trim(key), text::trim(value)));
         let entries: Vec<_> = entries.filter(|(_, value)| !value.is_empty()).collect();
         let mut metadata = Self {
             source: source(&entries)?,
@@ -96,10 +90,7 @@ impl<'a> Metadata<'a> {
             return Ok(());
         };
         if form == Form::Env && !typed.ends_with(form.suffix()) {
-            return Err(format!(
-                "KEDA does not resolve {}; spell it {key}FromEnv",
-                quote(typed)
-            ));
+            return Err(format!("KEDA does not resolve {}; spell it {key}FromEnv", quote(typed)));
         }
         if key == keys::SOURCE && form != Form::Literal {
             return Err(format!("source must be literal; remove {}", quote(typed)));
@@ -119,9 +110,7 @@ fn source(entries: &[(&str, &str)]) -> Result<Source> {
     let Some((_, name)) = entries.iter().find(|(key, _)| keys::SOURCE.is_named(key)) else {
         let error = Class::Invalid.error(format!("source is missing; {advice}"));
         let typed = entries.iter().map(|(key, _)| *key);
-        return Err(near_miss(keys::SOURCE, typed)
-            .into_iter()
-            .fold(error, Error::and));
+        return Err(near_miss(keys::SOURCE, typed).into_iter().fold(error, Error::and));
     };
     Source::named(name)
         .ok_or_else(|| Class::Invalid.error(format!("source {} is unknown; {advice}", quote(name))))
@@ -130,20 +119,13 @@ fn source(entries: &[(&str, &str)]) -> Result<Source> {
 /// A sentence about the unknown key that was most likely meant as `key`.
 pub(super) fn near_miss<'a>(key: Key, unknown: impl Iterator<Item = &'a str>) -> Option<String> {
     let wanted = key.name.to_ascii_lowercase();
-    let candidates = unknown
-        .filter(|typed| typed.len() <= 64)
-        .filter_map(|typed| {
-            let lower = typed.to_ascii_lowercase();
-            let (stem, form) = Form::split(&lower);
-            let distance = strsim::osa_distance(stem, &wanted);
-            let related =
-                stem.len() >= 5 && (wanted.starts_with(stem) || stem.starts_with(&wanted));
-            (distance <= 2 || related).then_some((distance, typed, form))
-        });
+    let candidates = unknown.filter(|typed| typed.len() <= 64).filter_map(|typed| {
+        let lower = typed.to_ascii_lowercase();
+        let (stem, form) = Form::split(&lower);
+        let distance = strsim::osa_distance(stem, &wanted);
+        let related = stem.len() >= 5 && (wanted.starts_with(stem) || stem.starts_with(&wanted));
+        (distance <= 2 || related).then_some((distance, typed, form))
+    });
     let (_, typed, form) = candidates.min()?;
-    Some(format!(
-        "The key {} is unknown: was {key}{} meant?",
-        quote(typed),
-        form.suffix()
-    ))
+    Some(format!("The key {} is unknown: was {key}{} meant?", quote(typed), form.suffix()))
 }

@@ -61,14 +61,9 @@ impl Subject<'_> {
             Standing::Matched(matched) => matched.kind(),
             _ => "",
         };
-        let metadata = self
-            .metadata()
-            .iter()
-            .flat_map(|(key, value)| [key.as_str(), value]);
+        let metadata = self.metadata().iter().flat_map(|(key, value)| [key.as_str(), value]);
         Fingerprint::of(
-            [standing, &self.request.namespace, &self.request.name]
-                .into_iter()
-                .chain(metadata),
+            [standing, &self.request.namespace, &self.request.name].into_iter().chain(metadata),
         )
     }
 
@@ -81,10 +76,7 @@ impl Subject<'_> {
 
 /// The settings of a request that has no references, and so needs nothing but itself.
 pub(crate) fn literal_settings(request: &Request) -> Result<Settings> {
-    let subject = Subject {
-        request,
-        standing: Standing::Trusted,
-    };
+    let subject = Subject { request, standing: Standing::Trusted };
     futures::executor::block_on(Lookup::run(&Policy::default(), &subject, Freshness::Cached))
 }
 
@@ -101,10 +93,7 @@ impl Resolver {
         freshness: Freshness,
     ) -> Result<Subject<'a>> {
         let Some(cluster) = &self.cluster else {
-            return Ok(Subject {
-                request,
-                standing: Standing::Trusted,
-            });
+            return Ok(Subject { request, standing: Standing::Trusted });
         };
         // The futures here are boxed, because every open stream would otherwise carry room for them.
         let standing = match Box::pin(cluster.find(request, freshness)).await {
@@ -146,20 +135,12 @@ impl Resolver {
             Class::Invalid.error(format!("two triggers of {first} look the same in a request but have different {difference}; {fix}"))
         };
         let settings = async |matched: Match| {
-            let subject = Subject {
-                request,
-                standing: Standing::Matched(matched),
-            };
+            let subject = Subject { request, standing: Standing::Matched(matched) };
             self.resolve(&subject, Freshness::Cached).await
         };
-        let authentications = [
-            keys::TRIGGER_AUTHENTICATION,
-            keys::CLUSTER_TRIGGER_AUTHENTICATION,
-        ];
+        let authentications = [keys::TRIGGER_AUTHENTICATION, keys::CLUSTER_TRIGGER_AUTHENTICATION];
         let overridden = Metadata::parse(&request.metadata).is_ok_and(|metadata| {
-            authentications
-                .iter()
-                .any(|key| metadata.get(*key, Form::Literal).is_some())
+            authentications.iter().any(|key| metadata.get(*key, Form::Literal).is_some())
         });
         if !overridden && first.trigger().authentication_ref != rival.trigger().authentication_ref {
             return Err(ambiguous(

@@ -40,14 +40,11 @@ impl Settings {
             .iter()
             .filter(|(key, _)| keys.contains(key))
             .map(|(_, note)| note.clone());
-        let near_miss = keys
-            .iter()
-            .find_map(|key| near_miss(*key, self.unknown.iter().map(String::as_str)));
+        let near_miss =
+            keys.iter().find_map(|key| near_miss(*key, self.unknown.iter().map(String::as_str)));
         let blind_spot = self.blind_spot.as_ref();
         let class = blind_spot.map_or(Class::Invalid, Error::class);
-        let clues = passed_over
-            .chain(blind_spot.map(Error::to_string))
-            .chain(near_miss);
+        let clues = passed_over.chain(blind_spot.map(Error::to_string)).chain(near_miss);
         clues.fold(class.error(message), Error::and)
     }
 
@@ -57,45 +54,32 @@ impl Settings {
             .unknown
             .iter()
             .map(|key| format!("The key {} is unknown and is ignored", quote(key)));
-        let wake = self
-            .get(keys::WAKE_SUBSCRIPTION)
-            .filter(|_| self.of_scaled_job);
+        let wake = self.get(keys::WAKE_SUBSCRIPTION).filter(|_| self.of_scaled_job);
         let wake = wake.map(|wake| {
             format!("The {wake} is ignored, because a ScaledJob would start empty Jobs")
         });
-        unknown
-            .chain(self.passed_over.iter().map(|(_, note)| note.clone()))
-            .chain(wake)
+        unknown.chain(self.passed_over.iter().map(|(_, note)| note.clone())).chain(wake)
     }
 
     /// Equal for settings that read the same thing in the same way.
     pub(crate) fn fingerprint(&self) -> Fingerprint {
-        let values = self
-            .values
-            .values()
-            .flat_map(|value| [value.key.name, value.text()]);
+        let values = self.values.values().flat_map(|value| [value.key.name, value.text()]);
         let annotations = match &self.identity {
-            Some(Owner::Workload(account)) => [
-                &account.azure_client_id,
-                &account.azure_tenant_id,
-                &account.google_email,
-            ],
+            Some(Owner::Workload(account)) => {
+                [&account.azure_client_id, &account.azure_tenant_id, &account.google_email]
+            }
             _ => [&None; 3],
         };
         let annotations = annotations.map(|annotation| annotation.as_deref().unwrap_or_default());
         Fingerprint::of(
-            values
-                .chain(self.identity.iter().flat_map(Owner::distinction))
-                .chain(annotations),
+            values.chain(self.identity.iter().flat_map(Owner::distinction)).chain(annotations),
         )
     }
 
     /// Equal for settings whose values came from the same places.
     pub(crate) fn provenance(&self) -> Fingerprint {
         Fingerprint::of(
-            self.values
-                .values()
-                .map(|value| value.reference.as_deref().unwrap_or_default()),
+            self.values.values().map(|value| value.reference.as_deref().unwrap_or_default()),
         )
     }
 }

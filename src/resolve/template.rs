@@ -38,15 +38,9 @@ mod tests {
 
     #[test]
     fn names_escapes_and_stray_signs_are_told_apart() {
-        assert_eq!(
-            pieces("%A%-%B:c%"),
-            [Variable("A"), Text("-"), Variable("B:c")]
-        );
+        assert_eq!(pieces("%A%-%B:c%"), [Variable("A"), Text("-"), Variable("B:c")]);
         assert_eq!(pieces("%%A%%"), [Text("%"), Text("A"), Text("%")]);
-        assert_eq!(
-            pieces("a%20b%_C%"),
-            [Text("a"), Text("%"), Text("20b"), Variable("_C")]
-        );
+        assert_eq!(pieces("a%20b%_C%"), [Text("a"), Text("%"), Text("20b"), Variable("_C")]);
         assert_eq!(pieces("5%"), [Text("5"), Text("%")]);
     }
 }

@@ -20,17 +20,11 @@ pub(crate) struct Found {
 
 impl Found {
     pub(crate) fn open(text: impl Into<SecretString>) -> Self {
-        Self {
-            text: text.into(),
-            confidential: false,
-        }
+        Self { text: text.into(), confidential: false }
     }
 
     pub(crate) fn confidential(text: impl Into<SecretString>) -> Self {
-        Self {
-            text: text.into(),
-            confidential: true,
-        }
+        Self { text: text.into(), confidential: true }
     }
 }
 
@@ -46,11 +40,7 @@ pub(crate) struct Value {
 
 impl Value {
     pub(super) fn new(key: Key, found: Found, reference: Option<String>) -> Self {
-        Self {
-            key,
-            found,
-            reference,
-        }
+        Self { key, found, reference }
     }
 
     pub(crate) fn text(&self) -> &str {

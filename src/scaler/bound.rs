@@ -28,11 +28,7 @@ pub(super) enum Feed {
 
 impl Bound {
     pub(super) fn new(feed: Feed, settings: &Settings) -> Self {
-        Self {
-            feed,
-            values: settings.fingerprint(),
-            provenance: settings.provenance(),
-        }
+        Self { feed, values: settings.fingerprint(), provenance: settings.provenance() }
     }
 
     pub(super) fn is_of(&self, settings: &Settings) -> bool {
@@ -82,11 +78,9 @@ impl Watch {
     /// Whether the trigger is active, and what a call would be told if that is known.
     pub(super) fn observe(&mut self) -> (bool, Option<Result<Answer>>) {
         let (held, outcome) = match self {
-            Self::ServiceBus(feed, look) => (
-                false,
-                look.latest(feed.rule.max_stale)
-                    .map(|reading| feed.answer(reading)),
-            ),
+            Self::ServiceBus(feed, look) => {
+                (false, look.latest(feed.rule.max_stale).map(|reading| feed.answer(reading)))
+            }
             Self::PubSub(feed, look, _) => {
                 let outcome = look
                     .latest(feed.rule.max_stale)

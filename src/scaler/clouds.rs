@@ -90,11 +90,7 @@ impl Clouds {
                 async move { client.send(step.request).await }.boxed()
             }),
         );
-        ServiceBusFeed {
-            trigger,
-            rule,
-            handle,
-        }
+        ServiceBusFeed { trigger, rule, handle }
     }
 
     async fn pubsub_feed(&self, trigger: PubSubTrigger, rule: Rule) -> Result<PubSubFeed> {
@@ -106,15 +102,10 @@ impl Clouds {
                 .await
                 .map_err(|error| trigger.naming.explain(error))?,
         };
-        let (client, credential) = (
-            self.pubsub.client(&trigger.credential),
-            trigger.credential.fingerprint(),
-        );
-        let resource = Resource {
-            kind: trigger.kind,
-            project: project.clone(),
-            id: trigger.id.clone(),
-        };
+        let (client, credential) =
+            (self.pubsub.client(&trigger.credential), trigger.credential.fingerprint());
+        let resource =
+            Resource { kind: trigger.kind, project: project.clone(), id: trigger.id.clone() };
         let query = Query {
             project: project.clone(),
             kind: trigger.kind,
@@ -142,22 +133,11 @@ impl Clouds {
                 id: given.id.clone(),
             };
             self.wakes.open(
-                Pair {
-                    credential,
-                    workload: resource.clone(),
-                    wake,
-                },
+                Pair { credential, workload: resource.clone(), wake },
                 client.clone(),
                 &given.label,
             )
         });
-        Ok(PubSubFeed {
-            trigger,
-            rule,
-            resource,
-            client,
-            handle,
-            wake,
-        })
+        Ok(PubSubFeed { trigger, rule, resource, client, handle, wake })
     }
 }

@@ -65,9 +65,7 @@ impl ServiceBusFeed {
     pub(super) fn answer(&self, reading: Result<Reading<Entities>>) -> Result<Answer> {
         let explain = |error| self.trigger.explain(error);
         let reading = reading.map_err(explain)?;
-        Ok(self
-            .rule
-            .answer(self.trigger.measure(&reading.value), reading, explain))
+        Ok(self.rule.answer(self.trigger.measure(&reading.value), reading, explain))
     }
 }
 
@@ -85,12 +83,9 @@ impl PubSubFeed {
         let verify = async {
             if let Some(wake) = &self.wake {
                 // The verdict is read below. One that is late leaves the last one standing.
-                timeout_at(
-                    deadline.min(Instant::now() + PUBSUB_PATIENCE),
-                    wake.verify(),
-                )
-                .await
-                .ok();
+                timeout_at(deadline.min(Instant::now() + PUBSUB_PATIENCE), wake.verify())
+                    .await
+                    .ok();
             }
         };
         let (reading, ()) = tokio::join!(self.handle.read(self.rule.max_stale, deadline), verify);
@@ -113,16 +108,9 @@ impl PubSubFeed {
         let value = pubsub::measure(&reading.value, &trigger.metric, trigger.aggregation)
             .map_err(explain)?;
         let value = value.or(trigger.value_if_null);
-        let value = if held {
-            Some(value.unwrap_or(0.0).max(1.0))
-        } else {
-            value
-        };
+        let value = if held { Some(value.unwrap_or(0.0).max(1.0)) } else { value };
         let sample_age = reading.value.iter().map(Series::age).min();
-        Ok(value.map(|value| Answer {
-            sample_age,
-            ..self.rule.answer(value, reading, explain)
-        }))
+        Ok(value.map(|value| Answer { sample_age, ..self.rule.answer(value, reading, explain) }))
     }
 
     /// Faults that an answer does not show.
@@ -156,9 +144,8 @@ impl PubSubFeed {
             Ok(Ok(Existence::Missing)) => Class::NotFound.error(format!(
                 "the {noun} does not exist; create it, or correct its name or project"
             )),
-            Ok(Ok(Existence::Exists)) => Class::Unavailable.error(format!(
-                "the {noun} exists, but {no_data}; {if_idle}, or check mode"
-            )),
+            Ok(Ok(Existence::Exists)) => Class::Unavailable
+                .error(format!("the {noun} exists, but {no_data}; {if_idle}, or check mode")),
             unknown => {
                 let refused = matches!(unknown, Ok(Err(error)) if error.class() == Class::Denied);
                 let why = if refused {

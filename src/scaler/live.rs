@@ -38,10 +38,7 @@ struct Entry {
 
 impl Table {
     pub(super) fn new(metrics: Arc<Metrics>) -> Self {
-        Self {
-            entries: Mutex::default(),
-            metrics,
-        }
+        Self { entries: Mutex::default(), metrics }
     }
 
     /// Past a limit only a new trigger is refused.
@@ -69,14 +66,7 @@ impl Table {
             told_inactive: watch::Sender::default(),
         });
         entries.unmatched += usize::from(unmatched);
-        entries.by_subject.insert(
-            key,
-            Entry {
-                live: live.clone(),
-                asked,
-                unmatched,
-            },
-        );
+        entries.by_subject.insert(key, Entry { live: live.clone(), asked, unmatched });
         self.metrics.triggers.inc();
         Ok(live)
     }
@@ -93,9 +83,7 @@ impl Table {
         let forgotten: Vec<_> = forgotten.map(|(_, entry)| entry).collect();
         entries.unmatched -= forgotten.iter().filter(|entry| entry.unmatched).count();
         drop(entries);
-        self.metrics
-            .triggers
-            .dec_by(forgotten.len().try_into().unwrap_or_default());
+        self.metrics.triggers.dec_by(forgotten.len().try_into().unwrap_or_default());
     }
 }
 
@@ -120,10 +108,7 @@ enum Health {
     #[default]
     Good,
     Stale,
-    Failing(
-        Class,
-        #[expect(dead_code, reason = "it is held for its drop")] Counted,
-    ),
+    Failing(Class, #[expect(dead_code, reason = "it is held for its drop")] Counted),
 }
 
 impl Live {
@@ -137,9 +122,7 @@ impl Live {
 
     pub(super) fn warn_once(&self, settings: &Settings) {
         if !std::mem::replace(&mut self.state.lock().warned, true) {
-            settings
-                .warnings()
-                .for_each(|warning| warn!(object = %self.object, "{warning}"));
+            settings.warnings().for_each(|warning| warn!(object = %self.object, "{warning}"));
         }
     }
 
@@ -176,54 +159,31 @@ mod tests {
     use crate::resolve::Request;
 
     fn admit(table: &Table, number: usize, standing: Standing) -> Result<Arc<Live>> {
-        let request = Request {
-            name: number.to_string(),
-            ..Request::default()
-        };
-        table.admit(&Subject {
-            request: &request,
-            standing,
-        })
+        let request = Request { name: number.to_string(), ..Request::default() };
+        table.admit(&Subject { request: &request, standing })
     }
 
     #[tokio::test(start_paused = true)]
     async fn past_the_limit_a_new_trigger_is_refused_and_those_in_service_go_on() {
         let table = Table::new(Arc::default());
         (0..MAX_LIVE).for_each(|number| drop(admit(&table, number, Standing::Trusted).unwrap()));
-        assert_eq!(
-            admit(&table, MAX_LIVE, Standing::Trusted)
-                .err()
-                .unwrap()
-                .class(),
-            Class::Limit
-        );
+        assert_eq!(admit(&table, MAX_LIVE, Standing::Trusted).err().unwrap().class(), Class::Limit);
         let streamed = admit(&table, 0, Standing::Trusted).unwrap();
 
         tokio::time::advance(FORGOTTEN_AFTER + Duration::from_secs(1)).await;
         table.forget();
         assert_eq!(table.metrics.triggers.get(), 1);
-        assert!(Arc::ptr_eq(
-            &streamed,
-            &admit(&table, 0, Standing::Trusted).unwrap()
-        ));
+        assert!(Arc::ptr_eq(&streamed, &admit(&table, 0, Standing::Trusted).unwrap()));
         assert!(admit(&table, MAX_LIVE, Standing::Trusted).is_ok());
     }
 
     #[tokio::test(start_paused = true)]
     async fn unmatched_requests_have_a_limit_of_their_own() {
         let table = Table::new(Arc::default());
-        let unmatched = |number| {
-            admit(
-                &table,
-                number,
-                Standing::Unmatched(Class::Denied.error("no match")),
-            )
-        };
+        let unmatched =
+            |number| admit(&table, number, Standing::Unmatched(Class::Denied.error("no match")));
         (0..MAX_UNMATCHED).for_each(|number| drop(unmatched(number).unwrap()));
-        assert_eq!(
-            unmatched(MAX_UNMATCHED).err().unwrap().class(),
-            Class::Limit
-        );
+        assert_eq!(unmatched(MAX_UNMATCHED).err().unwrap().class(), Class::Limit);
         assert!(admit(&table, MAX_UNMATCHED + 1, Standing::Trusted).is_ok());
 
         tokio::time::advance(FORGOTTEN_AFTER + Duration::from_secs(1)).await;

@@ -46,22 +46,14 @@ impl Scaler {
         cluster: Option<Arc<Cluster>>,
         metrics: Arc<Metrics>,
     ) -> Result<Self> {
-        if let Some(folder) = options
-            .policy
-            .secrets_dir
-            .as_ref()
-            .filter(|folder| !folder.is_dir())
+        if let Some(folder) = options.policy.secrets_dir.as_ref().filter(|folder| !folder.is_dir())
         {
-            return Err(Class::Invalid.error(format!(
-                "--secrets-dir {} is not a folder",
-                folder.display()
-            )));
+            return Err(
+                Class::Invalid.error(format!("--secrets-dir {} is not a folder", folder.display()))
+            );
         }
         Ok(Self {
-            resolver: Resolver {
-                policy: options.policy,
-                cluster,
-            },
+            resolver: Resolver { policy: options.policy, cluster },
             clouds: Clouds::new(&options.tuning, options.google, &metrics)?,
             table: Table::new(metrics.clone()),
             metrics,
@@ -73,10 +65,7 @@ impl Scaler {
         loop {
             tokio::time::sleep(FORGET_INTERVAL).await;
             self.table.forget();
-            self.resolver
-                .cluster
-                .iter()
-                .for_each(|cluster| cluster.forget());
+            self.resolver.cluster.iter().for_each(|cluster| cluster.forget());
         }
     }
 
@@ -97,8 +86,7 @@ impl Scaler {
         let attempt = async |freshness| {
             let bound = self.bind(subject, live, freshness, deadline).await?;
             let answer = bound.read(deadline).await?;
-            self.metrics
-                .answer(bound.source(), answer.age, answer.covers.is_some());
+            self.metrics.answer(bound.source(), answer.age, answer.covers.is_some());
             Ok(answer)
         };
         let mut outcome: Result<Answer> = attempt(Freshness::Cached).await;
@@ -142,10 +130,7 @@ impl Scaler {
             None => deadline,
         };
         let rebind = Box::pin(self.rebind(subject, live, freshness));
-        match timeout_at(deadline, rebind)
-            .await
-            .unwrap_or_else(|_| Err(slow_references()))
-        {
+        match timeout_at(deadline, rebind).await.unwrap_or_else(|_| Err(slow_references())) {
             Err(error) if error.is_passing() => previous.ok_or(error),
             outcome => {
                 live.set_bound(outcome.as_ref().ok().cloned());

@@ -19,20 +19,12 @@ pub(crate) struct Probe {
 impl Scaler {
     pub(crate) async fn probe(&self, matched: &Match) -> Probe {
         let request = matched.request();
-        let subject = Subject {
-            request: &request,
-            standing: Standing::Matched(matched.clone()),
-        };
+        let subject = Subject { request: &request, standing: Standing::Matched(matched.clone()) };
         let mut doubts = Vec::new();
         let outcome = async {
             let live = self.table.admit(&subject)?;
             let answer = self
-                .answer_live(
-                    &subject,
-                    &live,
-                    Freshness::afresh(),
-                    Instant::now() + CALL_PATIENCE,
-                )
+                .answer_live(&subject, &live, Freshness::afresh(), Instant::now() + CALL_PATIENCE)
                 .await?;
             if let Some(bound) = live.bound() {
                 doubts = bound.doubts().await;

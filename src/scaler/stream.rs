@@ -45,12 +45,8 @@ impl Activations {
             return Err(Class::Limit.error(format!("the scaler is at its limit of {MAX_LIVE} streams; split the triggers over releases by namespace")));
         }
         let deadline = Instant::now() + CALL_PATIENCE;
-        let (subject, live) = scaler
-            .admit(&request, Freshness::afresh(), deadline)
-            .await?;
-        let bound = scaler
-            .bind(&subject, &live, Freshness::Cached, deadline)
-            .await;
+        let (subject, live) = scaler.admit(&request, Freshness::afresh(), deadline).await?;
+        let bound = scaler.bind(&subject, &live, Freshness::Cached, deadline).await;
         let fixed = subject.is_fixed();
         let rebind_at = match &bound {
             Ok(_) if fixed => None,
@@ -120,16 +116,10 @@ impl Activations {
 
     async fn rebind(&mut self) {
         let deadline = Instant::now() + CALL_PATIENCE;
-        let freshness = if self.refused {
-            Freshness::afresh()
-        } else {
-            Freshness::Cached
-        };
+        let freshness = if self.refused { Freshness::afresh() } else { Freshness::Cached };
         // A request that cannot be told from its rivals just now keeps what it has.
-        if let Ok((subject, live)) = self
-            .scaler
-            .admit(&self.request, Freshness::Cached, deadline)
-            .await
+        if let Ok((subject, live)) =
+            self.scaler.admit(&self.request, Freshness::Cached, deadline).await
         {
             let bound = self.scaler.bind(&subject, &live, freshness, deadline).await;
             if !Arc::ptr_eq(&live, &self.live) {

@@ -22,24 +22,14 @@ pub(super) async fn serve(
     let ready = async move || {
         if stopping.is_cancelled() {
             (StatusCode::SERVICE_UNAVAILABLE, "stopping\n")
-        } else if scaler
-            .resolver
-            .cluster
-            .as_ref()
-            .is_some_and(|cluster| !cluster.is_synced())
-        {
-            (
-                StatusCode::SERVICE_UNAVAILABLE,
-                "waiting for the Kubernetes API server\n",
-            )
+        } else if scaler.resolver.cluster.as_ref().is_some_and(|cluster| !cluster.is_synced()) {
+            (StatusCode::SERVICE_UNAVAILABLE, "waiting for the Kubernetes API server\n")
         } else {
             (StatusCode::OK, "ok\n")
         }
     };
     let scrape = async move || {
-        let page = metrics
-            .render()
-            .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR);
+        let page = metrics.render().map_err(|_| StatusCode::INTERNAL_SERVER_ERROR);
         page.map(|page| ([(CONTENT_TYPE, OPENMETRICS)], page))
     };
     let routes = Router::new()

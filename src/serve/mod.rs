@@ -59,28 +59,15 @@ pub(crate) async fn run(options: Options) -> Result<()> {
     }
 
     let stopping = CancellationToken::new();
-    let admin = admin::serve(
-        admin_listener,
-        scaler.clone(),
-        metrics.clone(),
-        stopping.clone(),
-    );
+    let admin = admin::serve(admin_listener, scaler.clone(), metrics.clone(), stopping.clone());
     let connections = pausing(TcpIncoming::from(grpc_listener).with_nodelay(Some(true)));
     let grpc = match &tls {
-        Some(tls) => grpc::serve(
-            tls.accept(connections),
-            scaler.clone(),
-            metrics.clone(),
-            stopping.clone(),
-        )
-        .left_future(),
-        None => grpc::serve(
-            connections,
-            scaler.clone(),
-            metrics.clone(),
-            stopping.clone(),
-        )
-        .right_future(),
+        Some(tls) => {
+            grpc::serve(tls.accept(connections), scaler.clone(), metrics.clone(), stopping.clone())
+                .left_future()
+        }
+        None => grpc::serve(connections, scaler.clone(), metrics.clone(), stopping.clone())
+            .right_future(),
     };
     let reload = async {
         match &tls {
@@ -134,11 +121,7 @@ fn pausing<C>(connections: impl Stream<Item = io::Result<C>>) -> impl Stream<Ite
 
 /// Takes `:9090` as Go programs do, for every IPv4 address.
 async fn bind(flag: &str, address: &str) -> Result<(TcpListener, SocketAddr)> {
-    let host = if address.starts_with(':') {
-        "0.0.0.0"
-    } else {
-        ""
-    };
+    let host = if address.starts_with(':') { "0.0.0.0" } else { "" };
     let bound = async {
         let listener = TcpListener::bind(format!("{host}{}", address.trim())).await?;
         listener.local_addr().map(|address| (listener, address))
@@ -149,9 +132,7 @@ async fn bind(flag: &str, address: &str) -> Result<(TcpListener, SocketAddr)> {
         } else {
             Class::Unavailable
         };
-        class.error(format!(
-            "cannot listen on {address} ({error}); give {flag} a free HOST:PORT"
-        ))
+        class.error(format!("cannot listen on {address} ({error}); give {flag} a free HOST:PORT"))
     })
 }
 
@@ -191,9 +172,6 @@ mod tests {
         let outcomes = [Ok(()), Err(aborted), Err(io::Error::other("no files"))];
         let start = tokio::time::Instant::now();
         let times = pausing(futures::stream::iter(outcomes)).map(|_| start.elapsed());
-        assert_eq!(
-            times.collect::<Vec<_>>().await,
-            [Duration::ZERO, Duration::ZERO, ACCEPT_PAUSE]
-        );
+        assert_eq!(times.collect::<Vec<_>>().await, [Duration::ZERO, Duration::ZERO, ACCEPT_PAUSE]);
     }
 }

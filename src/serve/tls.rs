@@ -32,21 +32,11 @@ const MAX_HANDSHAKES: usize = 1024;
 #[command(next_help_heading = "TLS")]
 pub(super) struct Options {
     /// The server's certificate chain, in PEM
-    #[arg(
-        long = "tls-cert",
-        id = "tls_cert",
-        value_name = "FILE",
-        requires = "tls_key"
-    )]
+    #[arg(long = "tls-cert", id = "tls_cert", value_name = "FILE", requires = "tls_key")]
     cert: Option<PathBuf>,
 
     /// Its private key, in PEM
-    #[arg(
-        long = "tls-key",
-        id = "tls_key",
-        value_name = "FILE",
-        requires = "tls_cert"
-    )]
+    #[arg(long = "tls-key", id = "tls_key", value_name = "FILE", requires = "tls_cert")]
     key: Option<PathBuf>,
 
     /// CAs in PEM; a client must present a certificate from one of them
@@ -79,10 +69,7 @@ impl Tls {
         }
         let files = Files::read(&options).await?;
         let acceptor = files.acceptor()?;
-        Ok(Some(Self {
-            options,
-            current: Mutex::new((files, acceptor)),
-        }))
+        Ok(Some(Self { options, current: Mutex::new((files, acceptor)) }))
     }
 
     /// New files are validated and then swapped in. Broken ones leave the last good ones serving.
@@ -117,13 +104,11 @@ impl Tls {
             let acceptor = self.current.lock().1.clone();
             async move { timeout(HANDSHAKE_TIMEOUT, acceptor.accept(connection?)).await? }
         });
-        handshakes
-            .buffer_unordered(MAX_HANDSHAKES)
-            .inspect(|outcome| {
-                if let Err(error) = outcome {
-                    debug!(%error, "a TLS handshake failed");
-                }
-            })
+        handshakes.buffer_unordered(MAX_HANDSHAKES).inspect(|outcome| {
+            if let Err(error) = outcome {
+                debug!(%error, "a TLS handshake failed");
+            }
+        })
     }
 }
 
@@ -150,9 +135,7 @@ impl Files {
             Some(pem) => {
                 let mut roots = RootCertStore::empty();
                 for certificate in certificates("--tls-client-ca", pem)? {
-                    roots
-                        .add(certificate)
-                        .map_err(|error| unusable("--tls-client-ca", error))?;
+                    roots.add(certificate).map_err(|error| unusable("--tls-client-ca", error))?;
                 }
                 WebPkiClientVerifier::builder_with_provider(Arc::new(roots), provider.clone())
                     .build()
@@ -168,9 +151,7 @@ impl Files {
         let config =
             ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
         let config = config.and_then(|config| {
-            config
-                .with_client_cert_verifier(verifier)
-                .with_single_cert(chain, key)
+            config.with_client_cert_verifier(verifier).with_single_cert(chain, key)
         });
         let mut config = config.map_err(|error| unusable("--tls-cert with --tls-key", error))?;
         config.alpn_protocols = vec![b"h2".into()];

@@ -34,9 +34,8 @@ pub(super) fn page(body: &str, parent: &Parent) -> Result<Page> {
         return Err(malformed());
     }
     let entries = document.entries.iter();
-    let entries: Vec<_> = entries
-        .map(|entry| (Name::listed(&entry.title), entry.counts(parent)))
-        .collect();
+    let entries: Vec<_> =
+        entries.map(|entry| (Name::listed(&entry.title), entry.counts(parent))).collect();
     if let Some((_, Err(error))) = entries.first()
         && entries.iter().all(|(_, counts)| counts.is_err())
     {
@@ -221,9 +220,8 @@ pub(crate) fn is_gone(error: &Error) -> bool {
 }
 
 fn wrong_kind(kind: &str) -> Error {
-    Class::Invalid.error(format!(
-        "it is a {kind}, not a queue; give topicName and subscriptionName"
-    ))
+    Class::Invalid
+        .error(format!("it is a {kind}, not a queue; give topicName and subscriptionName"))
 }
 
 fn countless() -> Error {
@@ -256,27 +254,16 @@ mod tests {
     }
 
     fn read(body: &str) -> Result<[u64; 5], Class> {
-        entity(body, &Parent::Namespace)
-            .map(|counts| counts.0)
-            .map_err(|error| error.class())
+        entity(body, &Parent::Namespace).map(|counts| counts.0).map_err(|error| error.class())
     }
 
     #[test]
     fn a_body_cut_anywhere_is_a_passing_failure() {
-        let body = format!(
-            "<feed><title>Queues</title>{}{}</feed>",
-            queue("3", ""),
-            queue("4", "")
-        );
+        let body =
+            format!("<feed><title>Queues</title>{}{}</feed>", queue("3", ""), queue("4", ""));
         assert_eq!(page(&body, &Parent::Namespace).unwrap().entries.len(), 2);
         for end in 0..body.len() {
-            assert!(
-                page(&body[..end], &Parent::Namespace)
-                    .err()
-                    .unwrap()
-                    .is_passing(),
-                "{end}"
-            );
+            assert!(page(&body[..end], &Parent::Namespace).err().unwrap().is_passing(), "{end}");
         }
     }
 
@@ -286,10 +273,7 @@ mod tests {
         assert_eq!(read(&queue("many", "")), Err(Class::Unavailable));
         let limited = "<EntityAvailabilityStatus>Limited</EntityAvailabilityStatus>";
         assert_eq!(read(&queue("3", limited)), Err(Class::Unavailable));
-        assert_eq!(
-            read("<html><body>Sign in</body></html>"),
-            Err(Class::Unavailable)
-        );
+        assert_eq!(read("<html><body>Sign in</body></html>"), Err(Class::Unavailable));
     }
 
     #[test]

@@ -46,11 +46,7 @@ pub(crate) struct ServiceBus {
 impl ServiceBus {
     /// `http` must not follow redirects.
     pub(crate) fn new(http: reqwest::Client, metrics: Arc<Metrics>) -> Self {
-        Self {
-            http,
-            tokens: Pool::default(),
-            metrics,
-        }
+        Self { http, tokens: Pool::default(), metrics }
     }
 
     pub(crate) fn client(
@@ -64,9 +60,7 @@ impl ServiceBus {
             endpoint: endpoint.clone(),
             credential: credential.clone(),
             parent: parent.clone(),
-            token: self
-                .tokens
-                .share(credential.fingerprint(), TokenCache::default),
+            token: self.tokens.share(credential.fingerprint(), TokenCache::default),
             metrics: self.metrics.clone(),
         }
     }
@@ -88,11 +82,9 @@ impl Client {
         let authorization = self.authorize(&url).await?;
         url.set_query(Some(&match request {
             Request::Entity(_) => format!("api-version={API_VERSION}"),
-            Request::Page(page) => format!(
-                "$skip={}&$top={}&api-version={API_VERSION}",
-                page * Page::SIZE,
-                Page::SIZE
-            ),
+            Request::Page(page) => {
+                format!("$skip={}&$top={}&api-version={API_VERSION}", page * Page::SIZE, Page::SIZE)
+            }
         }));
         let reply = self.get(url, authorization).await.and_then(|body| {
             let body = String::from_utf8_lossy(&body);
@@ -116,8 +108,7 @@ impl Client {
         };
         let mut url = self.endpoint.url().clone();
         if let Ok(mut path) = url.path_segments_mut() {
-            path.clear()
-                .extend(parts.iter().flat_map(|part| part.split('/')));
+            path.clear().extend(parts.iter().flat_map(|part| part.split('/')));
         }
         url
     }
@@ -146,20 +137,11 @@ impl Client {
 
     async fn get(&self, url: Url, authorization: HeaderValue) -> Result<Vec<u8>> {
         let host = self.endpoint.host();
-        let request = self
-            .http
-            .get(url)
-            .header(AUTHORIZATION, authorization)
-            .timeout(TIMEOUT);
-        let mut response = request
-            .send()
-            .await
-            .map_err(|error| errors::transport(error, host))?;
+        let request = self.http.get(url).header(AUTHORIZATION, authorization).timeout(TIMEOUT);
+        let mut response = request.send().await.map_err(|error| errors::transport(error, host))?;
         let mut body = Vec::new();
-        while let Some(chunk) = response
-            .chunk()
-            .await
-            .map_err(|error| errors::transport(error, host))?
+        while let Some(chunk) =
+            response.chunk().await.map_err(|error| errors::transport(error, host))?
         {
             if body.len() + chunk.len() > MAX_REPLY {
                 return Err(Class::Limit.error("the reply is over the limit of 16 MiB; check that the host is a Service Bus namespace"));

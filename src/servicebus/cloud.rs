@@ -46,9 +46,7 @@ impl Cloud {
     }
 
     pub(crate) fn named(name: &str) -> Option<&'static Self> {
-        CLOUDS
-            .iter()
-            .find(|cloud| cloud.names.iter().any(|n| n.eq_ignore_ascii_case(name)))
+        CLOUDS.iter().find(|cloud| cloud.names.iter().any(|n| n.eq_ignore_ascii_case(name)))
     }
 
     /// The cloud whose Service Bus suffix `host` is under.
@@ -99,13 +97,8 @@ impl Endpoint {
         // A scheme with no default port, so that a port of 80 or 443 is still seen.
         let given = Url::parse(&format!("sb://{address}")).ok()?;
         let port = given.port().filter(|port| !Self::AMQP_PORTS.contains(port));
-        let (host, port) = (
-            given.host_str()?.trim_end_matches('.'),
-            port.unwrap_or(default_port),
-        );
-        Url::parse(&format!("{scheme}://{host}:{port}/"))
-            .ok()
-            .map(Self)
+        let (host, port) = (given.host_str()?.trim_end_matches('.'), port.unwrap_or(default_port));
+        Url::parse(&format!("{scheme}://{host}:{port}/")).ok().map(Self)
     }
 
     pub(crate) fn host(&self) -> &str {
@@ -133,10 +126,7 @@ mod tests {
             "HTTPS://bus.example:443/x",
             "amqps://bus.example.:5671",
         ] {
-            assert_eq!(
-                Endpoint::https(text).unwrap().url().as_str(),
-                "https://bus.example/"
-            );
+            assert_eq!(Endpoint::https(text).unwrap().url().as_str(), "https://bus.example/");
         }
         let emulator = |text| Endpoint::emulator(text).unwrap().url().to_string();
         assert_eq!(emulator("sb://localhost"), "http://localhost:5300/");

@@ -18,11 +18,7 @@ impl Connection {
             return Err(mistake);
         }
         let mut parts = HashMap::new();
-        for part in string
-            .split(';')
-            .map(text::trim)
-            .filter(|part| !part.is_empty())
-        {
+        for part in string.split(';').map(text::trim).filter(|part| !part.is_empty()) {
             let (name, value) = part.split_once('=').ok_or(
                 "has a part with no '='; it must look like \
                  Endpoint=sb://…;SharedAccessKeyName=…;SharedAccessKey=…",
@@ -50,36 +46,26 @@ impl Connection {
         let rule = (part("sharedaccesskeyname"), part("sharedaccesskey"));
         let credential = match (part("sharedaccesssignature"), rule) {
             (Some(token), _) => Credential::Signature(signature(token)?.into()),
-            (None, (Some(rule), Some(key))) => Credential::Key {
-                rule: rule.into(),
-                key: key.into(),
-            },
+            (None, (Some(rule), Some(key))) => {
+                Credential::Key { rule: rule.into(), key: key.into() }
+            }
             (None, (Some(_), None)) => return Err("has no SharedAccessKey; copy the whole string"),
             (None, (None, Some(_))) => {
                 return Err("has no SharedAccessKeyName; copy the whole string");
             }
             (None, (None, None)) => {
-                return Err(
-                    "has neither a SharedAccessKey nor a SharedAccessSignature; for an \
-                            identity, set podIdentity: azure-workload and namespace instead",
-                );
+                return Err("has neither a SharedAccessKey nor a SharedAccessSignature; for an \
+                            identity, set podIdentity: azure-workload and namespace instead");
             }
         };
         let entity_path = part("entitypath").map(str::to_owned);
-        Ok(Self {
-            endpoint,
-            credential,
-            entity_path,
-        })
+        Ok(Self { endpoint, credential, entity_path })
     }
 }
 
 /// Service Bus answers a garbled signature with 500, which would pass for an outage.
 fn signature(token: &str) -> Result<String, &'static str> {
-    let fields = token
-        .strip_prefix("SharedAccessSignature ")
-        .unwrap_or(token)
-        .trim();
+    let fields = token.strip_prefix("SharedAccessSignature ").unwrap_or(token).trim();
     let has = |name: &str| fields.split('&').any(|field| field.starts_with(name));
     if ["sr=", "sig=", "se=", "skn="].into_iter().all(has)
         && fields.bytes().all(|b| b.is_ascii_graphic())
@@ -103,9 +89,7 @@ mod tests {
         let connection = Connection::parse(string).unwrap();
         assert_eq!(connection.endpoint.url().as_str(), "https://bus.example/");
         assert_eq!(connection.entity_path.as_deref(), Some("orders"));
-        let Credential::Key { rule, key } = connection.credential else {
-            panic!("not a key")
-        };
+        let Credential::Key { rule, key } = connection.credential else { panic!("not a key") };
         assert_eq!((rule.expose_secret(), key.expose_secret()), ("r", "a2V5=="));
     }
 
@@ -120,18 +104,9 @@ mod tests {
                 "Endpoint=http://a/;SharedAccessKeyName=r;SharedAccessKey=k",
                 "UseDevelopmentEmulator",
             ),
-            (
-                "Endpoint=sb://a/;SharedAccessKeyName=r;SharedAccessKey=",
-                "no SharedAccessKey;",
-            ),
-            (
-                "Endpoint=sb://a/;SharedAccessKey=k",
-                "no SharedAccessKeyName",
-            ),
-            (
-                "Endpoint=sb://a/;Authentication=Managed Identity",
-                "podIdentity",
-            ),
+            ("Endpoint=sb://a/;SharedAccessKeyName=r;SharedAccessKey=", "no SharedAccessKey;"),
+            ("Endpoint=sb://a/;SharedAccessKey=k", "no SharedAccessKeyName"),
+            ("Endpoint=sb://a/;Authentication=Managed Identity", "podIdentity"),
             ("Endpoint=sb://a/;SharedAccessSignature=garbage", "sr=…"),
             ("Endpoint=sb://a/;Endpoint=sb://b/", "twice"),
         ] {

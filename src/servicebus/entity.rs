@@ -25,10 +25,8 @@ impl Name {
             return Err("is longer than the 260 characters that Service Bus allows");
         }
         if !path.split('/').all(is_segment) {
-            return Err(
-                "is not a Service Bus name; use letters, digits, '.', '-' and '_', \
-                        with '/' only between them",
-            );
+            return Err("is not a Service Bus name; use letters, digits, '.', '-' and '_', \
+                        with '/' only between them");
         }
         Ok(Self(path.into()))
     }
@@ -93,10 +91,7 @@ pub(crate) struct Counts(pub(crate) [u64; 5]);
 
 impl Counts {
     pub(crate) fn sum(&self, counts: &[Count]) -> f64 {
-        counts
-            .iter()
-            .map(|count| self.0[*count as usize] as f64)
-            .sum()
+        counts.iter().map(|count| self.0[*count as usize] as f64).sum()
     }
 }
 
@@ -140,9 +135,6 @@ mod tests {
 
     #[test]
     fn the_portals_tilde_and_any_case_name_the_same_entity() {
-        assert_eq!(
-            Name::path("Orders~EU.v1").unwrap(),
-            Name::listed("orders/eu.v1")
-        );
+        assert_eq!(Name::path("Orders~EU.v1").unwrap(), Name::listed("orders/eu.v1"));
     }
 }

@@ -43,11 +43,7 @@ pub(crate) struct Identity {
 
 impl Identity {
     pub(super) fn fingerprint(&self) -> Fingerprint {
-        let rest = [
-            &self.client_id,
-            &self.tenant_id,
-            self.authority.url().as_str(),
-        ];
+        let rest = [&self.client_id, &self.tenant_id, self.authority.url().as_str()];
         Fingerprint::of(self.owner.distinction().into_iter().chain(rest))
     }
 
@@ -82,9 +78,7 @@ impl Identity {
         }
         Ok(Token {
             secret: token.token.secret().into(),
-            lifetime: (token.expires_on - OffsetDateTime::now_utc())
-                .try_into()
-                .unwrap_or_default(),
+            lifetime: (token.expires_on - OffsetDateTime::now_utc()).try_into().unwrap_or_default(),
         })
     }
 
@@ -121,9 +115,7 @@ impl Policy for ExplainRefusal {
         }
         let body: Body =
             serde_json::from_slice(&response.into_body().collect().await?).unwrap_or_default();
-        Err(wrap(
-            self.explain(*status, body.error_codes.first().copied()),
-        ))
+        Err(wrap(self.explain(*status, body.error_codes.first().copied())))
     }
 }
 
@@ -150,9 +142,7 @@ impl ExplainRefusal {
                  and the audience {AUDIENCE}"
             ),
         };
-        let code = code
-            .map(|code| format!(", AADSTS{code}"))
-            .unwrap_or_default();
+        let code = code.map(|code| format!(", AADSTS{code}")).unwrap_or_default();
         Class::Denied.error(format!(
             "Microsoft Entra refused the token of {} (HTTP {status}{code}): {fix}",
             self.holder
@@ -181,9 +171,7 @@ impl ClientAssertion for Assertion {
             Owner::Scaler => projected_token().await,
             Owner::Workload(account) => (account.mint)(AUDIENCE.into()).await,
         };
-        token
-            .map(|token| token.expose_secret().into())
-            .map_err(wrap)
+        token.map(|token| token.expose_secret().into()).map_err(wrap)
     }
 }
 
@@ -197,9 +185,7 @@ async fn projected_token() -> Result<SecretString> {
     let path = env::var_os(TOKEN_FILE_VARIABLE)
         .ok_or_else(|| unresolved(format!("the scaler has no {TOKEN_FILE_VARIABLE}")))?;
     let token = tokio::fs::read_to_string(path).await.map_err(|error| {
-        unresolved(format!(
-            "the file in {TOKEN_FILE_VARIABLE} cannot be read ({error})"
-        ))
+        unresolved(format!("the file in {TOKEN_FILE_VARIABLE} cannot be read ({error})"))
     })?;
     Ok(crate::text::trim(&token).into())
 }

@@ -19,13 +19,9 @@ pub(super) fn transport(error: reqwest::Error, host: &str) -> Error {
 /// The host may be from a Secret, and Service Bus also names a namespace by its first label alone.
 fn without_namespace(text: &str, host: &str) -> String {
     let namespace = host.split('.').next().unwrap_or(host);
-    let words = text.split_whitespace().map(|word| {
-        if word.to_ascii_lowercase().contains(namespace) {
-            "…"
-        } else {
-            word
-        }
-    });
+    let words = text
+        .split_whitespace()
+        .map(|word| if word.to_ascii_lowercase().contains(namespace) { "…" } else { word });
     words.collect::<Vec<_>>().join(" ")
 }
 
@@ -45,10 +41,7 @@ impl Refusal<'_> {
         let (class, message) = match self.status.as_u16() {
             401 | 403 => (
                 Class::Denied,
-                format!(
-                    "Service Bus refused the credential ({status}): {}",
-                    self.denial(&detail)
-                ),
+                format!("Service Bus refused the credential ({status}): {}", self.denial(&detail)),
             ),
             // The text of these adds only the namespace's name, which may be from a Secret.
             404 | 410 => return self.not_found(),

@@ -12,16 +12,10 @@ const LIFETIME: Duration = Duration::from_hours(1);
 /// An `Authorization` value for `audience`: the request's URL without its query, which suits a
 /// rule on the entity as well as one on the namespace.
 pub(super) fn token(audience: &str, rule: &str, key: &str, now: SystemTime) -> String {
-    let expiry = (now + LIFETIME)
-        .duration_since(UNIX_EPOCH)
-        .unwrap_or_default()
-        .as_secs();
+    let expiry = (now + LIFETIME).duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
     let resource = encode(audience);
     let signature = encode(&sign(&resource, expiry, key));
-    format!(
-        "SharedAccessSignature sr={resource}&sig={signature}&se={expiry}&skn={}",
-        encode(rule)
-    )
+    format!("SharedAccessSignature sr={resource}&sig={signature}&se={expiry}&skn={}", encode(rule))
 }
 
 /// The key is used as the text that it is, although it looks like base64.
@@ -66,12 +60,7 @@ mod tests {
     fn every_field_of_a_token_is_encoded() {
         let now = UNIX_EPOCH + Duration::from_secs(EXPIRY) - LIFETIME;
         assert_eq!(
-            token(
-                "https://example.servicebus.windows.net/orders",
-                "a&b\n",
-                KEY,
-                now
-            ),
+            token("https://example.servicebus.windows.net/orders", "a&b\n", KEY, now),
             "SharedAccessSignature sr=https%3A%2F%2Fexample.servicebus.windows.net%2Forders\
              &sig=MdlSwEkVKoL5gz4eaC52noIwFB%2FM%2FoJ3sWfRohi7yYM%3D&se=1700000000&skn=a%26b%0A"
         );

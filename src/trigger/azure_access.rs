@@ -42,9 +42,8 @@ fn with_string(string: &Value, policy: &Policy) -> Result<Connection> {
     } else {
         "a host outside Azure's Service Bus domains"
     };
-    Err(Class::Denied.error(format!(
-        "{string} names {what}; add its host to the scaler's --allow-host"
-    )))
+    Err(Class::Denied
+        .error(format!("{string} names {what}; add its host to the scaler's --allow-host")))
 }
 
 fn with_identity(owner: &Owner, settings: &Settings, policy: &Policy) -> Result<Connection> {
@@ -62,11 +61,7 @@ fn with_identity(owner: &Owner, settings: &Settings, policy: &Policy) -> Result<
         let host_is_literal = [keys::NAMESPACE, keys::CLOUD, keys::ENDPOINT_SUFFIX]
             .iter()
             .all(|key| settings.get(*key).is_none_or(Value::is_literal));
-        let host = if host_is_literal {
-            endpoint.host()
-        } else {
-            "its host"
-        };
+        let host = if host_is_literal { endpoint.host() } else { "its host" };
         return Err(Class::Denied.error(format!("{namespace} may not be sent an identity's token; add {host} to the scaler's --allow-host")));
     }
     let (client_id, tenant_id) = match owner {
@@ -90,15 +85,9 @@ fn with_identity(owner: &Owner, settings: &Settings, policy: &Policy) -> Result<
         ),
         Owner::Workload(account) => {
             let annotation = |name: &str| {
-                format!(
-                    "annotation azure.workload.identity/{name} on {}",
-                    account.subject
-                )
+                format!("annotation azure.workload.identity/{name} on {}", account.subject)
             };
-            let tenant = account
-                .azure_tenant_id
-                .clone()
-                .or_else(|| own(TENANT_VARIABLE));
+            let tenant = account.azure_tenant_id.clone().or_else(|| own(TENANT_VARIABLE));
             (
                 id(
                     settings,
@@ -110,27 +99,14 @@ fn with_identity(owner: &Owner, settings: &Settings, policy: &Policy) -> Result<
                     settings,
                     keys::IDENTITY_TENANT_ID,
                     tenant,
-                    &format!(
-                        "{} or in its own {TENANT_VARIABLE}",
-                        annotation("tenant-id")
-                    ),
+                    &format!("{} or in its own {TENANT_VARIABLE}", annotation("tenant-id")),
                 )?,
             )
         }
     };
-    let authority = authority(
-        owner,
-        &endpoint,
-        settings,
-        policy,
-        own(AUTHORITY_VARIABLE).as_deref(),
-    )?;
-    let identity = Identity {
-        owner: owner.clone(),
-        client_id,
-        tenant_id,
-        authority,
-    };
+    let authority =
+        authority(owner, &endpoint, settings, policy, own(AUTHORITY_VARIABLE).as_deref())?;
+    let identity = Identity { owner: owner.clone(), client_id, tenant_id, authority };
     Ok(Connection {
         endpoint,
         credential: Credential::Identity(Box::new(identity)),
@@ -173,9 +149,7 @@ fn id(
     // A tenant goes into the token endpoint's path.
     let is_id = |id: &str| {
         id.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && id
-                .bytes()
-                .all(|b| b.is_ascii_alphanumeric() || b"-.".contains(&b))
+            && id.bytes().all(|b| b.is_ascii_alphanumeric() || b"-.".contains(&b))
     };
     match (settings.get(key), default) {
         (Some(given), _) if is_id(given.text()) => Ok(given.text().to_ascii_lowercase()),
@@ -196,16 +170,11 @@ fn authority(
     operators: Option<&str>,
 ) -> Result<Endpoint> {
     let Some(given) = settings.get(keys::IDENTITY_AUTHORITY_HOST) else {
-        let named = settings
-            .get(keys::CLOUD)
-            .and_then(|cloud| Cloud::named(cloud.text()));
-        let cloud = Cloud::hosting(namespace.host())
-            .or(named)
-            .unwrap_or(Cloud::public());
+        let named = settings.get(keys::CLOUD).and_then(|cloud| Cloud::named(cloud.text()));
+        let cloud = Cloud::hosting(namespace.host()).or(named).unwrap_or(Cloud::public());
         return Endpoint::https(operators.unwrap_or(cloud.authority)).ok_or_else(|| {
-            Class::Unresolved.error(format!(
-                "the scaler's {AUTHORITY_VARIABLE} is not an https URL; correct it"
-            ))
+            Class::Unresolved
+                .error(format!("the scaler's {AUTHORITY_VARIABLE} is not an https URL; correct it"))
         });
     };
     let authority =
@@ -225,8 +194,5 @@ fn authority(
 }
 
 fn own(variable: &str) -> Option<String> {
-    env::var(variable)
-        .ok()
-        .map(|value| value.trim().to_owned())
-        .filter(|value| !value.is_empty())
+    env::var(variable).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
 }

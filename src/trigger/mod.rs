@@ -39,9 +39,7 @@ impl Source {
     }
 
     pub(crate) fn named(name: &str) -> Option<Self> {
-        Self::ALL
-            .into_iter()
-            .find(|source| source.name().eq_ignore_ascii_case(name))
+        Self::ALL.into_iter().find(|source| source.name().eq_ignore_ascii_case(name))
     }
 
     pub(crate) fn identity_provider(self) -> &'static str {
@@ -83,15 +81,10 @@ impl Trigger {
         let source = settings.source;
         // GetMetricSpec has answered with the default, so this is where a bad target is reported.
         target(settings)?;
-        let activation = settings
-            .get(source.activation())
-            .map_or(Ok(0.0), parse::number)?;
+        let activation = settings.get(source.activation()).map_or(Ok(0.0), parse::number)?;
         Ok(Self {
             activation,
-            max_stale: settings
-                .get(keys::MAX_STALE)
-                .map(parse::duration)
-                .transpose()?,
+            max_stale: settings.get(keys::MAX_STALE).map(parse::duration).transpose()?,
             backlog: match source {
                 Source::ServiceBus => {
                     Backlog::ServiceBus(ServiceBusTrigger::parse(settings, policy)?)
@@ -104,9 +97,7 @@ impl Trigger {
 
 pub(crate) fn target(settings: &Settings) -> Result<f64> {
     let (keys, default) = settings.source.target();
-    keys.iter()
-        .find_map(|key| settings.get(*key))
-        .map_or(Ok(default), parse::target)
+    keys.iter().find_map(|key| settings.get(*key)).map_or(Ok(default), parse::target)
 }
 
 /// How errors from a cloud speak of a trigger's entity.
@@ -121,11 +112,7 @@ impl Naming {
     /// `subject` is what the error is about; `others` also go into the request.
     fn new<'a>(subject: &[&Value], others: impl IntoIterator<Item = Option<&'a Value>>) -> Self {
         Self {
-            subject: subject
-                .iter()
-                .map(ToString::to_string)
-                .collect::<Vec<_>>()
-                .join(", "),
+            subject: subject.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "),
             literal: subject.iter().all(|value| value.is_literal())
                 && others.into_iter().flatten().all(Value::is_literal),
         }
@@ -133,10 +120,6 @@ impl Naming {
 
     pub(crate) fn explain(&self, error: Error) -> Error {
         let error = error.about(&self.subject);
-        if self.literal {
-            error.with_cloud_text_shown()
-        } else {
-            error
-        }
+        if self.literal { error.with_cloud_text_shown() } else { error }
     }
 }

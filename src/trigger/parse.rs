@@ -5,11 +5,7 @@ use std::time::Duration;
 use crate::{error::Result, resolve::Value, text};
 
 pub(super) fn number(value: &Value) -> Result<f64> {
-    let number = value
-        .text()
-        .parse()
-        .ok()
-        .filter(|number: &f64| number.is_finite());
+    let number = value.text().parse().ok().filter(|number: &f64| number.is_finite());
     number.ok_or_else(|| value.invalid("is not a number; write one like 5 or 0.5"))
 }
 
@@ -19,9 +15,7 @@ pub(super) fn target(value: &Value) -> Result<f64> {
 }
 
 pub(super) fn target_in(text: &str) -> Option<f64> {
-    text.parse()
-        .ok()
-        .filter(|target: &f64| target.is_finite() && *target > 0.0)
+    text.parse().ok().filter(|target: &f64| target.is_finite() && *target > 0.0)
 }
 
 pub(super) fn boolean(value: &Value) -> Result<bool> {
@@ -34,9 +28,7 @@ pub(super) fn duration(value: &Value) -> Result<Duration> {
 
 /// One of `choices`, in any letter case. `text` is the value, or one item of it.
 pub(super) fn choice<T: Copy>(value: &Value, text: &str, choices: &[(&str, T)]) -> Result<T> {
-    let chosen = choices
-        .iter()
-        .find(|(name, _)| name.eq_ignore_ascii_case(text));
+    let chosen = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
     chosen.map(|(_, choice)| *choice).ok_or_else(|| {
         let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
         value.invalid(format_args!("is unknown; use {}", names.join(", ")))

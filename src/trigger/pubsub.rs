@@ -37,24 +37,22 @@ pub(crate) struct WakeSubscription {
 
 impl PubSubTrigger {
     pub(super) fn parse(settings: &Settings, activation: f64) -> Result<Self> {
-        let (kind, name) = match (
-            settings.get(keys::SUBSCRIPTION_NAME),
-            settings.get(keys::TOPIC_NAME),
-        ) {
-            (Some(subscription), None) => (Kind::Subscription, subscription),
-            (None, Some(topic)) => (Kind::Topic, topic),
-            (Some(subscription), Some(topic)) => {
-                return Err(
-                    subscription.invalid(format_args!("and {topic} are both given; keep one"))
-                );
-            }
-            (None, None) => {
-                return Err(settings.missing(
-                    &[keys::SUBSCRIPTION_NAME, keys::TOPIC_NAME],
-                    "subscriptionName is missing; give it or topicName",
-                ));
-            }
-        };
+        let (kind, name) =
+            match (settings.get(keys::SUBSCRIPTION_NAME), settings.get(keys::TOPIC_NAME)) {
+                (Some(subscription), None) => (Kind::Subscription, subscription),
+                (None, Some(topic)) => (Kind::Topic, topic),
+                (Some(subscription), Some(topic)) => {
+                    return Err(
+                        subscription.invalid(format_args!("and {topic} are both given; keep one"))
+                    );
+                }
+                (None, None) => {
+                    return Err(settings.missing(
+                        &[keys::SUBSCRIPTION_NAME, keys::TOPIC_NAME],
+                        "subscriptionName is missing; give it or topicName",
+                    ));
+                }
+            };
         let (in_name, id) =
             Resource::split(kind, name.text()).map_err(|problem| name.invalid(problem))?;
         let project_id = settings.get(keys::PROJECT_ID).filter(|_| in_name.is_none());
@@ -68,16 +66,9 @@ impl PubSubTrigger {
         naming.literal &= project.is_some();
         Ok(Self {
             metric: metric(settings.get(keys::MODE), kind, name)?,
-            aggregation: settings
-                .get(keys::AGGREGATION)
-                .map_or(Ok(None), aggregation)?,
-            horizon: settings
-                .get(keys::TIME_HORIZON)
-                .map_or(Ok(DEFAULT_HORIZON), horizon)?,
-            value_if_null: settings
-                .get(keys::VALUE_IF_NULL)
-                .map(value_if_null)
-                .transpose()?,
+            aggregation: settings.get(keys::AGGREGATION).map_or(Ok(None), aggregation)?,
+            horizon: settings.get(keys::TIME_HORIZON).map_or(Ok(DEFAULT_HORIZON), horizon)?,
+            value_if_null: settings.get(keys::VALUE_IF_NULL).map(value_if_null).transpose()?,
             wake: settings
                 .get(keys::WAKE_SUBSCRIPTION)
                 .filter(|_| !settings.of_scaled_job)
@@ -130,9 +121,7 @@ fn aggregation(value: &Value) -> Result<Option<Aggregation>> {
 fn horizon(value: &Value) -> Result<Duration> {
     let milliseconds = value.text().bytes().all(|b| b.is_ascii_digit());
     let text = format!("{}{}", value.text(), if milliseconds { "ms" } else { "" });
-    Ok(crate::text::duration(&text)
-        .map_err(|problem| value.invalid(problem))?
-        .max(MIN_HORIZON))
+    Ok(crate::text::duration(&text).map_err(|problem| value.invalid(problem))?.max(MIN_HORIZON))
 }
 
 fn value_if_null(value: &Value) -> Result<f64> {
@@ -152,9 +141,5 @@ fn wake(value: &Value, kind: Kind, activation: f64) -> Result<WakeSubscription> 
     }
     let (project, id) = Resource::split(Kind::Subscription, value.text())
         .map_err(|problem| value.invalid(problem))?;
-    Ok(WakeSubscription {
-        project,
-        id,
-        label: value.to_string(),
-    })
+    Ok(WakeSubscription { project, id, label: value.to_string() })
 }

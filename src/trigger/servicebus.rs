@@ -15,11 +15,8 @@ const MAX_REGEX: usize = 1 << 10;
 /// A short pattern can compile to a large program.
 const MAX_COMPILED_REGEX: usize = 1 << 20;
 
-const OPERATIONS: [(&str, Operation); 3] = [
-    ("sum", Operation::Sum),
-    ("max", Operation::Max),
-    ("avg", Operation::Average),
-];
+const OPERATIONS: [(&str, Operation); 3] =
+    [("sum", Operation::Sum), ("max", Operation::Max), ("avg", Operation::Average)];
 const COUNTS: [(&str, Count); 5] = [
     ("active", Count::Active),
     ("scheduled", Count::Scheduled),
@@ -55,17 +52,11 @@ impl ServiceBusTrigger {
         if let (Some(queue), Some(other)) = (queue, subscription.or(topic)) {
             return Err(queue.invalid(format_args!("and {other} are both given; keep queueName alone, or topicName with subscriptionName")));
         }
-        let use_regex = settings
-            .get(keys::USE_REGEX)
-            .map_or(Ok(false), parse::boolean)?;
+        let use_regex = settings.get(keys::USE_REGEX).map_or(Ok(false), parse::boolean)?;
         let operation = settings
             .get(keys::OPERATION)
-            .map_or(Ok(Operation::Sum), |value| {
-                parse::choice(value, value.text(), &OPERATIONS)
-            })?;
-        let counts = settings
-            .get(keys::COUNT)
-            .map_or(Ok(vec![Count::Active]), counts)?;
+            .map_or(Ok(Operation::Sum), |value| parse::choice(value, value.text(), &OPERATIONS))?;
+        let counts = settings.get(keys::COUNT).map_or(Ok(vec![Count::Active]), counts)?;
         let connection = azure_access::connection(settings, policy)?;
         let string = settings.get(keys::CONNECTION);
         let entity_path = string
@@ -77,16 +68,15 @@ impl ServiceBusTrigger {
             |value: &Value| Name::path(value.text()).map_err(|problem| value.invalid(problem));
         let select = |value: &Value, name: fn(&str) -> Result<Name, &'static str>| match use_regex {
             true => regex(value).map(Selector::Matching),
-            false => name(value.text())
-                .map(Selector::Named)
-                .map_err(|problem| value.invalid(problem)),
+            false => {
+                name(value.text()).map(Selector::Named).map_err(|problem| value.invalid(problem))
+            }
         };
         let (parent, selector) = match (queue, topic, subscription, entity_path.clone()) {
             (Some(queue), ..) => (Parent::Namespace, select(queue, Name::path)?),
-            (_, Some(topic), Some(subscription), _) => (
-                Parent::Topic(path(topic)?),
-                select(subscription, Name::subscription)?,
-            ),
+            (_, Some(topic), Some(subscription), _) => {
+                (Parent::Topic(path(topic)?), select(subscription, Name::subscription)?)
+            }
             (_, Some(_), None, _) => {
                 return Err(settings.missing(
                     &[keys::SUBSCRIPTION_NAME],
@@ -104,16 +94,12 @@ impl ServiceBusTrigger {
                 return Err(settings.missing(&[keys::QUEUE_NAME, keys::TOPIC_NAME], message));
             }
             (_, None, subscription, Some(entity_path)) => {
-                let EntityPath {
-                    top,
-                    subscription: own,
-                } = entity_path?;
+                let EntityPath { top, subscription: own } = entity_path?;
                 named.extend(string);
                 match (subscription, own) {
-                    (Some(subscription), _) => (
-                        Parent::Topic(top),
-                        select(subscription, Name::subscription)?,
-                    ),
+                    (Some(subscription), _) => {
+                        (Parent::Topic(top), select(subscription, Name::subscription)?)
+                    }
                     (None, Some(own)) => (Parent::Topic(top), Selector::Named(own)),
                     (None, None) => (Parent::Namespace, Selector::Named(top)),
                 }
@@ -129,9 +115,7 @@ impl ServiceBusTrigger {
         if named.iter().any(|value| value.key == keys::CONNECTION) {
             naming.literal = false;
             naming.subject =
-                naming
-                    .subject
-                    .replacen("connection", "the EntityPath of connection", 1);
+                naming.subject.replacen("connection", "the EntityPath of connection", 1);
         }
         Ok(Self {
             endpoint: connection.endpoint,
@@ -186,10 +170,7 @@ impl EntityPath {
         };
         Ok(Self {
             top: Name::path(top).map_err(invalid)?,
-            subscription: subscription
-                .map(Name::subscription)
-                .transpose()
-                .map_err(invalid)?,
+            subscription: subscription.map(Name::subscription).transpose().map_err(invalid)?,
         })
     }
 
@@ -203,9 +184,8 @@ impl EntityPath {
 
 fn counts(value: &Value) -> Result<Vec<Count>> {
     let items = value.text().trim_end_matches([',', ' ']).split(',');
-    let mut counts = items
-        .map(|item| parse::choice(value, item.trim(), &COUNTS))
-        .collect::<Result<Vec<_>>>()?;
+    let mut counts =
+        items.map(|item| parse::choice(value, item.trim(), &COUNTS)).collect::<Result<Vec<_>>>()?;
     counts.sort_unstable();
     counts.dedup();
     Ok(counts)
@@ -214,15 +194,12 @@ fn counts(value: &Value) -> Result<Vec<Count>> {
 /// Matches whole names, in any letter case.
 fn regex(value: &Value) -> Result<Regex> {
     if value.text().len() > MAX_REGEX {
-        return Err(Class::Limit.error(format!(
-            "{value} is over the limit of 1 KiB for a regex; shorten it"
-        )));
+        return Err(Class::Limit
+            .error(format!("{value} is over the limit of 1 KiB for a regex; shorten it")));
     }
     let compile = |pattern: &str| {
         let mut builder = RegexBuilder::new(pattern);
-        builder
-            .case_insensitive(true)
-            .size_limit(MAX_COMPILED_REGEX);
+        builder.case_insensitive(true).size_limit(MAX_COMPILED_REGEX);
         // Names are ASCII, as is Go's `\w`. Unicode's is so large that `\w{32}` is over the limit.
         let ascii = builder.unicode(false).build();
         ascii.or_else(|_| builder.unicode(true).build())
@@ -230,17 +207,12 @@ fn regex(value: &Value) -> Result<Regex> {
     // Compiled alone first, because `a)|(b` would be valid inside the anchors, and escape them.
     let anchored = compile(value.text()).and_then(|_| compile(&format!("^(?:{})$", value.text())));
     anchored.map_err(|error| match error {
-        regex::Error::CompiledTooBig(_) => Class::Limit.error(format!(
-            "{value} is too complex a regex; lower its repetition counts"
-        )),
+        regex::Error::CompiledTooBig(_) => Class::Limit
+            .error(format!("{value} is too complex a regex; lower its repetition counts")),
         // Only the last line is free of the pattern.
         error => {
             let reason = error.to_string();
-            let reason = reason
-                .lines()
-                .last()
-                .unwrap_or_default()
-                .trim_start_matches("error: ");
+            let reason = reason.lines().last().unwrap_or_default().trim_start_matches("error: ");
             value.invalid(format_args!(
                 "is not a regular expression ({reason}); correct it or unset useRegex"
             ))

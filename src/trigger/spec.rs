@@ -19,26 +19,19 @@ pub(crate) struct Spec {
 impl Spec {
     pub(crate) fn of(raw: &BTreeMap<String, String>) -> Self {
         let Ok(metadata) = Metadata::parse(raw) else {
-            return Self {
-                name: "queue-scaler".into(),
-                target: Source::ServiceBus.target().1,
-            };
+            return Self { name: "queue-scaler".into(), target: Source::ServiceBus.target().1 };
         };
         let (keys, default) = metadata.source.target();
-        let given = keys.iter().find_map(|key| {
-            metadata
-                .get(*key, Form::Literal)
-                .or(metadata.get(*key, Form::Env))
-        });
+        let given = keys
+            .iter()
+            .find_map(|key| metadata.get(*key, Form::Literal).or(metadata.get(*key, Form::Env)));
         let (prefix, entity) = match metadata.source {
             Source::ServiceBus => ("azure-servicebus", servicebus_entity(&metadata)),
             Source::PubSub => ("gcp-ps", pubsub_entity(&metadata)),
         };
         let name = entity.map_or(prefix.into(), |entity| format!("{prefix}-{entity}"));
         Self {
-            name: name
-                .to_ascii_lowercase()
-                .replace(|c: char| !c.is_ascii_alphanumeric(), "-"),
+            name: name.to_ascii_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "-"),
             target: given.and_then(target_in).unwrap_or(default),
         }
     }
@@ -46,12 +39,10 @@ impl Spec {
 
 /// A key's literal text, unless it holds a variable.
 fn literal(metadata: &Metadata<'_>, key: keys::Key) -> Option<String> {
-    let text = pieces(metadata.get(key, Form::Literal)?)
-        .into_iter()
-        .map(|piece| match piece {
-            Piece::Text(text) => Some(text),
-            Piece::Variable(_) => None,
-        });
+    let text = pieces(metadata.get(key, Form::Literal)?).into_iter().map(|piece| match piece {
+        Piece::Text(text) => Some(text),
+        Piece::Variable(_) => None,
+    });
     text.collect()
 }
 
@@ -61,21 +52,14 @@ fn servicebus_entity(metadata: &Metadata<'_>) -> Option<String> {
         Some(queue) => ("queue", queue),
         None => ("topic", literal(metadata, keys::TOPIC_NAME)?),
     };
-    if metadata
-        .get(keys::USE_REGEX, Form::Literal)
-        .and_then(text::boolean)
-        == Some(true)
-    {
+    if metadata.get(keys::USE_REGEX, Form::Literal).and_then(text::boolean) == Some(true) {
         return Some(format!("{noun}-regex"));
     }
     Name::path(&name).is_ok().then_some(name)
 }
 
 fn pubsub_entity(metadata: &Metadata<'_>) -> Option<String> {
-    let named = [
-        (keys::SUBSCRIPTION_NAME, Kind::Subscription),
-        (keys::TOPIC_NAME, Kind::Topic),
-    ];
+    let named = [(keys::SUBSCRIPTION_NAME, Kind::Subscription), (keys::TOPIC_NAME, Kind::Topic)];
     named.into_iter().find_map(|(key, kind)| {
         literal(metadata, key).filter(|name| Resource::split(kind, name).is_ok())
     })

@@ -12,21 +12,12 @@ const SECRET: &str = "s3cr3t";
 const CONNECTION: &str = "Endpoint=sb://s3cr3t.servicebus.windows.net/;SharedAccessKeyName=s3cr3t;SharedAccessKey=s3cr3t";
 
 fn parse(metadata: &BTreeMap<String, String>) -> Result<Trigger> {
-    let request = Request {
-        metadata: metadata.clone(),
-        ..Request::default()
-    };
+    let request = Request { metadata: metadata.clone(), ..Request::default() };
     Trigger::parse(&literal_settings(&request)?, &Policy::default())
 }
 
 fn key(source: Source) -> impl Strategy<Value = &'static str> {
-    select(
-        keys::of(source)
-            .iter()
-            .chain(&keys::STEERING)
-            .map(|key| key.name)
-            .collect::<Vec<_>>(),
-    )
+    select(keys::of(source).iter().chain(&keys::STEERING).map(|key| key.name).collect::<Vec<_>>())
 }
 
 /// Literal entries hold anything but the secret; `FromEnv` ones hold it among anything.
@@ -34,14 +25,9 @@ fn metadata(source: Source) -> impl Strategy<Value = BTreeMap<String, String>> {
     let plausible = "true|gcp|azure-workload|Private|orders|[0-9]{1,25}(ms|h|e9)?|%[A%]{0,2}%|percentile-?[0-9.]{0,4}|\\PC{0,12}";
     let literal = (key(source), "(FromSecret|fromenv|\\PC)?", plausible)
         .prop_map(|(key, suffix, value)| (format!("{key}{suffix}"), value));
-    let hidden = (
-        key(source),
-        "[({'\"/%]?|projects/|\\PC{0,4}",
-        "[)}/\\[]?|\\PC{0,4}",
-    )
-        .prop_map(|(key, before, after)| {
-            (format!("{key}FromEnv"), format!("{before}{SECRET}{after}"))
-        });
+    let hidden = (key(source), "[({'\"/%]?|projects/|\\PC{0,4}", "[)}/\\[]?|\\PC{0,4}").prop_map(
+        |(key, before, after)| (format!("{key}FromEnv"), format!("{before}{SECRET}{after}")),
+    );
     prop::collection::vec(prop_oneof![literal, hidden], 0..4).prop_map(move |entries| {
         let name = if source == Source::ServiceBus {
             "queueNameFromEnv"

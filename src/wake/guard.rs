@@ -30,12 +30,7 @@ pub(super) struct Guard {
 
 impl Guard {
     pub(super) fn new(pair: Pair, line: Arc<dyn Line>) -> Self {
-        Self {
-            pair,
-            line,
-            last_check: Mutex::default(),
-            admitted: Arc::new(Mutex::new(Ok(false))),
-        }
+        Self { pair, line, last_check: Mutex::default(), admitted: Arc::new(Mutex::new(Ok(false))) }
     }
 
     pub(super) fn is_admitted(&self) -> Result<bool> {
@@ -47,21 +42,12 @@ impl Guard {
         let mut last = self.last_check.lock();
         last.take_if(|(began, check)| {
             let failed = matches!(check.peek(), Some(Err(_)));
-            began.elapsed()
-                >= if failed {
-                    max_age.min(FAILURE_STANDS)
-                } else {
-                    max_age
-                }
+            began.elapsed() >= if failed { max_age.min(FAILURE_STANDS) } else { max_age }
         });
         let run = || {
             (
                 Instant::now(),
-                detach(run(
-                    self.pair.clone(),
-                    self.line.clone(),
-                    self.admitted.clone(),
-                )),
+                detach(run(self.pair.clone(), self.line.clone(), self.admitted.clone())),
             )
         };
         last.get_or_insert_with(run).1.clone()
@@ -75,9 +61,7 @@ async fn run(pair: Pair, line: Arc<dyn Line>, admitted: Arc<Mutex<Result<bool>>>
         )))
     } else {
         let wake = async {
-            line.describe(&pair.wake)
-                .await
-                .map_err(|error| error.about("the wake subscription"))
+            line.describe(&pair.wake).await.map_err(|error| error.about("the wake subscription"))
         };
         let workload = async {
             line.describe(&pair.workload)
@@ -118,7 +102,5 @@ fn judge(wake: &Subscription, workload: &Subscription) -> Result<()> {
 }
 
 fn unsafe_to_use(problem: &str) -> Error {
-    Class::Denied.error(format!(
-        "the safety check fails, so nothing is pulled: {problem}"
-    ))
+    Class::Denied.error(format!("the safety check fails, so nothing is pulled: {problem}"))
 }

@@ -42,14 +42,7 @@ struct Members {
 impl Listener {
     pub(super) fn new(hold: Duration, label: &str, metrics: Arc<Metrics>) -> Self {
         let (members, members_changed, hold_ends) = Default::default();
-        Self {
-            hold,
-            label: label.into(),
-            metrics,
-            members,
-            members_changed,
-            hold_ends,
-        }
+        Self { hold, label: label.into(), metrics, members, members_changed, hold_ends }
     }
 
     /// The pause after a message. A steady flow renews the hold well before it ends, at the cost
@@ -68,13 +61,8 @@ impl Listener {
         members.guards.push(guard);
         self.members_changed.notify_one();
         members.task.get_or_insert_with(|| {
-            let task = Task {
-                listener: self.clone(),
-                since: None,
-                failures: 0,
-                turn: 0,
-                failing: None,
-            };
+            let task =
+                Task { listener: self.clone(), since: None, failures: 0, turn: 0, failing: None };
             let span = info_span!(parent: None, "wake", subscription = self.label);
             AbortOnDropHandle::new(tokio::spawn(task.run().instrument(span)))
         });
@@ -83,11 +71,7 @@ impl Listener {
 
     pub(super) fn leave(&self, guard: &Arc<Guard>) {
         let mut members = self.members.lock();
-        if let Some(index) = members
-            .guards
-            .iter()
-            .position(|member| Arc::ptr_eq(member, guard))
-        {
+        if let Some(index) = members.guards.iter().position(|member| Arc::ptr_eq(member, guard)) {
             members.guards.remove(index);
         }
         if members.guards.is_empty() {
@@ -141,9 +125,7 @@ impl Task {
         loop {
             match self.listen().await {
                 Ok(End::Message) => {
-                    self.listener
-                        .hold_ends
-                        .send_replace(Some(Instant::now() + self.listener.hold));
+                    self.listener.hold_ends.send_replace(Some(Instant::now() + self.listener.hold));
                     self.recovered();
                     self.listener.take_rest().await;
                 }
@@ -168,9 +150,7 @@ impl Task {
         let guard = self.choose(listener.check(Duration::ZERO).await)?;
         let (line, subscription) = (&guard.line, &guard.pair.wake);
         let one_hold_back = line.now() - listener.hold;
-        let since = self
-            .since
-            .map_or(one_hold_back, |since| since.max(one_hold_back));
+        let since = self.since.map_or(one_hold_back, |since| since.max(one_hold_back));
         line.seek(subscription, since).await?;
 
         let mut message = line.next_message(subscription, since);

@@ -74,20 +74,15 @@ pub(crate) struct Wakes {
 
 impl Wakes {
     pub(crate) fn new(hold: Duration, metrics: Arc<Metrics>) -> Self {
-        Self {
-            guards: Pool::default(),
-            listeners: Pool::default(),
-            hold,
-            metrics,
-        }
+        Self { guards: Pool::default(), listeners: Pool::default(), hold, metrics }
     }
 
     /// `label` names the wake subscription in errors and in the log.
     pub(crate) fn open(&self, pair: Pair, line: Arc<dyn Line>, label: &str) -> Wake {
         Wake {
-            listener: self.listeners.share(pair.wake.clone(), || {
-                Listener::new(self.hold, label, self.metrics.clone())
-            }),
+            listener: self
+                .listeners
+                .share(pair.wake.clone(), || Listener::new(self.hold, label, self.metrics.clone())),
             guard: self.guards.share(pair.clone(), || Guard::new(pair, line)),
             label: label.into(),
         }
@@ -109,10 +104,7 @@ impl Wake {
 
     /// Whether a message came within the hold. Failing the safety check is the trigger's error.
     pub(crate) fn is_held(&self) -> Result<bool> {
-        let admitted = self
-            .guard
-            .is_admitted()
-            .map_err(|error| error.about(&self.label))?;
+        let admitted = self.guard.is_admitted().map_err(|error| error.about(&self.label))?;
         Ok(admitted && self.listener.held_until().is_some())
     }
 

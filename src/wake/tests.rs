@@ -33,11 +33,7 @@ struct Access {
 
 impl Access {
     fn request(&self, kind: &'static str) -> Result<()> {
-        self.refusals
-            .lock()
-            .get(kind)
-            .cloned()
-            .map_or(Ok(()), Err)?;
+        self.refusals.lock().get(kind).cloned().map_or(Ok(()), Err)?;
         self.topic.requests.lock().push(kind);
         Ok(())
     }
@@ -55,11 +51,7 @@ impl Line for Access {
 
     async fn describe(&self, subscription: &Resource) -> Result<Subscription> {
         self.request("describe")?;
-        Ok(if &*subscription.id == "wake" {
-            self.topic.wake.lock().clone()
-        } else {
-            plain()
-        })
+        Ok(if &*subscription.id == "wake" { self.topic.wake.lock().clone() } else { plain() })
     }
 
     /// Has no effect, as a real seek may have none for a minute.
@@ -70,10 +62,7 @@ impl Line for Access {
     async fn next_message(&self, _: &Resource, since: SystemTime) -> Result<()> {
         self.request("pull")?;
         let mut published = self.topic.published.subscribe();
-        published
-            .wait_for(|times| times.last().is_some_and(|time| *time >= since))
-            .await
-            .unwrap();
+        published.wait_for(|times| times.last().is_some_and(|time| *time >= since)).await.unwrap();
         sleep(Duration::from_millis(1)).await;
         Ok(())
     }
@@ -91,10 +80,8 @@ fn plain() -> Subscription {
 impl Topic {
     fn new() -> Arc<Self> {
         let metrics = Arc::<Metrics>::default();
-        let wake = Subscription {
-            labels: [("queue-scaler".into(), "wake".into())].into(),
-            ..plain()
-        };
+        let wake =
+            Subscription { labels: [("queue-scaler".into(), "wake".into())].into(), ..plain() };
         Arc::new(Self {
             start: Instant::now(),
             published: watch::Sender::default(),
@@ -115,32 +102,19 @@ impl Topic {
     }
 
     fn count(&self, kind: &str) -> usize {
-        self.requests
-            .lock()
-            .iter()
-            .filter(|request| **request == kind)
-            .count()
+        self.requests.lock().iter().filter(|request| **request == kind).count()
     }
 
     fn trigger(self: &Arc<Self>, credential: &str) -> (Wake, Arc<Access>) {
-        let resource = |id: &str| Resource {
-            kind: Kind::Subscription,
-            project: "p".into(),
-            id: id.into(),
-        };
+        let resource =
+            |id: &str| Resource { kind: Kind::Subscription, project: "p".into(), id: id.into() };
         let pair = Pair {
             credential: Fingerprint::of([credential]),
             workload: resource("orders"),
             wake: resource("wake"),
         };
-        let access = Arc::new(Access {
-            topic: self.clone(),
-            refusals: Mutex::default(),
-        });
-        (
-            self.wakes.open(pair, access.clone(), "wakeSubscription"),
-            access,
-        )
+        let access = Arc::new(Access { topic: self.clone(), refusals: Mutex::default() });
+        (self.wakes.open(pair, access.clone(), "wakeSubscription"), access)
     }
 }
 
@@ -157,10 +131,7 @@ async fn a_message_holds_until_the_hold_ends_and_the_next_wakes_again() {
         while wake.is_held().unwrap() {
             listening.changed().await;
         }
-        assert!(
-            woken.elapsed().abs_diff(HOLD) <= MOMENT,
-            "the stream is told when the hold ends"
-        );
+        assert!(woken.elapsed().abs_diff(HOLD) <= MOMENT, "the stream is told when the hold ends");
     }
 }
 
@@ -176,11 +147,7 @@ async fn a_steady_flow_never_lets_the_hold_end_and_costs_a_message_a_minute() {
     }
     assert_eq!(topic.count("pull"), 60);
     let requests = topic.requests.lock();
-    assert!(
-        requests
-            .chunks(4)
-            .all(|round| round == ["describe", "describe", "seek", "pull"])
-    );
+    assert!(requests.chunks(4).all(|round| round == ["describe", "describe", "seek", "pull"]));
 }
 
 #[tokio::test(start_paused = true)]
@@ -219,16 +186,8 @@ async fn without_a_stream_nothing_is_pulled_and_nothing_runs() {
     sleep(MOMENT).await;
     drop(listening);
     sleep(MOMENT).await;
-    assert_eq!(
-        tokio::runtime::Handle::current()
-            .metrics()
-            .num_alive_tasks(),
-        0
-    );
-    assert_eq!(
-        (wake.is_held(), topic.metrics.wake_listeners.get()),
-        (Ok(true), 0)
-    );
+    assert_eq!(tokio::runtime::Handle::current().metrics().num_alive_tasks(), 0);
+    assert_eq!((wake.is_held(), topic.metrics.wake_listeners.get()), (Ok(true), 0));
 }
 
 #[tokio::test(start_paused = true)]
@@ -255,20 +214,13 @@ async fn a_check_that_cannot_be_run_fails_closed_and_is_no_error() {
         topic.publish().await;
         sleep(HOLD / 2).await;
         assert_eq!(
-            (
-                wake.is_held(),
-                topic.count("seek"),
-                topic.metrics.failing_wake_listeners.get()
-            ),
+            (wake.is_held(), topic.count("seek"), topic.metrics.failing_wake_listeners.get()),
             (Ok(false), 0, 1)
         );
 
         access.refusals.lock().clear();
         sleep(Duration::from_secs(31)).await;
-        assert_eq!(
-            (wake.is_held(), topic.metrics.failing_wake_listeners.get()),
-            (Ok(true), 0)
-        );
+        assert_eq!((wake.is_held(), topic.metrics.failing_wake_listeners.get()), (Ok(true), 0));
     }
 }
 
@@ -282,10 +234,7 @@ async fn triggers_share_one_listener_and_only_those_that_pass_are_woken() {
     let _streams = triggers.each_ref().map(|(wake, _)| wake.listen());
     sleep(Duration::from_secs(10)).await;
     topic.publish().await;
-    assert_eq!(
-        triggers.each_ref().map(|(wake, _)| wake.is_held().unwrap()),
-        [true, true, false]
-    );
+    assert_eq!(triggers.each_ref().map(|(wake, _)| wake.is_held().unwrap()), [true, true, false]);
     assert_eq!(topic.count("pull"), 1);
 }
 

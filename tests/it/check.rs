@@ -13,17 +13,10 @@ use crate::{
 
 /// The exit code and each trigger's report.
 async fn check(launch: Launch, args: &[&str], input: &str) -> (i32, Vec<Value>) {
-    let ended = launch
-        .args(&["--json"])
-        .args(args)
-        .run("check", input)
-        .await;
+    let ended = launch.args(&["--json"]).args(args).run("check", input).await;
     let reports: Value =
         serde_json::from_str(&ended.stdout).unwrap_or_else(|_| panic!("{ended:?}"));
-    (
-        ended.code.unwrap(),
-        reports["triggers"].as_array().unwrap().clone(),
-    )
+    (ended.code.unwrap(), reports["triggers"].as_array().unwrap().clone())
 }
 
 fn own(kind: &str, mut metadata: Value) -> Value {
@@ -53,17 +46,10 @@ async fn arguments_are_read_with_the_callers_variables_and_no_credential_is_show
         "messageCountFromEnv=TARGET",
         "activationMessageCountFromFile=activation",
     ];
-    let launch = clouds
-        .launch()
-        .env("BUS", clouds.bus.connection())
-        .env("REGION", "eu")
-        .env("TARGET", "4");
+    let launch =
+        clouds.launch().env("BUS", clouds.bus.connection()).env("REGION", "eu").env("TARGET", "4");
     let ended = launch.args(&args).run("check", "").await;
-    let text = ended
-        .stdout
-        .split_whitespace()
-        .collect::<Vec<_>>()
-        .join(" ");
+    let text = ended.stdout.split_whitespace().collect::<Vec<_>>().join(" ");
     for words in [
         r#"queueName "orders-eu", from "orders-%REGION%""#,
         r#"connection (not shown), from connectionFromEnv "BUS""#,
@@ -73,10 +59,7 @@ async fn arguments_are_read_with_the_callers_variables_and_no_credential_is_show
     ] {
         assert!(text.contains(words), "{words}: {ended:?}");
     }
-    assert!(
-        !text.contains(&ServiceBus::root().key) && !text.contains("Warning"),
-        "{text}"
-    );
+    assert!(!text.contains(&ServiceBus::root().key) && !text.contains("Warning"), "{text}");
     assert_eq!(ended.code, Some(0));
 }
 
@@ -85,11 +68,7 @@ async fn a_fault_exits_with_one_and_wrong_use_with_two() {
     let clouds = Clouds::start().await;
     let (code, reports) = check(
         clouds.launch(),
-        &[
-            "source=azure-servicebus",
-            "queueName=orders",
-            "connectionFromEnv=BUS",
-        ],
+        &["source=azure-servicebus", "queueName=orders", "connectionFromEnv=BUS"],
         "",
     )
     .await;
@@ -112,10 +91,7 @@ async fn a_fault_exits_with_one_and_wrong_use_with_two() {
         (&["-f", "-"], "a: [", "line"),
     ] {
         let ended = clouds.launch().args(args).run("check", input).await;
-        assert!(
-            ended.code == Some(2) && ended.stderr.contains(cause),
-            "{cause}: {ended:?}"
-        );
+        assert!(ended.code == Some(2) && ended.stderr.contains(cause), "{cause}: {ended:?}");
     }
 }
 
@@ -128,12 +104,9 @@ async fn each_hazard_gets_its_warning() {
     let object = scaled_object([own("external-push", bus), own("external", pubsub.clone())]);
     let mut job = scaled_object([own("external", pubsub)]);
     (job["kind"], job["spec"]["jobTargetRef"]) = ("ScaledJob".into(), json!({}));
-    let (code, reports) = check(
-        clouds.launch().env("KEY", Google::key()),
-        &["-f", "-"],
-        &stream(&[object, job]),
-    )
-    .await;
+    let (code, reports) =
+        check(clouds.launch().env("KEY", Google::key()), &["-f", "-"], &stream(&[object, job]))
+            .await;
     let expected: [&[&str]; 3] = [
         &["in plain text", "\"queueLength\" is unknown", "no fallback"],
         &[
@@ -176,11 +149,7 @@ async fn a_built_in_trigger_reads_through_objects_in_the_input_and_gets_its_repl
     ];
     let (code, reports) = check(clouds.launch(), &["-f", "-"], &stream(&objects)).await;
     assert_eq!(
-        (
-            code,
-            &reports[0]["reading"]["value"],
-            &reports[0]["reading"]["replicas"]
-        ),
+        (code, &reports[0]["reading"]["value"], &reports[0]["reading"]["replicas"]),
         (0, &json!(7.0), &json!(4))
     );
     let metadata = json!({ "scalerAddress": "queue-scaler.keda:9090", "source": "azure-servicebus", "messageCount": "2" });
@@ -208,33 +177,23 @@ async fn a_credential_in_plain_text_is_warned_of_and_hidden_wherever_it_is() {
     let misindented =
         json!({ "type": "azure-servicebus", "metadata": metadata, "connection": connection });
     let no_address = json!({ "type": "external", "metadata": { "source": "azure-servicebus", "connectionFromEnv": connection } });
-    let (code, reports) = check(
-        clouds.launch(),
-        &["-f", "-"],
-        &stream(&[scaled_object([misindented, no_address])]),
-    )
-    .await;
+    let (code, reports) =
+        check(clouds.launch(), &["-f", "-"], &stream(&[scaled_object([misindented, no_address])]))
+            .await;
     let metadata = json!({
         "scalerAddress": "queue-scaler.keda:9090", "source": "azure-servicebus", "queueName": "orders",
         "connection": "(not shown)", "messageCountFromEnv": "UNSET", "password": "(not shown)",
     });
     assert_eq!(
         (code, &reports[0]["replacement"]),
-        (
-            1,
-            &json!({ "type": "external-push", "metadata": metadata, "connection": "(not shown)" })
-        )
+        (1, &json!({ "type": "external-push", "metadata": metadata, "connection": "(not shown)" }))
     );
     for (report, has_address) in reports.iter().map(Value::to_string).zip([true, false]) {
         assert!(
             report.contains("in plain text") && !report.contains(&ServiceBus::root().key),
             "{report}"
         );
-        assert_eq!(
-            report.contains("no scalerAddress"),
-            !has_address,
-            "{report}"
-        );
+        assert_eq!(report.contains("no scalerAddress"), !has_address, "{report}");
     }
 }
 
@@ -242,12 +201,7 @@ async fn a_credential_in_plain_text_is_warned_of_and_hidden_wherever_it_is() {
 async fn watch_reports_each_change() {
     let clouds = Clouds::start().await;
     clouds.bus.set("orders", 0);
-    let args = [
-        "--watch",
-        "source=azure-servicebus",
-        "queueName=orders",
-        "connectionFromEnv=BUS",
-    ];
+    let args = ["--watch", "source=azure-servicebus", "queueName=orders", "connectionFromEnv=BUS"];
     let mut child = clouds
         .launch()
         .quick()
@@ -257,19 +211,10 @@ async fn watch_reports_each_change() {
         .spawn()
         .unwrap();
     let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
-    let mut next = async || {
-        patiently("a line", lines.next_line())
-            .await
-            .unwrap()
-            .unwrap()
-    };
+    let mut next = async || patiently("a line", lines.next_line()).await.unwrap().unwrap();
     while !next().await.contains("Replicas") {}
     clouds.bus.set("orders", 11);
-    assert!(
-        next()
-            .await
-            .ends_with("The arguments: 11, active, replicas 3")
-    );
+    assert!(next().await.ends_with("The arguments: 11, active, replicas 3"));
     clouds.bus.remove("orders");
     assert!(next().await.contains("no such queue"));
 }
@@ -297,10 +242,7 @@ fn documented_shapes(clouds: &Clouds) -> Vec<Value> {
             json!({ "topicName": "events", "subscriptionName": "audit", "connectionFromEnv": "BUS" }),
             "",
         ),
-        (
-            json!({ "queueName": "ord.*", "useRegex": "true", "operation": "max" }),
-            "keys",
-        ),
+        (json!({ "queueName": "ord.*", "useRegex": "true", "operation": "max" }), "keys"),
         (
             json!({ "queueName": "orders", "namespace": namespace, "cloud": "AzureGermanCloud" }),
             "azure",
@@ -327,31 +269,26 @@ fn documented_shapes(clouds: &Clouds) -> Vec<Value> {
             json!({ "topicNameFromEnv": "TOPIC", "credentialsFromEnv": "KEY", "mode": "MessageSizes", "aggregation": "count" }),
             "",
         ),
-        (
-            json!({ "subscriptionName": "projects/example-project/subscriptions/orders" }),
-            "keys",
-        ),
+        (json!({ "subscriptionName": "projects/example-project/subscriptions/orders" }), "keys"),
         (json!({ "subscriptionName": "orders" }), "gcp"),
         (json!({ "subscriptionName": "orders" }), "everywhere"),
     ];
     let shapes = (bus.map(|shape| ("azure-servicebus", shape)).into_iter())
         .chain(pubsub.map(|shape| ("gcp-pubsub", shape)));
-    let objects = shapes
-        .enumerate()
-        .map(|(index, (kind, (metadata, authentication)))| {
-            let mut trigger = json!({ "type": kind, "metadata": metadata });
-            match authentication {
-                "" => {}
-                "everywhere" => {
-                    trigger["authenticationRef"] =
-                        json!({ "name": authentication, "kind": "ClusterTriggerAuthentication" });
-                }
-                _ => trigger["authenticationRef"] = json!({ "name": authentication }),
+    let objects = shapes.enumerate().map(|(index, (kind, (metadata, authentication)))| {
+        let mut trigger = json!({ "type": kind, "metadata": metadata });
+        match authentication {
+            "" => {}
+            "everywhere" => {
+                trigger["authenticationRef"] =
+                    json!({ "name": authentication, "kind": "ClusterTriggerAuthentication" });
             }
-            let mut object = scaled_object([trigger]);
-            object["metadata"]["name"] = format!("shape-{index}").into();
-            object
-        });
+            _ => trigger["authenticationRef"] = json!({ "name": authentication }),
+        }
+        let mut object = scaled_object([trigger]);
+        object["metadata"]["name"] = format!("shape-{index}").into();
+        object
+    });
     objects.collect()
 }
 
@@ -366,11 +303,8 @@ async fn each_documented_shape_reads_migrates_is_accepted_and_reads_again() {
         "metadata": { "labels": { "app": "worker" } },
         "spec": { "containers": [{ "name": "app", "image": "worker", "envFrom": [{ "secretRef": { "name": "settings" } }] }] },
     });
-    let parameters = [
-        ("connection", "BUS"),
-        ("GoogleApplicationCredentials", "KEY"),
-    ]
-    .map(|(name, key)| json!({ "parameter": name, "name": "settings", "key": key }));
+    let parameters = [("connection", "BUS"), ("GoogleApplicationCredentials", "KEY")]
+        .map(|(name, key)| json!({ "parameter": name, "name": "settings", "key": key }));
     let gcp = json!({ "podIdentity": { "provider": "gcp" } });
     let mut job = objects[0].clone();
     job["kind"] = "ScaledJob".into();
@@ -389,20 +323,17 @@ async fn each_documented_shape_reads_migrates_is_accepted_and_reads_again() {
         }),
     ]);
     plane.kubectl(&["create", "namespace", "shop"], "").await;
-    plane
-        .kubectl(&["apply", "-f", "-"], &stream(&objects))
-        .await;
+    plane.kubectl(&["apply", "-f", "-"], &stream(&objects)).await;
 
     clouds.entra.federate("tenant", "client", "me");
     clouds.bus.grant("client", "");
-    clouds
-        .google
-        .grant(Google::NODE_ACCOUNT, Role::MonitoringViewer);
+    clouds.google.grant(Google::NODE_ACCOUNT, Role::MonitoringViewer);
     let token = clouds.file("token", pki::CLUSTER_KEY.token("me", Entra::AUDIENCE));
-    let launch = clouds
-        .launch()
-        .env("KUBECONFIG", plane.admin_kubeconfig())
-        .args(&["--kubernetes", "-n", "shop"]);
+    let launch = clouds.launch().env("KUBECONFIG", plane.admin_kubeconfig()).args(&[
+        "--kubernetes",
+        "-n",
+        "shop",
+    ]);
     let launch = launch
         .env("AZURE_TENANT_ID", "tenant")
         .env("AZURE_CLIENT_ID", "client")
@@ -413,19 +344,13 @@ async fn each_documented_shape_reads_migrates_is_accepted_and_reads_again() {
         // The authentications are only in the cluster.
         let notes = Value::from(reports.clone()).to_string();
         assert_eq!(
-            (
-                notes.contains("to be federated"),
-                notes.contains("was not found")
-            ),
+            (notes.contains("to be federated"), notes.contains("was not found")),
             (built_in, false),
             "{notes}"
         );
         for report in reports {
             assert_eq!(
-                (
-                    &report["reading"]["value"],
-                    report["replacement"].is_object()
-                ),
+                (&report["reading"]["value"], report["replacement"].is_object()),
                 (&json!(6.0), built_in),
                 "{report}"
             );
@@ -444,10 +369,7 @@ async fn each_documented_shape_reads_migrates_is_accepted_and_reads_again() {
             )
             .await;
         plane
-            .kubectl(
-                &["apply", "--validate=strict", "-f", "-"],
-                &migrate(stored).await.stdout,
-            )
+            .kubectl(&["apply", "--validate=strict", "-f", "-"], &migrate(stored).await.stdout)
             .await;
     }
     let (_, one) = check(launch.clone(), &["ScaledObject/shape-1"], "").await;
@@ -455,23 +377,11 @@ async fn each_documented_shape_reads_migrates_is_accepted_and_reads_again() {
         (one.len(), &one[0]["trigger"]),
         (1, &json!("ScaledObject shop/shape-1, trigger 1"))
     );
-    assert!(
-        launch
-            .args(&["so/absent"])
-            .run("check", "")
-            .await
-            .stderr
-            .contains("does not exist")
-    );
+    assert!(launch.args(&["so/absent"]).run("check", "").await.stderr.contains("does not exist"));
 
     let as_kubectl_reads = async |yaml: &str| {
         documents(
-            &plane
-                .kubectl(
-                    &["create", "--dry-run=client", "-o", "json", "-f", "-"],
-                    yaml,
-                )
-                .await,
+            &plane.kubectl(&["create", "--dry-run=client", "-o", "json", "-f", "-"], yaml).await,
         )
     };
     assert_eq!(

@@ -24,23 +24,13 @@ const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 fn files(folder: &str, extension: &str) -> Vec<PathBuf> {
     let entries = fs::read_dir(Path::new(ROOT).join(folder)).unwrap();
     let paths = entries.map(|entry| entry.unwrap().path());
-    paths
-        .filter(|path| path.extension().is_some_and(|own| own == extension))
-        .collect()
+    paths.filter(|path| path.extension().is_some_and(|own| own == extension)).collect()
 }
 
 /// Where each example is, and its text.
 fn examples() -> Vec<(String, String)> {
-    let read = |path: PathBuf| {
-        (
-            path.display().to_string(),
-            fs::read_to_string(path).unwrap(),
-        )
-    };
-    files("deploy/examples", "yaml")
-        .into_iter()
-        .map(read)
-        .collect()
+    let read = |path: PathBuf| (path.display().to_string(), fs::read_to_string(path).unwrap());
+    files("deploy/examples", "yaml").into_iter().map(read).collect()
 }
 
 /// Where each fenced YAML block of the README and the docs is, and its text.
@@ -53,14 +43,9 @@ fn blocks() -> Vec<(String, String)> {
             let Some(indent) = line.strip_suffix("```yaml") else {
                 continue;
             };
-            let body = lines
-                .by_ref()
-                .map(|(line, _)| line.strip_prefix(indent).unwrap_or(line));
+            let body = lines.by_ref().map(|(line, _)| line.strip_prefix(indent).unwrap_or(line));
             let body: Vec<_> = body.take_while(|line| *line != "```").collect();
-            blocks.push((
-                format!("{}:{number}", page.display()),
-                body.join("\n") + "\n",
-            ));
+            blocks.push((format!("{}:{number}", page.display()), body.join("\n") + "\n"));
         }
     }
     blocks
@@ -77,12 +62,7 @@ async fn the_api_server_accepts_every_manifest_in_the_examples_and_the_docs() {
         plane.try_kubectl(&args, manifests).await
     };
     let typo = "{apiVersion: v1, kind: ConfigMap, metadata: {name: typo}, dota: {}}";
-    assert!(
-        check(&format!("---\n{typo}"))
-            .await
-            .unwrap_err()
-            .contains("dota")
-    );
+    assert!(check(&format!("---\n{typo}")).await.unwrap_err().contains("dota"));
 
     let is_manifest = Regex::new("(?m)^apiVersion:").unwrap();
     let (mut manifests, mut values) = (0, 0);
@@ -111,9 +91,7 @@ async fn the_chart_serves_every_example_with_no_warning() {
     clouds.bus.set("orders", 7);
     clouds.bus.set("invoices", 7);
     clouds.google.set("events", 7);
-    clouds
-        .google
-        .grant(Google::NODE_ACCOUNT, Role::MonitoringViewer);
+    clouds.google.grant(Google::NODE_ACCOUNT, Role::MonitoringViewer);
     let connection = json!({ "connection": clouds.bus.connection() });
     plane.apply(&secret("shop", "bus", &connection)).await;
     let release = Release(&plane);

@@ -34,21 +34,12 @@ fn rows(text: &str) -> BTreeMap<String, String> {
 
 /// Each flag in a subcommand's help, with its default.
 async fn flags(subcommand: &str) -> BTreeMap<String, Option<String>> {
-    let help = Clouds::start()
-        .await
-        .launch()
-        .args(&["--help"])
-        .run(subcommand, "")
-        .await
-        .stdout;
+    let help = Clouds::start().await.launch().args(&["--help"]).run(subcommand, "").await.stdout;
     let starts = Regex::new(r"(?m)^ {2}(?:-\w, | {4})--").unwrap();
     let default = Regex::new(r"\[default: (\S+)\]").unwrap();
     let entries = starts.split(&help).skip(1).map(|entry| {
         let name = entry.split_whitespace().next().unwrap();
-        (
-            format!("--{name}"),
-            default.captures(entry).map(|found| found[1].to_owned()),
-        )
+        (format!("--{name}"), default.captures(entry).map(|found| found[1].to_owned()))
     });
     entries.filter(|(name, _)| name != "--help").collect()
 }
@@ -63,22 +54,16 @@ async fn the_documented_flags_and_defaults_are_the_programs() {
     };
     let (text, serve) = (page("docs/flags.md"), flags("serve").await);
     let all = documented(&text);
-    assert_eq!(
-        all.keys().collect::<Vec<_>>(),
-        serve.keys().collect::<Vec<_>>()
-    );
-    for (name, default) in serve
-        .iter()
-        .filter_map(|(name, default)| Some((name, default.as_ref()?)))
+    assert_eq!(all.keys().collect::<Vec<_>>(), serve.keys().collect::<Vec<_>>());
+    for (name, default) in
+        serve.iter().filter_map(|(name, default)| Some((name, default.as_ref()?)))
     {
         assert_eq!(all[name].trim_matches('`'), default, "{name}");
     }
 
     let shared = documented(text.split_once("## Kubernetes").unwrap().1);
-    let check: BTreeSet<_> = shared
-        .into_keys()
-        .chain(documented(&page("docs/check.md")).into_keys())
-        .collect();
+    let check: BTreeSet<_> =
+        shared.into_keys().chain(documented(&page("docs/check.md")).into_keys()).collect();
     assert_eq!(check, flags("check").await.into_keys().collect());
 }
 
@@ -89,23 +74,12 @@ async fn the_documented_metrics_are_the_programs() {
     clouds.bus.set("orders", 1);
     scaler.poll(&clouds.queue("orders")).await.unwrap();
     let metrics = scaler.page("/metrics").await.1;
-    let types = metrics
-        .lines()
-        .filter_map(|line| line.strip_prefix("# TYPE queue_scaler_"));
+    let types = metrics.lines().filter_map(|line| line.strip_prefix("# TYPE queue_scaler_"));
     let served: BTreeSet<_> = types
-        .map(|line| {
-            line.replace(" counter", "_total")
-                .split(' ')
-                .next()
-                .unwrap()
-                .to_owned()
-        })
+        .map(|line| line.replace(" counter", "_total").split(' ').next().unwrap().to_owned())
         .collect();
     let text = page("docs/operation.md");
-    let section = text
-        .split("\n## ")
-        .find(|section| section.starts_with("Metrics"))
-        .unwrap();
+    let section = text.split("\n## ").find(|section| section.starts_with("Metrics")).unwrap();
     assert_eq!(rows(section).into_keys().collect::<BTreeSet<_>>(), served);
 }
 
@@ -119,16 +93,12 @@ fn every_link_between_pages_leads_to_a_page_and_a_heading() {
             .replace(|c: char| !c.is_alphanumeric() && !" -".contains(c), "")
             .replace(' ', "-")
     };
-    let pages = fs::read_dir(Path::new(ROOT).join("docs"))
-        .unwrap()
-        .map(|entry| entry.unwrap().path());
+    let pages =
+        fs::read_dir(Path::new(ROOT).join("docs")).unwrap().map(|entry| entry.unwrap().path());
     for path in pages.chain([Path::new(ROOT).join("README.md")]) {
         for found in link.captures_iter(&fs::read_to_string(&path).unwrap()) {
-            let target = if found[1].is_empty() {
-                path.clone()
-            } else {
-                path.with_file_name(&found[1])
-            };
+            let target =
+                if found[1].is_empty() { path.clone() } else { path.with_file_name(&found[1]) };
             let has_heading = |wanted: &str| {
                 let text = fs::read_to_string(&target).unwrap();
                 text.lines()
@@ -136,10 +106,7 @@ fn every_link_between_pages_leads_to_a_page_and_a_heading() {
                     .any(|line| anchor(line.trim_start_matches('#')) == wanted)
             };
             assert!(
-                target.exists()
-                    && found
-                        .get(2)
-                        .is_none_or(|wanted| has_heading(wanted.as_str())),
+                target.exists() && found.get(2).is_none_or(|wanted| has_heading(wanted.as_str())),
                 "{}: {}",
                 path.display(),
                 &found[0]

@@ -32,11 +32,7 @@ pub(crate) fn authentication(name: &str, spec: Value) -> Value {
 }
 
 pub(crate) fn stream(objects: &[Value]) -> String {
-    objects
-        .iter()
-        .map(Value::to_string)
-        .collect::<Vec<_>>()
-        .join("\n---\n")
+    objects.iter().map(Value::to_string).collect::<Vec<_>>().join("\n---\n")
 }
 
 fn queue() -> Value {
@@ -60,13 +56,7 @@ async fn triggers(objects: &[Value]) -> (Vec<Value>, String) {
     let first = migrate(stream(objects)).await;
     assert_eq!(first.code, Some(0), "{first:?}");
     assert_eq!(migrate(&first.stdout).await.stdout, first.stdout);
-    (
-        documents(&first.stdout)[0]["spec"]["triggers"]
-            .as_array()
-            .unwrap()
-            .clone(),
-        first.stderr,
-    )
+    (documents(&first.stdout)[0]["spec"]["triggers"].as_array().unwrap().clone(), first.stderr)
 }
 
 #[tokio::test]
@@ -85,10 +75,7 @@ async fn the_type_follows_what_the_object_can_use_and_other_triggers_stay() {
     ] {
         let mut expected = with(
             with(named.clone(), more),
-            &[
-                ("scalerAddress", "scaler.keda:9090"),
-                ("source", "azure-servicebus"),
-            ],
+            &[("scalerAddress", "scaler.keda:9090"), ("source", "azure-servicebus")],
         );
         expected["type"] = kind.into();
         assert_eq!(triggers(&[object]).await.0, [expected, cron.clone()]);
@@ -100,31 +87,18 @@ async fn triggers_that_differ_only_in_their_authentication_name_it() {
     let mut cluster_wide = referring(queue(), "west");
     cluster_wide["authenticationRef"]["kind"] = "ClusterTriggerAuthentication".into();
     let distinct = referring(with(queue(), &[("queueName", "other")]), "east");
-    let (migrated, _) = triggers(&[scaled_object([
-        referring(queue(), "east"),
-        cluster_wide,
-        distinct,
-    ])])
-    .await;
+    let (migrated, _) =
+        triggers(&[scaled_object([referring(queue(), "east"), cluster_wide, distinct])]).await;
     assert_eq!(migrated[0]["metadata"]["triggerAuthentication"], "east");
-    assert_eq!(
-        migrated[1]["metadata"]["clusterTriggerAuthentication"],
-        "west"
-    );
-    assert_eq!(
-        migrated[2]["metadata"]["triggerAuthentication"],
-        Value::Null
-    );
+    assert_eq!(migrated[1]["metadata"]["clusterTriggerAuthentication"], "west");
+    assert_eq!(migrated[2]["metadata"]["triggerAuthentication"], Value::Null);
 }
 
 /// kedacore/keda#5109
 #[tokio::test]
 async fn an_authentication_with_an_empty_identity_id_moves_into_the_metadata() {
     let trigger = referring(
-        with(
-            queue(),
-            &[("namespace", "shop-bus"), ("cloud", "AzureChinaCloud")],
-        ),
+        with(queue(), &[("namespace", "shop-bus"), ("cloud", "AzureChinaCloud")]),
         "identity",
     );
     let identity = authentication(
@@ -133,10 +107,7 @@ async fn an_authentication_with_an_empty_identity_id_moves_into_the_metadata() {
     );
     let (migrated, notes) = triggers(&[scaled_object([trigger]), identity]).await;
     assert_eq!(
-        (
-            &migrated[0]["metadata"]["triggerAuthentication"],
-            &migrated[0]["authenticationRef"]
-        ),
+        (&migrated[0]["metadata"]["triggerAuthentication"], &migrated[0]["authenticationRef"]),
         (&json!("identity"), &Value::Null)
     );
     for words in [
@@ -184,11 +155,7 @@ async fn a_trigger_that_will_not_work_is_left_with_the_reason() {
     let key_file = json!({ "type": "gcp-pubsub", "metadata": { "subscriptionName": "orders", "credentialsFromEnvFile": "PATH" } });
     for (trigger, spec, reason) in [
         (referring(queue(), "auth"), vault, "hashiCorpVault"),
-        (
-            referring(bare.clone(), "auth"),
-            json!({ "filePath": "bus.json" }),
-            "filePath",
-        ),
+        (referring(bare.clone(), "auth"), json!({ "filePath": "bus.json" }), "filePath"),
         (
             referring(queue(), "auth"),
             json!({ "podIdentity": { "provider": "azure" } }),
@@ -196,32 +163,18 @@ async fn a_trigger_that_will_not_work_is_left_with_the_reason() {
         ),
         (bare.clone(), json!({}), "nothing gives connection"),
         (key_file, json!({}), "credentialsFromFile"),
-        (
-            with(queue(), &[("messageCount", "0")]),
-            json!({}),
-            "above 0",
-        ),
-        (
-            with(queue(), &[("subscriptionNameFromEnv", "S")]),
-            json!({}),
-            "both given",
-        ),
+        (with(queue(), &[("messageCount", "0")]), json!({}), "above 0"),
+        (with(queue(), &[("subscriptionNameFromEnv", "S")]), json!({}), "both given"),
         (
             json!({ "type": "azure-servicebus", "metadata": { "queueName": 7, "connectionFromEnv": "BUS" } }),
             json!({}),
             "put it in quotes",
         ),
     ] {
-        let (left, notes) = triggers(&[
-            scaled_object([trigger.clone()]),
-            authentication("auth", spec),
-        ])
-        .await;
+        let (left, notes) =
+            triggers(&[scaled_object([trigger.clone()]), authentication("auth", spec)]).await;
         assert_eq!(left, [trigger]);
-        assert!(
-            notes.contains("left as it is") && notes.contains(reason),
-            "{reason}: {notes}"
-        );
+        assert!(notes.contains("left as it is") && notes.contains(reason), "{reason}: {notes}");
     }
 }
 
@@ -233,18 +186,13 @@ async fn an_authentication_is_found_when_only_one_side_names_the_namespace() {
         (None, Some("shop"), true),
         (Some("shop"), Some("other"), false),
     ] {
-        let mut objects = [
-            scaled_object([referring(queue(), "auth")]),
-            authentication("auth", vault.clone()),
-        ];
+        let mut objects =
+            [scaled_object([referring(queue(), "auth")]), authentication("auth", vault.clone())];
         objects[0]["metadata"]["namespace"] = own.into();
         objects[1]["metadata"]["namespace"] = its.into();
         let (_, notes) = triggers(&objects).await;
         assert_eq!(
-            (
-                notes.contains("hashiCorpVault"),
-                notes.contains("was not found")
-            ),
+            (notes.contains("hashiCorpVault"), notes.contains("was not found")),
             (found, !found),
             "{notes}"
         );
@@ -257,77 +205,37 @@ async fn a_note_is_given_only_where_it_is_true() {
         let metadata = json!({ "subscriptionName": "projects/shop/subscriptions/orders", "credentialsFromEnv": "KEY" });
         with(json!({ "type": "gcp-pubsub", "metadata": metadata }), pairs)
     };
-    let bus = referring(
-        with(queue(), &[("namespace", "shop-bus"), ("identityId", "old")]),
-        "auth",
-    );
+    let bus = referring(with(queue(), &[("namespace", "shop-bus"), ("identityId", "old")]), "auth");
     let identity = |provider| json!({ "podIdentity": { "provider": provider, "identityOwner": "workload", "identityId": "new" } });
     let cloud =
         json!({ "secretTargetRef": [{ "parameter": "cloud", "name": "bus", "key": "cloud" }] });
     for (trigger, spec, words, given) in [
         (pubsub(&[("timeHorizon", "1m")]), json!({}), "raised", true),
-        (
-            pubsub(&[("timeHorizon", "30m")]),
-            json!({}),
-            "raised",
-            false,
-        ),
-        (
-            pubsub(&[("timeHorizon", "300000")]),
-            json!({}),
-            "raised",
-            false,
-        ),
-        (
-            pubsub(&[("projectID", "other")]),
-            json!({}),
-            "still ignored",
-            true,
-        ),
-        (
-            with(queue(), &[("queueName", "%QUEUE%")]),
-            json!({}),
-            "needs: --kubernetes",
-            true,
-        ),
+        (pubsub(&[("timeHorizon", "30m")]), json!({}), "raised", false),
+        (pubsub(&[("timeHorizon", "300000")]), json!({}), "raised", false),
+        (pubsub(&[("projectID", "other")]), json!({}), "still ignored", true),
+        (with(queue(), &[("queueName", "%QUEUE%")]), json!({}), "needs: --kubernetes", true),
         (
             bus.clone(),
             identity("azure-workload"),
             "now counts: the authentication's identityOwner",
             true,
         ),
-        (
-            bus.clone(),
-            identity("azure-workload"),
-            "still ignored: the key \"identityId\"",
-            true,
-        ),
+        (bus.clone(), identity("azure-workload"), "still ignored: the key \"identityId\"", true),
         (bus.clone(), identity("none"), "identityOwner", false),
         (bus, cloud, "now counts", false),
     ] {
         let (_, notes) = triggers(&[scaled_object([trigger]), authentication("auth", spec)]).await;
-        assert!(
-            notes.contains(": migrated") && notes.contains(words) == given,
-            "{words}: {notes}"
-        );
+        assert!(notes.contains(": migrated") && notes.contains(words) == given, "{words}: {notes}");
     }
 }
 
 #[tokio::test]
 async fn the_manifests_are_written_even_if_nobody_reads_the_notes() {
-    let launch = Clouds::start()
-        .await
-        .launch()
-        .args(&["--address", "scaler.keda:9090"]);
+    let launch = Clouds::start().await.launch().args(&["--address", "scaler.keda:9090"]);
     let mut child = launch.command("migrate").spawn().unwrap();
     drop(child.stderr.take());
-    child
-        .stdin
-        .take()
-        .unwrap()
-        .write_all(PLAIN.as_bytes())
-        .await
-        .unwrap();
+    child.stdin.take().unwrap().write_all(PLAIN.as_bytes()).await.unwrap();
     let output = child.wait_with_output().await.unwrap();
     assert_eq!(
         (output.status.code(), output.stdout),
@@ -361,10 +269,7 @@ async fn a_manifest_gives_the_same_result_however_it_was_saved() {
         format!("---\n# Source: a chart\n---\n{PLAIN}---\n\n---\n"),
         PLAIN.replace('"', ""),
         PLAIN
-            .replace(
-                "metadata:\n  name: worker",
-                "metadata: &name\n  name: worker",
-            )
+            .replace("metadata:\n  name: worker", "metadata: &name\n  name: worker")
             .replace("Ref:\n    name: worker", "Ref:\n    <<: *name"),
         documents(PLAIN)[0].to_string(),
         PLAIN.replace("queueName:", "queueName: earlier\n      queueName:"),
@@ -405,10 +310,7 @@ data:
 
 #[tokio::test]
 async fn everything_but_the_triggers_keeps_its_meaning() {
-    assert_eq!(
-        documents(&migrate(DELICATE).await.stdout),
-        documents(DELICATE)
-    );
+    assert_eq!(documents(&migrate(DELICATE).await.stdout), documents(DELICATE));
     assert_eq!(
         documents(&migrate("kind: Pod\ndefaultMode: 0644\n").await.stdout)[0]["defaultMode"],
         0o644
@@ -417,28 +319,16 @@ async fn everything_but_the_triggers_keeps_its_meaning() {
 
 #[tokio::test]
 async fn input_that_is_not_a_manifest_is_refused_with_its_cause() {
-    let levels = (1..12).map(|level| {
-        format!(
-            "l{level}: &l{level} [{}]\n",
-            format!("*l{},", level - 1).repeat(9)
-        )
-    });
+    let levels = (1..12)
+        .map(|level| format!("l{level}: &l{level} [{}]\n", format!("*l{},", level - 1).repeat(9)));
     let runaway = format!("l0: &l0 [a]\n{}", levels.collect::<String>());
     for (input, cause) in [
-        (
-            PLAIN.replace("orders", "{{ .Values.queue }}").into_bytes(),
-            "line 11 is a template",
-        ),
+        (PLAIN.replace("orders", "{{ .Values.queue }}").into_bytes(), "line 11 is a template"),
         (
             format!("{{{{- if .Values.enabled }}}}\n{PLAIN}{{{{- end }}}}\n").into_bytes(),
             "line 1 is a template",
         ),
-        (
-            PLAIN
-                .replace("  scaleTargetRef:", "\tscaleTargetRef:")
-                .into_bytes(),
-            "line 6",
-        ),
+        (PLAIN.replace("  scaleTargetRef:", "\tscaleTargetRef:").into_bytes(), "line 6"),
         (b"alert: |\n  {{ $labels.pod }}\nbad: ]\n".into(), "line 3"),
         (b"commit: 123e4567".into(), "put it in quotes"),
         (b"just some words".into(), "not a Kubernetes object"),

@@ -27,10 +27,7 @@ impl Samples {
         let files = fs::read_dir(&folder)
             .unwrap()
             .map(|file| file.unwrap().file_name().into_string().unwrap());
-        Self {
-            unused: files.filter(|file| file != "SOURCES.md").collect(),
-            folder,
-        }
+        Self { unused: files.filter(|file| file != "SOURCES.md").collect(), folder }
     }
 
     fn read(&mut self, file: &str) -> String {
@@ -47,26 +44,15 @@ impl Samples {
     fn series(&mut self, file: &str, newest: &str) -> Fault {
         let mut body = self.json(file);
         let shift = unix_now().cast_signed() - 60 - Timestamp::try_from(newest).unwrap().seconds();
-        for series in body
-            .get_mut("timeSeries")
-            .and_then(Value::as_array_mut)
-            .into_iter()
-            .flatten()
+        for series in body.get_mut("timeSeries").and_then(Value::as_array_mut).into_iter().flatten()
         {
-            if !series["resource"]["type"]
-                .as_str()
-                .unwrap()
-                .starts_with("pubsub_")
-            {
+            if !series["resource"]["type"].as_str().unwrap().starts_with("pubsub_") {
                 series["resource"]["labels"]["subscription_id"] = "orders".into();
             }
             for point in series["points"].as_array_mut().unwrap() {
                 for time in point["interval"].as_object_mut().unwrap().values_mut() {
                     let recorded = Timestamp::try_from(time.as_str().unwrap()).unwrap();
-                    *time = json!(Timestamp::clamp(
-                        recorded.seconds() + shift,
-                        recorded.nanos()
-                    ));
+                    *time = json!(Timestamp::clamp(recorded.seconds() + shift, recorded.nanos()));
                 }
             }
         }
@@ -113,91 +99,48 @@ async fn every_service_bus_reply_gives_its_stated_result() {
     let queue = [("queueName", "q")];
     let queues = |pattern| [("queueName", pattern), ("useRegex", "true")];
     let subscription = [("topicName", "t"), ("subscriptionName", "s")];
-    let subscriptions = |pattern| {
-        [
-            ("topicName", "t"),
-            ("subscriptionName", pattern),
-            ("useRegex", "true"),
-        ]
-    };
+    let subscriptions =
+        |pattern| [("topicName", "t"), ("subscriptionName", pattern), ("useRegex", "true")];
     let counted: [(&str, &[_], [f64; 3]); 7] = [
         ("queue-counts.xml", &queue, [1.0, 1.0, 1.0]),
-        (
-            "queue-feed-counts.xml",
-            &queues("getqueueruntimeinfo33b1f887"),
-            [1.0, 1.0, 1.0],
-        ),
+        ("queue-feed-counts.xml", &queues("getqueueruntimeinfo33b1f887"), [1.0, 1.0, 1.0]),
         ("queue-feed-two.xml", &queues(".*"), [0.0; 3]),
         ("queue-feed-empty.xml", &queues(".*"), [0.0; 3]),
         ("subscription-counts.xml", &subscription, [1.0, 1.0, 0.0]),
-        (
-            "subscription-feed-counts.xml",
-            &subscriptions("65cea5d4"),
-            [1.0, 1.0, 0.0],
-        ),
+        ("subscription-feed-counts.xml", &subscriptions("65cea5d4"), [1.0, 1.0, 0.0]),
         ("subscription-feed-two.xml", &subscriptions(".*"), [0.0; 3]),
     ];
     for (file, keys, counts) in counted {
         let reply = [("", Fault::reply(200, samples.read(file)))];
-        for (count, expected) in [
-            "active",
-            "deadLetter",
-            "scheduled",
-            "transfer,transferDeadLetter",
-        ]
-        .into_iter()
-        .zip(counts.into_iter().chain([0.0]))
+        for (count, expected) in
+            ["active", "deadLetter", "scheduled", "transfer,transferDeadLetter"]
+                .into_iter()
+                .zip(counts.into_iter().chain([0.0]))
         {
             Value(expected).check(
                 file,
-                replay(&reply, |clouds| {
-                    clouds.queue("").and(keys).with("count", count)
-                })
-                .await,
+                replay(&reply, |clouds| clouds.queue("").and(keys).with("count", count)).await,
             );
         }
     }
     // All their counts are 0, so one is raised to show that the entry was found under its name.
     for (file, keys) in [
         ("queue-feed-two.xml", &queues(r"txt/\.-_123")[..]),
-        (
-            "subscription-feed-two.xml",
-            &subscriptions("subscription-session"),
-        ),
+        ("subscription-feed-two.xml", &subscriptions("subscription-session")),
     ] {
         let reply = [(
             "",
             Fault::reply(
                 200,
-                samples
-                    .read(file)
-                    .replace("ActiveMessageCount>0", "ActiveMessageCount>5"),
+                samples.read(file).replace("ActiveMessageCount>0", "ActiveMessageCount>5"),
             ),
         )];
-        Value(5.0).check(
-            file,
-            replay(&reply, |clouds| clouds.queue("").and(keys)).await,
-        );
+        Value(5.0).check(file, replay(&reply, |clouds| clouds.queue("").and(keys)).await);
     }
     let failing: [(&str, u16, &[_], Expected); 7] = [
-        (
-            "queue-no-countdetails.xml",
-            200,
-            &queue,
-            Error(Code::Unavailable, "throttling"),
-        ),
-        (
-            "topic.xml",
-            200,
-            &queue,
-            Error(Code::InvalidArgument, "it is a topic"),
-        ),
-        (
-            "missing-queue.xml",
-            200,
-            &queue,
-            Error(Code::NotFound, "no such queue"),
-        ),
+        ("queue-no-countdetails.xml", 200, &queue, Error(Code::Unavailable, "throttling")),
+        ("topic.xml", 200, &queue, Error(Code::InvalidArgument, "it is a topic")),
+        ("missing-queue.xml", 200, &queue, Error(Code::NotFound, "no such queue")),
         (
             "missing-topic-of-subscription.xml",
             200,
@@ -214,27 +157,18 @@ async fn every_service_bus_reply_gives_its_stated_result() {
             "error-401.xml",
             401,
             &queues(".*"),
-            Error(
-                Code::PermissionDenied,
-                "claim is empty or token is invalid.",
-            ),
+            Error(Code::PermissionDenied, "claim is empty or token is invalid."),
         ),
         (
             "error-400.xml",
             400,
             &queues(".*"),
-            Error(
-                Code::InvalidArgument,
-                "non-negative integer. Parameter name: skip.",
-            ),
+            Error(Code::InvalidArgument, "non-negative integer. Parameter name: skip."),
         ),
     ];
     for (file, status, keys, expected) in failing {
         let reply = [("", Fault::reply(status, samples.read(file)))];
-        expected.check(
-            file,
-            replay(&reply, |clouds| clouds.queue("").and(keys)).await,
-        );
+        expected.check(file, replay(&reply, |clouds| clouds.queue("").and(keys)).await);
     }
     assert_eq!(samples.unused, BTreeSet::new());
 }
@@ -253,60 +187,15 @@ async fn every_google_reply_gives_its_stated_result() {
     ];
     let (constructed, latencies) = ("2026-01-01T12:02:00Z", "2020-11-03T15:06:00Z");
     let answered: [(&str, &str, &[_], Expected); 10] = [
-        (
-            "real-empty.json",
-            constructed,
-            &[("valueIfNull", "7")],
-            Value(7.0),
-        ),
-        (
-            "real-empty.json",
-            constructed,
-            &[],
-            Error(Code::NotFound, "does not exist"),
-        ),
-        (
-            "real-gauge-int64-raw.json",
-            "2018-08-12T22:30:53Z",
-            &[],
-            Value(43.0),
-        ),
-        (
-            "real-gauge-double-aligned.json",
-            "2021-04-01T18:36:07Z",
-            &[],
-            Value(0.003_493_569),
-        ),
-        (
-            "real-delta-int64-aligned.json",
-            "2026-07-08T22:00:25Z",
-            &[],
-            Value(2.0),
-        ),
-        (
-            "adapted-pubsub-distribution-idle.json",
-            "2020-04-08T10:43:00Z",
-            &idle_topic,
-            Value(0.0),
-        ),
-        (
-            "adapted-distribution.json",
-            latencies,
-            &aggregate("median"),
-            Value(24.793_256),
-        ),
-        (
-            "adapted-distribution.json",
-            latencies,
-            &aggregate("percentile95"),
-            Value(28.51),
-        ),
-        (
-            "adapted-distribution.json",
-            latencies,
-            &aggregate("percentile99"),
-            Value(28.84),
-        ),
+        ("real-empty.json", constructed, &[("valueIfNull", "7")], Value(7.0)),
+        ("real-empty.json", constructed, &[], Error(Code::NotFound, "does not exist")),
+        ("real-gauge-int64-raw.json", "2018-08-12T22:30:53Z", &[], Value(43.0)),
+        ("real-gauge-double-aligned.json", "2021-04-01T18:36:07Z", &[], Value(0.003_493_569)),
+        ("real-delta-int64-aligned.json", "2026-07-08T22:00:25Z", &[], Value(2.0)),
+        ("adapted-pubsub-distribution-idle.json", "2020-04-08T10:43:00Z", &idle_topic, Value(0.0)),
+        ("adapted-distribution.json", latencies, &aggregate("median"), Value(24.793_256)),
+        ("adapted-distribution.json", latencies, &aggregate("percentile95"), Value(28.51)),
+        ("adapted-distribution.json", latencies, &aggregate("percentile99"), Value(28.84)),
         (
             "constructed-by-region-partial.json",
             constructed,
@@ -316,26 +205,15 @@ async fn every_google_reply_gives_its_stated_result() {
     ];
     for (file, newest, keys, expected) in answered {
         let reply = [("timeSeries", samples.series(file, newest))];
-        expected.check(
-            file,
-            replay(&reply, |clouds| clouds.subscription("orders").and(keys)).await,
-        );
+        expected
+            .check(file, replay(&reply, |clouds| clouds.subscription("orders").and(keys)).await);
     }
     let pages = [
-        (
-            "timeSeries",
-            samples.series("constructed-backlog-page1.json", constructed),
-        ),
-        (
-            "pageToken=opaque-1",
-            samples.series("constructed-backlog-page2.json", constructed),
-        ),
+        ("timeSeries", samples.series("constructed-backlog-page1.json", constructed)),
+        ("pageToken=opaque-1", samples.series("constructed-backlog-page2.json", constructed)),
     ];
     for (name, backlog) in [("orders", 42.0), ("emails", 0.0)] {
-        Value(backlog).check(
-            name,
-            replay(&pages, |clouds| clouds.subscription(name)).await,
-        );
+        Value(backlog).check(name, replay(&pages, |clouds| clouds.subscription(name)).await);
     }
     for (file, status, expected) in [
         (
@@ -351,34 +229,17 @@ async fn every_google_reply_gives_its_stated_result() {
         (
             "adapted-error-403-service-disabled.json",
             403,
-            Error(
-                Code::PermissionDenied,
-                "gcloud services enable monitoring.googleapis.com",
-            ),
+            Error(Code::PermissionDenied, "gcloud services enable monitoring.googleapis.com"),
         ),
-        (
-            "adapted-error-404-metric.json",
-            404,
-            Error(Code::NotFound, "check mode"),
-        ),
-        (
-            "adapted-error-429-quota.json",
-            429,
-            Error(Code::Unavailable, "RATE_LIMIT_EXCEEDED"),
-        ),
-        (
-            "adapted-error-429-rate.json",
-            429,
-            Error(Code::Unavailable, "throttling"),
-        ),
+        ("adapted-error-404-metric.json", 404, Error(Code::NotFound, "check mode")),
+        ("adapted-error-429-quota.json", 429, Error(Code::Unavailable, "RATE_LIMIT_EXCEEDED")),
+        ("adapted-error-429-rate.json", 429, Error(Code::Unavailable, "throttling")),
     ] {
         let reply = [("", Fault::reply(status, samples.read(file)))];
         expected.check(
             file,
             replay(&reply, |clouds| {
-                clouds
-                    .subscription("orders")
-                    .with("projectId", Google::PROJECT)
+                clouds.subscription("orders").with("projectId", Google::PROJECT)
             })
             .await,
         );
@@ -392,15 +253,10 @@ async fn every_google_reply_gives_its_stated_result() {
     for (index, expected) in [refused(), refused(), Value(0.0)].into_iter().enumerate() {
         let mut subscription = recorded[index].clone();
         subscription["labels"] = json!({ "queue-scaler": "wake" });
-        let reply = [(
-            "/subscriptions/",
-            Fault::reply(200, subscription.to_string()),
-        )];
+        let reply = [("/subscriptions/", Fault::reply(200, subscription.to_string()))];
         let keys = [("wakeSubscription", "wake"), ("valueIfNull", "0")];
-        expected.check(
-            file,
-            replay(&reply, |clouds| clouds.subscription("orders").and(&keys)).await,
-        );
+        expected
+            .check(file, replay(&reply, |clouds| clouds.subscription("orders").and(&keys)).await);
     }
     assert_eq!(samples.unused, BTreeSet::new());
 }

@@ -14,10 +14,7 @@ use crate::support::{
 pub(crate) fn with_files(clouds: &Clouds) -> Launch {
     let folder = clouds.folder.path().join("secrets");
     fs::create_dir_all(&folder).unwrap();
-    clouds
-        .launch()
-        .quick()
-        .args(&["--secrets-dir", folder.to_str().unwrap()])
+    clouds.launch().quick().args(&["--secrets-dir", folder.to_str().unwrap()])
 }
 
 /// Writes `secrets/bus/KEY` as the kubelet does: a link through `..data`, which is swapped whole.
@@ -66,16 +63,14 @@ async fn a_literal_wins_over_a_file_and_a_file_over_from_env() {
 #[tokio::test]
 async fn a_variable_is_the_scalers_own_only_if_allowed() {
     let clouds = Clouds::start().await;
-    let scaler = (clouds
-        .launch()
-        .args(&["--allow-env", "STAGE", "APP_*", "Bus__Connection"]))
-    .env("STAGE", "eu")
-    .env("STAGE_TWO", "eu")
-    .env("APP_QUEUE", "orders")
-    .env("APP_NESTED", "%STAGE%")
-    .env("Bus__Connection", clouds.bus.connection())
-    .serve()
-    .await;
+    let scaler = (clouds.launch().args(&["--allow-env", "STAGE", "APP_*", "Bus__Connection"]))
+        .env("STAGE", "eu")
+        .env("STAGE_TWO", "eu")
+        .env("APP_QUEUE", "orders")
+        .env("APP_NESTED", "%STAGE%")
+        .env("Bus__Connection", clouds.bus.connection())
+        .serve()
+        .await;
     clouds.bus.set("orders-eu", 4);
     clouds.google.set("a%STAGE%", 5);
     let trigger = clouds
@@ -83,35 +78,22 @@ async fn a_variable_is_the_scalers_own_only_if_allowed() {
         .without("connectionFromEnv")
         .with("connection", "%Bus:Connection%");
     assert_eq!(scaler.value(&trigger).await.unwrap(), 4.0);
-    assert_eq!(
-        scaler.spec(&trigger).await.unwrap().metric_name,
-        "azure-servicebus"
-    );
+    assert_eq!(scaler.spec(&trigger).await.unwrap().metric_name, "azure-servicebus");
     for unexpanded in [
         clouds.subscription("a%%STAGE%%"),
         clouds.subscription("a%APP_NESTED%"),
-        clouds
-            .subscription("")
-            .with("subscriptionNameFromEnv", "a%STAGE%"),
+        clouds.subscription("").with("subscriptionNameFromEnv", "a%STAGE%"),
     ] {
         assert_eq!(scaler.value(&unexpanded).await.unwrap(), 5.0);
     }
-    for (name, words) in [
-        ("%STAGE_TWO%", ["STAGE_TWO", "--allow-env"]),
-        ("%APP_GONE%", ["APP_GONE", "unset"]),
-    ] {
-        assert_fails(
-            scaler.value(&clouds.queue(name)).await,
-            Code::FailedPrecondition,
-            &words,
-        );
+    for (name, words) in
+        [("%STAGE_TWO%", ["STAGE_TWO", "--allow-env"]), ("%APP_GONE%", ["APP_GONE", "unset"])]
+    {
+        assert_fails(scaler.value(&clouds.queue(name)).await, Code::FailedPrecondition, &words);
     }
 
     // Inside a credential, percent signs are its own.
-    let rule = Rule {
-        key: "a%STAGE%%%b".into(),
-        ..Rule::new("odd")
-    };
+    let rule = Rule { key: "a%STAGE%%%b".into(), ..Rule::new("odd") };
     let literal = trigger.with("connection", clouds.bus.add_rule(rule));
     assert_eq!(scaler.value(&literal).await.unwrap(), 4.0);
 }
@@ -119,11 +101,7 @@ async fn a_variable_is_the_scalers_own_only_if_allowed() {
 #[tokio::test]
 async fn source_is_literal_and_a_target_is_literal_or_from_env() {
     let clouds = Clouds::start().await;
-    let scaler = with_files(&clouds)
-        .args(&["--allow-env", "N"])
-        .env("N", "7")
-        .serve()
-        .await;
+    let scaler = with_files(&clouds).args(&["--allow-env", "N"]).env("N", "7").serve().await;
     clouds.bus.set("orders", 1);
     clouds.file("secrets/n", "7");
     let sent = clouds.queue("orders").with("messageCountFromEnv", "7");
@@ -132,20 +110,12 @@ async fn source_is_literal_and_a_target_is_literal_or_from_env() {
     for (key, value, words) in [
         ("messageCount", "%N%", "the HPA keeps its target"),
         ("messageCountFromFile", "n", "the HPA keeps its target"),
-        (
-            "messageCountFromSecret",
-            "bus/n",
-            "the HPA keeps its target",
-        ),
+        ("messageCountFromSecret", "bus/n", "the HPA keeps its target"),
         ("sourceFromEnv", "gcp-pubsub", "source must be literal"),
     ] {
         let trigger = clouds.queue("orders").with(key, value);
         assert_eq!(scaler.spec(&trigger).await.unwrap().target_size, 5);
-        assert_fails(
-            scaler.value(&trigger).await,
-            Code::InvalidArgument,
-            &[key, words],
-        );
+        assert_fails(scaler.value(&trigger).await, Code::InvalidArgument, &[key, words]);
     }
 }
 
@@ -160,11 +130,8 @@ async fn nothing_outside_the_secrets_folder_is_read() {
     let folder = clouds.folder.path();
     symlink(&outside, folder.join("secrets/link")).unwrap();
     symlink(folder, folder.join("secrets/up")).unwrap();
-    let read = async |path: &str| {
-        scaler
-            .value(&clouds.queue("").with("queueNameFromFile", path))
-            .await
-    };
+    let read =
+        async |path: &str| scaler.value(&clouds.queue("").with("queueNameFromFile", path)).await;
     for path in [
         &outside,
         "../secrets-old/queue",
@@ -173,11 +140,7 @@ async fn nothing_outside_the_secrets_folder_is_read() {
         "link",
         "up/secrets-old/queue",
     ] {
-        assert_fails(
-            read(path).await,
-            Code::PermissionDenied,
-            &["outside --secrets-dir"],
-        );
+        assert_fails(read(path).await, Code::PermissionDenied, &["outside --secrets-dir"]);
     }
     assert_fails(read("bus").await, Code::FailedPrecondition, &["not a file"]);
     assert_fails(read("large").await, Code::ResourceExhausted, &["256 KiB"]);
@@ -192,10 +155,7 @@ async fn a_mounted_secret_is_read_and_its_rotation_reaches_calls_and_open_stream
     let clouds = Clouds::start().await;
     let scaler = with_files(&clouds).serve().await;
     let rotate = |version: u32| {
-        let rule = Rule {
-            key: format!("key-{version}"),
-            ..ServiceBus::root()
-        };
+        let rule = Rule { key: format!("key-{version}"), ..ServiceBus::root() };
         mount(&clouds, version, "connection", &clouds.bus.add_rule(rule));
     };
     let trigger = clouds
@@ -226,11 +186,7 @@ async fn a_reference_whose_flag_is_off_names_the_flag() {
         ("identityOwner", "workload", "--kubernetes"),
     ] {
         let trigger = clouds.queue("orders").with(key, value);
-        assert_fails(
-            scaler.value(&trigger).await,
-            Code::FailedPrecondition,
-            &[key, flag],
-        );
+        assert_fails(scaler.value(&trigger).await, Code::FailedPrecondition, &[key, flag]);
     }
     for flags in [&["--workload-identity"][..], &["--watch-namespace", "shop"]] {
         let ended = clouds.launch().args(flags).run("serve", "").await;
@@ -243,37 +199,19 @@ async fn a_reference_whose_flag_is_off_names_the_flag() {
 async fn only_trusted_namespaces_use_the_scalers_variables_files_and_identity() {
     let clouds = Clouds::start().await;
     let flags = ["--trust-namespace", "shop", "--allow-env", "Q"];
-    let scaler = with_files(&clouds)
-        .args(&flags)
-        .env("Q", "orders")
-        .serve()
-        .await;
+    let scaler = with_files(&clouds).args(&flags).env("Q", "orders").serve().await;
     clouds.google.set("orders", 4);
-    clouds
-        .google
-        .grant(Google::NODE_ACCOUNT, Role::MonitoringViewer);
+    clouds.google.grant(Google::NODE_ACCOUNT, Role::MonitoringViewer);
     clouds.file("secrets/name", "orders");
     for (trigger, asset) in [
         (clouds.subscription("%Q%"), "variables"),
-        (
-            clouds
-                .subscription("")
-                .with("subscriptionNameFromFile", "name"),
-            "files",
-        ),
-        (
-            clouds.subscription("orders").with("podIdentity", "gcp"),
-            "identity",
-        ),
+        (clouds.subscription("").with("subscriptionNameFromFile", "name"), "files"),
+        (clouds.subscription("orders").with("podIdentity", "gcp"), "identity"),
     ] {
         // The trusted one goes first, so that there is a reading to be had.
         assert_eq!(scaler.value(&trigger).await.unwrap(), 4.0);
         let stranger = scaler.value(&trigger.of("other", "worker")).await;
-        assert_fails(
-            stranger,
-            Code::PermissionDenied,
-            &["\"other\"", asset, "--trust-namespace"],
-        );
+        assert_fails(stranger, Code::PermissionDenied, &["\"other\"", asset, "--trust-namespace"]);
     }
     let own_values = clouds.subscription("orders").of("other", "worker");
     assert_eq!(scaler.value(&own_values).await.unwrap(), 4.0);
@@ -303,17 +241,10 @@ async fn a_credential_that_is_only_a_variables_name_is_passed_over_with_a_warnin
     clouds.bus.set("orders", 4);
     clouds.google.set("orders", 4);
     let queue = clouds.queue("orders").with("connection", "SB_CONN");
-    for trigger in [
-        &queue,
-        &clouds
-            .subscription("orders")
-            .with("credentials", "GOOGLE_KEY"),
-    ] {
+    for trigger in [&queue, &clouds.subscription("orders").with("credentials", "GOOGLE_KEY")] {
         assert_eq!(scaler.value(trigger).await.unwrap(), 4.0);
     }
-    scaler
-        .logs("The literal connection is only a variable's name")
-        .await;
+    scaler.logs("The literal connection is only a variable's name").await;
     let alone = queue.without("connectionFromEnv");
     assert_fails(
         scaler.value(&alone).await,

@@ -20,15 +20,10 @@ pub(crate) fn openings(clouds: &Clouds) -> Vec<(Trigger, &'static str, Vec<Strin
     clouds.bus.set("orders", 4);
     clouds.bus.set("events/Subscriptions/audit", 4);
     clouds.google.set("orders", 4);
-    clouds
-        .google
-        .grant(Google::NODE_ACCOUNT, Role::MonitoringViewer);
+    clouds.google.grant(Google::NODE_ACCOUNT, Role::MonitoringViewer);
     // Real clouds repeat the names that they are asked about.
     clouds.bus.wire.fail_on(MARK, ServiceBus::error(400, MARK));
-    clouds
-        .google
-        .wire
-        .fail_on(MARK, Google::error(400, "INVALID_ARGUMENT", MARK));
+    clouds.google.wire.fail_on(MARK, Google::error(400, "INVALID_ARGUMENT", MARK));
     let topic = [("topicName", "events"), ("subscriptionName", "audit")];
     let bases = [
         clouds.queue("orders").with("useRegex", "true"),
@@ -40,19 +35,13 @@ pub(crate) fn openings(clouds: &Clouds) -> Vec<(Trigger, &'static str, Vec<Strin
     // Read from the source, so that a new key is covered without being listed here.
     let declared = Regex::new(r#"key\("(\w+)""#).unwrap();
     let keys = declared.captures_iter(include_str!("../../src/resolve/keys.rs"));
-    let keys: Vec<_> = keys
-        .map(|found| found.get(1).unwrap().as_str())
-        .filter(|key| *key != "source")
-        .collect();
+    let keys: Vec<_> =
+        keys.map(|found| found.get(1).unwrap().as_str()).filter(|key| *key != "source").collect();
     assert!(keys.len() >= 30);
     let mut openings = Vec::new();
-    for (base, key) in bases
-        .iter()
-        .flat_map(|base| keys.iter().map(move |key| (base, *key)))
-    {
+    for (base, key) in bases.iter().flat_map(|base| keys.iter().map(move |key| (base, *key))) {
         let mut base = base.clone();
-        base.scaler_metadata
-            .retain(|given, _| given.trim_end_matches("FromEnv") != key);
+        base.scaler_metadata.retain(|given, _| given.trim_end_matches("FromEnv") != key);
         openings.push((base, key, values(clouds, key)));
     }
     openings
@@ -60,9 +49,7 @@ pub(crate) fn openings(clouds: &Clouds) -> Vec<(Trigger, &'static str, Vec<Strin
 
 fn values(clouds: &Clouds, key: &str) -> Vec<String> {
     let host = |address: &str| {
-        [address.into(), unlisted(address)]
-            .map(|host| format!("{host}/{MARK}"))
-            .into()
+        [address.into(), unlisted(address)].map(|host| format!("{host}/{MARK}")).into()
     };
     let connection = clouds.bus.connection();
     let mut values: Vec<String> = match key {
@@ -70,10 +57,7 @@ fn values(clouds: &Clouds, key: &str) -> Vec<String> {
         "namespace" | "endpointSuffix" => host(&clouds.bus.tls_address()),
         "identityAuthorityHost" => host(clouds.entra.url().trim_end_matches('/')),
         "connection" => vec![
-            format!(
-                "{};EntityPath={MARK}",
-                connection.replace(&ServiceBus::root().key, MARK)
-            ),
+            format!("{};EntityPath={MARK}", connection.replace(&ServiceBus::root().key, MARK)),
             unlisted(&connection),
         ],
         "credentials" => vec![Google::key_of(MARK).replace(Google::PROJECT, MARK)],
@@ -104,20 +88,10 @@ pub(crate) async fn probe(clouds: &Clouds, scaler: Scaler, triggers: &[Trigger])
 fn assert_discreet(text: &str) {
     let root = ServiceBus::root().key.to_lowercase();
     // The last is how a JWT begins.
-    let secrets = [
-        MARK,
-        &root,
-        "localhost:",
-        "private key-",
-        "access-token-",
-        "eyjhbg",
-    ];
+    let secrets = [MARK, &root, "localhost:", "private key-", "access-token-", "eyjhbg"];
     for line in text.lines() {
         let lower = line.to_lowercase();
-        assert!(
-            !secrets.iter().any(|secret| lower.contains(secret)),
-            "a secret shows in: {line}"
-        );
+        assert!(!secrets.iter().any(|secret| lower.contains(secret)), "a secret shows in: {line}");
     }
 }
 

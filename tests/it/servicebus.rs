@@ -8,9 +8,7 @@ use crate::support::{
 };
 
 fn subscription(clouds: &Clouds, topic: &str, name: &str) -> Trigger {
-    clouds
-        .queue("")
-        .and(&[("topicName", topic), ("subscriptionName", name)])
+    clouds.queue("").and(&[("topicName", topic), ("subscriptionName", name)])
 }
 
 #[tokio::test]
@@ -19,17 +17,8 @@ async fn a_queue_and_a_subscription_give_their_active_counts() {
     let scaler = clouds.serve().await;
     clouds.bus.set("orders", 12);
     clouds.bus.set("events/Subscriptions/audit", 3);
-    assert_eq!(
-        scaler.poll(&clouds.queue("orders")).await.unwrap(),
-        (12.0, true)
-    );
-    assert_eq!(
-        scaler
-            .poll(&subscription(&clouds, "events", "audit"))
-            .await
-            .unwrap(),
-        (3.0, true)
-    );
+    assert_eq!(scaler.poll(&clouds.queue("orders")).await.unwrap(), (12.0, true));
+    assert_eq!(scaler.poll(&subscription(&clouds, "events", "audit")).await.unwrap(), (3.0, true));
 
     let activation = |count| clouds.queue("orders").with("activationMessageCount", count);
     assert!(!scaler.active(&activation("12")).await.unwrap());
@@ -67,27 +56,17 @@ async fn only_active_messages_count_unless_others_are_asked_for() {
     let clouds = Clouds::start().await;
     let scaler = clouds.serve().await;
     clouds.bus.edit("orders", |queue| {
-        (
-            queue.scheduled,
-            queue.dead_letter,
-            queue.transfer,
-            queue.transfer_dead_letter,
-        ) = (1000, 9, 20, 300);
+        (queue.scheduled, queue.dead_letter, queue.transfer, queue.transfer_dead_letter) =
+            (1000, 9, 20, 300);
     });
-    assert_eq!(
-        scaler.poll(&clouds.queue("orders")).await.unwrap(),
-        (0.0, false)
-    );
+    assert_eq!(scaler.poll(&clouds.queue("orders")).await.unwrap(), (0.0, false));
     for (count, expected) in [
         ("deadletter", 9.0),
         ("active, Scheduled,scheduled", 1000.0),
         ("transfer,transferDeadLetter", 320.0),
     ] {
         assert_eq!(
-            scaler
-                .value(&clouds.queue("orders").with("count", count))
-                .await
-                .unwrap(),
+            scaler.value(&clouds.queue("orders").with("count", count)).await.unwrap(),
             expected
         );
     }
@@ -106,22 +85,10 @@ async fn every_form_of_connection_string_is_read() {
     let signature = root.signature(&format!("sb://{address}/orders"), pki::unix_now() + 600);
     let connection = clouds.bus.connection();
     for (string, keys) in [
-        (
-            format!("{};EntityPath=orders;", clouds.bus.add_rule(own_rule)),
-            &[][..],
-        ),
-        (
-            format!("{connection};EntityPath=events/Subscriptions/audit"),
-            &[],
-        ),
-        (
-            format!("{connection};EntityPath=events"),
-            &[("subscriptionName", "audit")],
-        ),
-        (
-            format!("{connection};EntityPath=another"),
-            &[("queueName", "orders")],
-        ),
+        (format!("{};EntityPath=orders;", clouds.bus.add_rule(own_rule)), &[][..]),
+        (format!("{connection};EntityPath=events/Subscriptions/audit"), &[]),
+        (format!("{connection};EntityPath=events"), &[("subscriptionName", "audit")]),
+        (format!("{connection};EntityPath=another"), &[("queueName", "orders")]),
         (
             format!(
                 "\u{feff}endpoint=sb://{address}/; sharedaccesskeyname={};SHAREDACCESSKEY={}\r\n",
@@ -135,9 +102,7 @@ async fn every_form_of_connection_string_is_read() {
         ),
     ] {
         for key in ["connection", "connectionFromEnv"] {
-            let trigger = Trigger::new("azure-servicebus")
-                .with(key, &string)
-                .and(keys);
+            let trigger = Trigger::new("azure-servicebus").with(key, &string).and(keys);
             assert_eq!(scaler.value(&trigger).await.unwrap(), 4.0, "{string}");
         }
     }
@@ -150,9 +115,7 @@ async fn a_regex_matches_whole_names_in_any_case() {
     let scaler = clouds.serve().await;
     for (name, count) in [("aProcessor", 3), ("bProcessor", 4), ("ProcessorX", 9)] {
         clouds.bus.set(name, count);
-        clouds
-            .bus
-            .set(&format!("events/Subscriptions/{name}"), count);
+        clouds.bus.set(&format!("events/Subscriptions/{name}"), count);
     }
     for (pattern, operation, expected) in [
         (".*Processor", "", 7.0),
@@ -162,16 +125,9 @@ async fn a_regex_matches_whole_names_in_any_case() {
         (r"[\w-]{1,200}processor", "sum", 7.0),
         (r"\pLProcessor", "sum", 7.0),
     ] {
-        for trigger in [
-            clouds.queue(pattern),
-            subscription(&clouds, "events", pattern),
-        ] {
+        for trigger in [clouds.queue(pattern), subscription(&clouds, "events", pattern)] {
             let trigger = trigger.and(&[("useRegex", "True"), ("operation", operation)]);
-            assert_eq!(
-                scaler.value(&trigger).await.unwrap(),
-                expected,
-                "{pattern} {operation}"
-            );
+            assert_eq!(scaler.value(&trigger).await.unwrap(), expected, "{pattern} {operation}");
         }
     }
 }
@@ -183,14 +139,9 @@ async fn an_average_below_one_is_active_and_rounds_up() {
     for (name, count) in [("q1", 1), ("q2", 0), ("q3", 0)] {
         clouds.bus.set(name, count);
     }
-    let trigger = clouds
-        .queue("q.")
-        .and(&[("useRegex", "1"), ("operation", "avg")]);
+    let trigger = clouds.queue("q.").and(&[("useRegex", "1"), ("operation", "avg")]);
     let metric = scaler.metric(&trigger, "name").await.unwrap();
-    assert_eq!(
-        (metric.metric_value_float, metric.metric_value),
-        (1.0 / 3.0, 1)
-    );
+    assert_eq!((metric.metric_value_float, metric.metric_value), (1.0 / 3.0, 1));
     assert!(scaler.active(&trigger).await.unwrap());
 }
 
@@ -203,9 +154,7 @@ async fn a_regex_reads_every_page_and_confirms_a_match_that_the_list_drops() {
     assert_eq!(scaler.value(&trigger).await.unwrap(), 250.0);
     assert_eq!(clouds.bus.wire.requests().len(), 3);
 
-    clouds
-        .bus
-        .edit("q7", |queue| (queue.active, queue.unlisted) = (1001, true));
+    clouds.bus.edit("q7", |queue| (queue.active, queue.unlisted) = (1001, true));
     scaler.reaches(&trigger, 1250.0).await;
     clouds.bus.remove("q7");
     scaler.reaches(&trigger, 249.0).await;
@@ -233,46 +182,22 @@ async fn a_missing_or_wrong_entity_is_an_error_and_never_zero() {
     let scaler = clouds.serve().await;
     clouds.bus.set("events/Subscriptions/audit", 3);
     for (trigger, code, words) in [
-        (
-            clouds.queue("nowhere"),
-            Code::NotFound,
-            &["queueName \"nowhere\"", "no such queue"][..],
-        ),
-        (
-            subscription(&clouds, "nowhere", "audit"),
-            Code::NotFound,
-            &["no such topic"],
-        ),
+        (clouds.queue("nowhere"), Code::NotFound, &["queueName \"nowhere\"", "no such queue"][..]),
+        (subscription(&clouds, "nowhere", "audit"), Code::NotFound, &["no such topic"]),
         (
             subscription(&clouds, "nowhere", ".*").with("useRegex", "true"),
             Code::NotFound,
             &["no such topic"],
         ),
-        (
-            subscription(&clouds, "events", "nowhere"),
-            Code::NotFound,
-            &["no such subscription"],
-        ),
-        (
-            clouds.queue("events"),
-            Code::InvalidArgument,
-            &["it is a topic", "subscriptionName"],
-        ),
+        (subscription(&clouds, "events", "nowhere"), Code::NotFound, &["no such subscription"]),
+        (clouds.queue("events"), Code::InvalidArgument, &["it is a topic", "subscriptionName"]),
         (
             clouds.queue("events/Subscriptions/audit"),
             Code::InvalidArgument,
             &["it is a subscription"],
         ),
-        (
-            clouds.queue("events/Subscriptions"),
-            Code::InvalidArgument,
-            &["names a list"],
-        ),
-        (
-            clouds.queue("orders/$DeadLetterQueue"),
-            Code::InvalidArgument,
-            &["count: deadLetter"],
-        ),
+        (clouds.queue("events/Subscriptions"), Code::InvalidArgument, &["names a list"]),
+        (clouds.queue("orders/$DeadLetterQueue"), Code::InvalidArgument, &["count: deadLetter"]),
         (
             clouds.queue("orders").with("subscriptionName", "audit"),
             Code::InvalidArgument,
@@ -296,39 +221,24 @@ async fn each_refused_credential_is_told_its_fix() {
     clouds.bus.set("orders", 1);
     let signed = |entity: &str, expiry| {
         let signature = ServiceBus::root().signature(&format!("https://any/{entity}"), expiry);
-        format!(
-            "Endpoint=sb://{};SharedAccessSignature={signature}",
-            clouds.bus.tls_address()
-        )
+        format!("Endpoint=sb://{};SharedAccessSignature={signature}", clouds.bus.tls_address())
     };
     for (connection, words) in [
         (
-            clouds.bus.add_rule(Rule {
-                manage: false,
-                ..Rule::new("listen")
-            }),
+            clouds.bus.add_rule(Rule { manage: false, ..Rule::new("listen") }),
             &["the Manage right", "Manage,EntityRead claims"][..],
         ),
-        (
-            clouds.bus.connection_of(&Rule::new("unknown")),
-            &["the key is wrong"],
-        ),
+        (clouds.bus.connection_of(&Rule::new("unknown")), &["the key is wrong"]),
         (
             clouds.bus.add_rule(Rule::new("other").on("other")) + ";EntityPath=other",
             &["EntityPath names another entity"],
         ),
         (signed("orders", 1), &["has expired"]),
-        (
-            signed("other", pki::unix_now() + 600),
-            &["another entity or namespace"],
-        ),
+        (signed("other", pki::unix_now() + 600), &["another entity or namespace"]),
     ] {
         let trigger = clouds.queue("orders").with("connectionFromEnv", connection);
         let message = assert_fails(scaler.value(&trigger).await, Code::PermissionDenied, words);
-        assert!(
-            message.contains("HTTP 401") && !message.contains("simulated"),
-            "{message}"
-        );
+        assert!(message.contains("HTTP 401") && !message.contains("simulated"), "{message}");
     }
 }
 
@@ -336,38 +246,18 @@ async fn each_refused_credential_is_told_its_fix() {
 async fn each_fault_of_the_service_gets_its_class() {
     let redirect = Fault::Reply(307, vec![("location", "/elsewhere".into())], String::new());
     for (fault, code, words) in [
-        (
-            Fault::reply(401, ""),
-            Code::PermissionDenied,
-            "Manage right",
-        ),
+        (Fault::reply(401, ""), Code::PermissionDenied, "Manage right"),
         (
             ServiceBus::error(401, "LocalAuthDisabled: SAS is off."),
             Code::PermissionDenied,
             "podIdentity",
         ),
-        (
-            ServiceBus::error(429, "SubCode=50004."),
-            Code::Unavailable,
-            "throttling",
-        ),
-        (
-            ServiceBus::error(503, "Server busy."),
-            Code::Unavailable,
-            "throttling",
-        ),
+        (ServiceBus::error(429, "SubCode=50004."), Code::Unavailable, "throttling"),
+        (ServiceBus::error(503, "Server busy."), Code::Unavailable, "throttling"),
         (Fault::reply(500, ""), Code::Unavailable, "HTTP 500"),
         (Fault::Cut, Code::Unavailable, "cannot be reached"),
-        (
-            Fault::reply(200, "<html>Sign in</html>"),
-            Code::Unavailable,
-            "proxy",
-        ),
-        (
-            Fault::reply(200, " ".repeat((16 << 20) + 1)),
-            Code::ResourceExhausted,
-            "16 MiB",
-        ),
+        (Fault::reply(200, "<html>Sign in</html>"), Code::Unavailable, "proxy"),
+        (Fault::reply(200, " ".repeat((16 << 20) + 1)), Code::ResourceExhausted, "16 MiB"),
         (redirect, Code::PermissionDenied, "never followed"),
     ] {
         let clouds = Clouds::start().await;
@@ -383,35 +273,24 @@ async fn each_fault_of_the_service_gets_its_class() {
 async fn a_list_that_never_ends_is_refused_at_the_limit() {
     let clouds = Clouds::start().await;
     let scaler = clouds.launch().args(&["--refresh", "1h"]).serve().await;
-    clouds.bus.wire.fail(Fault::reply(
-        200,
-        r#"<feed><title>Queues</title><link rel="next"/></feed>"#,
-    ));
+    clouds
+        .bus
+        .wire
+        .fail(Fault::reply(200, r#"<feed><title>Queues</title><link rel="next"/></feed>"#));
     let trigger = clouds.queue(".*").with("useRegex", "true");
-    assert_fails(
-        scaler.value(&trigger).await,
-        Code::ResourceExhausted,
-        &["200 pages"],
-    );
+    assert_fails(scaler.value(&trigger).await, Code::ResourceExhausted, &["200 pages"]);
     assert_eq!(clouds.bus.wire.requests().len(), 200);
 }
 
 #[tokio::test]
 async fn a_host_that_is_not_allowed_gets_no_request() {
     let clouds = Clouds::start().await;
-    let scaler = clouds
-        .launch()
-        .args(&["--allow-host", "other.example"])
-        .serve()
-        .await;
+    let scaler = clouds.launch().args(&["--allow-host", "other.example"]).serve().await;
     let tls = format!(
         "Endpoint=sb://{};SharedAccessKeyName=a;SharedAccessKey=b",
         clouds.bus.tls_address()
     );
-    for trigger in [
-        clouds.queue("orders"),
-        clouds.queue("orders").with("connectionFromEnv", tls),
-    ] {
+    for trigger in [clouds.queue("orders"), clouds.queue("orders").with("connectionFromEnv", tls)] {
         assert_fails(
             scaler.value(&trigger).await,
             Code::PermissionDenied,
@@ -431,9 +310,7 @@ async fn a_certificate_from_an_unknown_authority_is_refused() {
         clouds.bus.tls_address()
     );
     assert_fails(
-        scaler
-            .value(&clouds.queue("orders").with("connectionFromEnv", tls))
-            .await,
+        scaler.value(&clouds.queue("orders").with("connectionFromEnv", tls)).await,
         Code::Unavailable,
         &["certificate"],
     );

@@ -19,10 +19,8 @@ async fn a_stream_sends_one_true_for_a_burst_and_never_false() {
     for backlog in [0, 0, 5, 6, 0_u32] {
         clouds.bus.set("orders", backlog.into());
         scaler.reaches(&trigger, backlog.into()).await;
-        eventually("the push", async || {
-            backlog == 0 || scaler.gauge("pushes_total").await > 0.0
-        })
-        .await;
+        eventually("the push", async || backlog == 0 || scaler.gauge("pushes_total").await > 0.0)
+            .await;
     }
     scaler.stop().await;
     assert_eq!(stream.rest().await, [true]);
@@ -64,34 +62,21 @@ async fn a_stream_outlives_a_missing_queue_and_an_outage() {
 async fn a_stream_that_can_never_work_is_refused() {
     let clouds = Clouds::start().await;
     let scaler = clouds.serve().await;
-    assert_fails(
-        scaler.stream(&clouds.queue("../x")).await,
-        Code::InvalidArgument,
-        &["queueName"],
-    );
+    assert_fails(scaler.stream(&clouds.queue("../x")).await, Code::InvalidArgument, &["queueName"]);
 }
 
 #[tokio::test]
 async fn a_stream_follows_a_rotated_key_and_a_renamed_queue_in_files() {
     let clouds = Clouds::start().await;
     let root = clouds.folder.path().to_str().unwrap();
-    let scaler = clouds
-        .launch()
-        .quick()
-        .args(&["--secrets-dir", root])
-        .serve()
-        .await;
+    let scaler = clouds.launch().quick().args(&["--secrets-dir", root]).serve().await;
     clouds.bus.set("old", 0);
     clouds.bus.set("new", 1);
     clouds.file("queue", "old");
-    clouds.file(
-        "connection",
-        clouds.bus.connection_of(&Rule::new("revoked")),
-    );
-    let trigger = clouds.queue("").and(&[
-        ("queueNameFromFile", "queue"),
-        ("connectionFromFile", "connection"),
-    ]);
+    clouds.file("connection", clouds.bus.connection_of(&Rule::new("revoked")));
+    let trigger = clouds
+        .queue("")
+        .and(&[("queueNameFromFile", "queue"), ("connectionFromFile", "connection")]);
     let mut stream = scaler.stream(&trigger).await.unwrap();
     scaler.logs("refused the credential").await;
     clouds.file("connection", clouds.bus.connection());
@@ -104,9 +89,7 @@ async fn a_stream_follows_a_rotated_key_and_a_renamed_queue_in_files() {
 async fn one_connection_carries_a_stream_for_each_of_many_triggers_and_closing_ends_them() {
     let clouds = Clouds::start().await;
     let scaler = clouds.serve().await;
-    let triggers: Vec<_> = (0..300)
-        .map(|number| clouds.queue(&format!("q{number}")))
-        .collect();
+    let triggers: Vec<_> = (0..300).map(|number| clouds.queue(&format!("q{number}"))).collect();
     (0..300).for_each(|number| clouds.bus.set(&format!("q{number}"), 1));
     let streams = join_all(triggers.iter().map(|trigger| scaler.stream(trigger))).await;
     let mut streams: Vec<_> = streams.into_iter().map(Result::unwrap).collect();
@@ -122,27 +105,18 @@ async fn one_connection_carries_a_stream_for_each_of_many_triggers_and_closing_e
 #[tokio::test]
 async fn replies_without_counts_are_covered_for_max_stale_and_then_name_throttling() {
     let clouds = Clouds::start().await;
-    let scaler = clouds
-        .launch()
-        .quick()
-        .args(&["--max-stale", "1h"])
-        .serve()
-        .await;
+    let scaler = clouds.launch().quick().args(&["--max-stale", "1h"]).serve().await;
     clouds.bus.set("orders", 40);
-    let (patient, brief) = (
-        clouds.queue("orders"),
-        clouds.queue("orders").with("maxStale", "300ms"),
-    );
+    let (patient, brief) =
+        (clouds.queue("orders"), clouds.queue("orders").with("maxStale", "300ms"));
     assert_eq!(scaler.value(&patient).await.unwrap(), 40.0);
     clouds.bus.edit("orders", |queue| queue.countless = true);
-    eventually("the end of the stale rule", async || {
-        match scaler.value(&brief).await {
-            Ok(value) => {
-                assert_eq!(value, 40.0);
-                false
-            }
-            failed => !assert_fails(failed, Code::Unavailable, &["throttling"]).is_empty(),
+    eventually("the end of the stale rule", async || match scaler.value(&brief).await {
+        Ok(value) => {
+            assert_eq!(value, 40.0);
+            false
         }
+        failed => !assert_fails(failed, Code::Unavailable, &["throttling"]).is_empty(),
     })
     .await;
     assert_eq!(scaler.poll(&patient).await.unwrap(), (40.0, true));
@@ -155,16 +129,10 @@ async fn a_reading_or_a_failure_is_shared_under_one_whole_credential_only() {
     let scaler = clouds.launch().args(&["--refresh", "1h"]).serve().await;
     clouds.bus.set("orders", 4);
     let rule = Rule::new("shared");
-    let right = clouds
+    let right = clouds.queue("orders").with("connectionFromEnv", clouds.bus.add_rule(rule.clone()));
+    let wrong = clouds
         .queue("orders")
-        .with("connectionFromEnv", clouds.bus.add_rule(rule.clone()));
-    let wrong = clouds.queue("orders").with(
-        "connectionFromEnv",
-        clouds.bus.connection_of(&Rule {
-            key: "guess".into(),
-            ..rule
-        }),
-    );
+        .with("connectionFromEnv", clouds.bus.connection_of(&Rule { key: "guess".into(), ..rule }));
     for object in ["first", "second"] {
         assert_eq!(
             scaler

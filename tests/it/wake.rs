@@ -20,9 +20,7 @@ async fn prepare(clouds: &Clouds, emulator: &Emulator, fields: serde_json::Value
     emulator.subscribe("orders", "events", fields).await;
     emulator.subscribe_to_wake("orders-wake", "events").await;
     clouds.google.set("orders", 0);
-    clouds
-        .subscription("orders")
-        .with("wakeSubscription", "orders-wake")
+    clouds.subscription("orders").with("wakeSubscription", "orders-wake")
 }
 
 /// kedacore/keda#6193
@@ -36,10 +34,8 @@ async fn a_message_wakes_every_trigger_and_the_workload_still_gets_its_first_del
     emulator.subscribe("no-data", "events", json!({})).await;
     let sharer = trigger.clone().with("subscriptionName", "no-data");
     let scaler = serve(&clouds, &emulator, "1h").await;
-    let mut streams = [
-        scaler.stream(&trigger).await.unwrap(),
-        scaler.stream(&sharer).await.unwrap(),
-    ];
+    let mut streams =
+        [scaler.stream(&trigger).await.unwrap(), scaler.stream(&sharer).await.unwrap()];
     assert_eq!(scaler.poll(&trigger).await.unwrap(), (0.0, false));
     assert_fails(scaler.value(&sharer).await, Code::Unavailable, &["no data"]);
 
@@ -51,11 +47,7 @@ async fn a_message_wakes_every_trigger_and_the_workload_still_gets_its_first_del
     assert_eq!(scaler.gauge("wake_listeners").await, 1.0);
     let delivered = emulator.pull("orders").await;
     assert_eq!(
-        (
-            delivered.len(),
-            &delivered[0]["deliveryAttempt"],
-            &delivered[0]["message"]["data"]
-        ),
+        (delivered.len(), &delivered[0]["deliveryAttempt"], &delivered[0]["message"]["data"]),
         (1, &json!(1), &json!(DATA))
     );
 }
@@ -78,24 +70,14 @@ async fn each_way_to_fail_the_safety_check_leaves_the_subscriptions_messages_the
             json!({ "labels": { "queue-scaler": "other" } }),
             "lacks the label",
         ),
-        (
-            "elsewhere",
-            "other",
-            json!({ "labels": labels }),
-            "not on the topic",
-        ),
+        ("elsewhere", "other", json!({ "labels": labels }), "not on the topic"),
         (
             "filtered",
             "events",
             json!({ "labels": labels, "filter": "attributes:kind" }),
             "filter differs",
         ),
-        (
-            "pushed",
-            "events",
-            json!({ "labels": labels, "pushConfig": push }),
-            "plain pull",
-        ),
+        ("pushed", "events", json!({ "labels": labels, "pushConfig": push }), "plain pull"),
     ];
     for (name, topic, fields, _) in &cases {
         emulator.subscribe(name, topic, fields.clone()).await;
@@ -114,15 +96,8 @@ async fn each_way_to_fail_the_safety_check_leaves_the_subscriptions_messages_the
     {
         let trigger = trigger.clone().with("wakeSubscription", name);
         streams.push(scaler.stream(&trigger).await.unwrap());
-        eventually("the verdict", async || {
-            scaler.value(&trigger).await.is_err()
-        })
-        .await;
-        assert_fails(
-            scaler.value(&trigger).await,
-            Code::PermissionDenied,
-            &[name, words],
-        );
+        eventually("the verdict", async || scaler.value(&trigger).await.is_err()).await;
+        assert_fails(scaler.value(&trigger).await, Code::PermissionDenied, &[name, words]);
     }
     // The check cannot be run when the workload's subscription cannot be read. That is no error.
     clouds.google.set("absent", 0);
@@ -136,18 +111,8 @@ async fn each_way_to_fail_the_safety_check_leaves_the_subscriptions_messages_the
     scaler.stop().await;
 
     let stop_pushing = Emulator::path("subscriptions", "pushed") + ":modifyPushConfig";
-    emulator
-        .request(
-            reqwest::Method::POST,
-            &stop_pushing,
-            json!({ "pushConfig": {} }),
-        )
-        .await;
-    for name in cases
-        .iter()
-        .map(|(name, ..)| *name)
-        .chain(["orders", "orders-wake"])
-    {
+    emulator.request(reqwest::Method::POST, &stop_pushing, json!({ "pushConfig": {} })).await;
+    for name in cases.iter().map(|(name, ..)| *name).chain(["orders", "orders-wake"]) {
         eventually(&format!("the message of {name}"), async || {
             emulator.pull(name).await.len() == 1
         })
@@ -198,9 +163,7 @@ async fn a_steady_flow_stays_active_while_the_scaler_takes_few_of_its_messages()
     let burst = json!({ "messages": vec![json!({ "data": DATA }); 25] });
     let mut published = 0.0;
     while requests().await < 32.0 {
-        emulator
-            .request(reqwest::Method::POST, &publish, burst.clone())
-            .await;
+        emulator.request(reqwest::Method::POST, &publish, burst.clone()).await;
         published += 25.0;
         assert!(scaler.active(&trigger).await.unwrap());
         tokio::time::sleep(Duration::from_millis(50)).await;
@@ -214,14 +177,8 @@ async fn a_steady_flow_stays_active_while_the_scaler_takes_few_of_its_messages()
 async fn a_wake_subscription_needs_a_subscription_and_no_activation_value() {
     let clouds = Clouds::start().await;
     let scaler = clouds.serve().await;
-    let trigger = clouds
-        .subscription("orders")
-        .with("wakeSubscription", "orders-wake");
-    let topic = [
-        ("subscriptionName", ""),
-        ("topicName", "events"),
-        ("mode", "MessageSizes"),
-    ];
+    let trigger = clouds.subscription("orders").with("wakeSubscription", "orders-wake");
+    let topic = [("subscriptionName", ""), ("topicName", "events"), ("mode", "MessageSizes")];
     for (keys, words) in [
         (&topic[..], "needs subscriptionName"),
         (&[("activationValue", "5")], "activationValue of 0"),

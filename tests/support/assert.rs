@@ -20,9 +20,7 @@ pub fn assert_fails<T: Debug>(outcome: Result<T, Status>, code: Code, words: &[&
 }
 
 pub async fn patiently<T>(what: &str, work: impl Future<Output = T>) -> T {
-    tokio::time::timeout(HANG, work)
-        .await
-        .unwrap_or_else(|_| panic!("gave up waiting: {what}"))
+    tokio::time::timeout(HANG, work).await.unwrap_or_else(|_| panic!("gave up waiting: {what}"))
 }
 
 pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {

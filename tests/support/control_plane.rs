@@ -37,10 +37,8 @@ impl ControlPlane {
     pub async fn start() -> Self {
         let folder = tempfile::tempdir().unwrap();
         let [client, peer, port] = [(); 3].map(|()| free_port());
-        let (etcd_url, peer_url) = (
-            format!("http://127.0.0.1:{client}"),
-            format!("http://127.0.0.1:{peer}"),
-        );
+        let (etcd_url, peer_url) =
+            (format!("http://127.0.0.1:{client}"), format!("http://127.0.0.1:{peer}"));
         let etcd = spawn(
             "etcd",
             folder.path(),
@@ -59,21 +57,12 @@ impl ControlPlane {
             ("server.pem", leaf.certificate),
             ("server.key", leaf.key),
             ("tokens.key", pki::CLUSTER_KEY.pem()),
-            (
-                "users.csv",
-                format!("{ADMIN_TOKEN},admin,admin,system:masters\n"),
-            ),
+            ("users.csv", format!("{ADMIN_TOKEN},admin,admin,system:masters\n")),
             ("audit.json", audit.to_string()),
         ] {
             fs::write(folder.path().join(name), contents).unwrap();
         }
-        let mut plane = Self {
-            api_server: None,
-            etcd,
-            etcd_url,
-            port,
-            folder,
-        };
+        let mut plane = Self { api_server: None, etcd, etcd_url, port, folder };
         plane.write_kubeconfig("admin", ADMIN_TOKEN);
         plane.resume().await;
         plane
@@ -103,15 +92,11 @@ impl ControlPlane {
         // Polling with kubectl would take the processor from the server that it waits for.
         let root = reqwest::Certificate::from_pem(pki::CLOUD_CA.certificate().as_bytes()).unwrap();
         let http = reqwest::Client::builder().no_proxy().tls_certs_only([root]);
-        let (http, url) = (
-            http.build().unwrap(),
-            format!("https://127.0.0.1:{}/readyz", self.port),
-        );
+        let (http, url) =
+            (http.build().unwrap(), format!("https://127.0.0.1:{}/readyz", self.port));
         eventually("the API server", async || {
-            for (program, child) in [
-                ("etcd", &mut self.etcd),
-                ("kube-apiserver", &mut api_server),
-            ] {
+            for (program, child) in [("etcd", &mut self.etcd), ("kube-apiserver", &mut api_server)]
+            {
                 if let Some(status) = child.try_wait().unwrap() {
                     let log = fs::read_to_string(self.folder.path().join(format!("{program}.log")));
                     panic!("{program} ended with {status}:\n{}", log.unwrap());
@@ -134,8 +119,7 @@ impl ControlPlane {
                     ("TriggerAuthentication", "Namespaced"),
                     ("ClusterTriggerAuthentication", "Cluster"),
                 ] {
-                    self.apply(&Self::crd("keda.sh", "v1alpha1", kind, scope))
-                        .await;
+                    self.apply(&Self::crd("keda.sh", "v1alpha1", kind, scope)).await;
                 }
             }
         }
@@ -147,10 +131,7 @@ impl ControlPlane {
 
     /// Waits until new CRDs can be used. Discovery lags behind their `Established` condition.
     pub async fn serves(&self, plurals: &str) {
-        eventually(plurals, async || {
-            self.try_kubectl(&["get", plurals], "").await.is_ok()
-        })
-        .await;
+        eventually(plurals, async || self.try_kubectl(&["get", plurals], "").await.is_ok()).await;
     }
 
     /// A CRD that takes any fields.
@@ -170,11 +151,7 @@ impl ControlPlane {
 
     /// Applies YAML or JSON as the administrator.
     pub async fn apply(&self, manifests: &str) {
-        self.kubectl(
-            &["apply", "--server-side", "--force-conflicts", "-f", "-"],
-            manifests,
-        )
-        .await;
+        self.kubectl(&["apply", "--server-side", "--force-conflicts", "-f", "-"], manifests).await;
     }
 
     pub async fn kubectl(&self, args: &[&str], input: &str) -> String {
@@ -194,27 +171,14 @@ impl ControlPlane {
             .args(args)
             .env("KUBECONFIG", self.admin_kubeconfig())
             .env("HOME", self.folder.path());
-        let child = command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .spawn();
+        let child =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
         let mut child =
             child.unwrap_or_else(|error| panic!("{program} is needed on PATH: {error}"));
-        child
-            .stdin
-            .take()
-            .unwrap()
-            .write_all(input.as_bytes())
-            .await
-            .unwrap();
+        child.stdin.take().unwrap().write_all(input.as_bytes()).await.unwrap();
         let output = child.wait_with_output().await.unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
-        if output.status.success() {
-            Ok(text(output.stdout))
-        } else {
-            Err(text(output.stderr))
-        }
+        if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
     }
 
     pub fn admin_kubeconfig(&self) -> String {
@@ -223,18 +187,15 @@ impl ControlPlane {
 
     /// A kubeconfig file with a token of an existing ServiceAccount.
     pub async fn kubeconfig(&self, namespace: &str, account: &str) -> String {
-        let token = self
-            .kubectl(&["create", "token", "-n", namespace, account], "")
-            .await;
+        let token = self.kubectl(&["create", "token", "-n", namespace, account], "").await;
         self.write_kubeconfig(&format!("{namespace}.{account}"), token.trim())
     }
 
     /// Every request that a ServiceAccount has made, as `VERB PATH`, from the audit log.
     pub fn requests(&self) -> Vec<String> {
         let log = fs::read_to_string(self.path("audit.log")).unwrap_or_default();
-        let events = log
-            .lines()
-            .filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok());
+        let events =
+            log.lines().filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok());
         events
             .map(|event| {
                 format!(
@@ -285,7 +246,5 @@ fn spawn(program: &str, folder: &Path, flags: &str) -> Child {
         .stdout(Stdio::null())
         .stderr(log)
         .kill_on_drop(true);
-    command
-        .spawn()
-        .unwrap_or_else(|error| panic!("{program} is needed on PATH: {error}"))
+    command.spawn().unwrap_or_else(|error| panic!("{program} is needed on PATH: {error}"))
 }

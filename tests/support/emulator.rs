@@ -24,11 +24,7 @@ pub struct Emulator {
 
 impl Emulator {
     pub async fn start() -> Self {
-        let address = TcpListener::bind("127.0.0.1:0")
-            .await
-            .unwrap()
-            .local_addr()
-            .unwrap();
+        let address = TcpListener::bind("127.0.0.1:0").await.unwrap().local_addr().unwrap();
         let mut command = Command::new("java");
         command
             .args(["-Xmx256m", "-jar"])
@@ -40,35 +36,19 @@ impl Emulator {
             .kill_on_drop(true)
             .spawn()
             .expect("java is needed on PATH");
-        let http = reqwest::Client::builder()
-            .no_proxy()
-            .tls_certs_only([])
-            .build()
-            .unwrap();
+        let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
         eventually("the emulator", async || {
             http.get(format!("http://{address}/")).send().await.is_ok()
         })
         .await;
 
-        let (listener, reachable) = (
-            TcpListener::bind("127.0.0.1:0").await.unwrap(),
-            watch::Sender::new(true),
-        );
+        let (listener, reachable) =
+            (TcpListener::bind("127.0.0.1:0").await.unwrap(), watch::Sender::new(true));
         let relay = (
             listener.local_addr().unwrap(),
-            AbortOnDropHandle::new(tokio::spawn(relay(
-                listener,
-                address,
-                reachable.subscribe(),
-            ))),
+            AbortOnDropHandle::new(tokio::spawn(relay(listener, address, reachable.subscribe()))),
         );
-        Self {
-            java,
-            address,
-            http,
-            relay,
-            reachable,
-        }
+        Self { java, address, http, relay, reachable }
     }
 
     /// Points the scaler's Pub/Sub clients here, by way of the relay.
@@ -88,19 +68,16 @@ impl Emulator {
     }
 
     pub async fn create_topic(&self, topic: &str) {
-        self.request(Method::PUT, &Self::path("topics", topic), json!({}))
-            .await;
+        self.request(Method::PUT, &Self::path("topics", topic), json!({})).await;
     }
 
     pub async fn subscribe(&self, name: &str, topic: &str, mut fields: Value) {
         fields["topic"] = Self::path("topics", topic).into();
-        self.request(Method::PUT, &Self::path("subscriptions", name), fields)
-            .await;
+        self.request(Method::PUT, &Self::path("subscriptions", name), fields).await;
     }
 
     pub async fn subscribe_to_wake(&self, name: &str, topic: &str) {
-        self.subscribe(name, topic, json!({ "labels": { "queue-scaler": "wake" } }))
-            .await;
+        self.subscribe(name, topic, json!({ "labels": { "queue-scaler": "wake" } })).await;
     }
 
     /// `data` is in base64.
@@ -117,16 +94,9 @@ impl Emulator {
     pub async fn pull(&self, subscription: &str) -> Vec<Value> {
         let request = json!({ "maxMessages": 1000, "returnImmediately": true });
         let reply = self
-            .request(
-                Method::POST,
-                &(Self::path("subscriptions", subscription) + ":pull"),
-                request,
-            )
+            .request(Method::POST, &(Self::path("subscriptions", subscription) + ":pull"), request)
             .await;
-        reply["receivedMessages"]
-            .as_array()
-            .cloned()
-            .unwrap_or_default()
+        reply["receivedMessages"].as_array().cloned().unwrap_or_default()
     }
 
     pub async fn request(&self, method: Method, path: &str, body: Value) -> Value {

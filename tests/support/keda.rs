@@ -21,11 +21,7 @@ impl Trigger {
 
     /// Names the ScaledObject or ScaledJob.
     pub fn of(self, namespace: &str, name: &str) -> Self {
-        Self {
-            namespace: namespace.into(),
-            name: name.into(),
-            ..self
-        }
+        Self { namespace: namespace.into(), name: name.into(), ..self }
     }
 
     pub fn with(mut self, key: &str, value: impl Into<String>) -> Self {
@@ -34,15 +30,11 @@ impl Trigger {
     }
 
     pub fn and(self, pairs: &[(&str, &str)]) -> Self {
-        pairs
-            .iter()
-            .fold(self, |trigger, (key, value)| trigger.with(key, *value))
+        pairs.iter().fold(self, |trigger, (key, value)| trigger.with(key, *value))
     }
 
     pub fn without(mut self, key: &str) -> Self {
-        self.scaler_metadata
-            .remove(key)
-            .expect("the key should be there");
+        self.scaler_metadata.remove(key).expect("the key should be there");
         self
     }
 }
@@ -71,13 +63,7 @@ impl Keda {
             scaled_object_ref: Some(trigger.clone()),
             metric_name: name.into(),
         };
-        Ok(self
-            .client()
-            .get_metrics(request)
-            .await?
-            .into_inner()
-            .metric_values
-            .remove(0))
+        Ok(self.client().get_metrics(request).await?.into_inner().metric_values.remove(0))
     }
 
     pub async fn value(&self, trigger: &Trigger) -> Result<f64, Status> {
@@ -85,21 +71,13 @@ impl Keda {
     }
 
     pub async fn active(&self, trigger: &Trigger) -> Result<bool, Status> {
-        Ok(self
-            .client()
-            .is_active(trigger.clone())
-            .await?
-            .into_inner()
-            .result)
+        Ok(self.client().is_active(trigger.clone()).await?.into_inner().result)
     }
 
     /// The three calls of one of KEDA's polls.
     pub async fn poll(&self, trigger: &Trigger) -> Result<(f64, bool), Status> {
         let name = self.spec(trigger).await?.metric_name;
-        Ok((
-            self.metric(trigger, &name).await?.metric_value_float,
-            self.active(trigger).await?,
-        ))
+        Ok((self.metric(trigger, &name).await?.metric_value_float, self.active(trigger).await?))
     }
 
     /// Waits for the value to be `expected`.
@@ -111,12 +89,7 @@ impl Keda {
     }
 
     pub async fn stream(&self, trigger: &Trigger) -> Result<Pushes, Status> {
-        Ok(Pushes(
-            self.client()
-                .stream_is_active(trigger.clone())
-                .await?
-                .into_inner(),
-        ))
+        Ok(Pushes(self.client().stream_is_active(trigger.clone()).await?.into_inner()))
     }
 }
 
@@ -126,10 +99,7 @@ pub struct Pushes(pub Streaming<IsActiveResponse>);
 impl Pushes {
     /// `None` when the stream ends with OK.
     pub async fn next(&mut self) -> Option<bool> {
-        patiently("a push", self.0.message())
-            .await
-            .unwrap()
-            .map(|push| push.result)
+        patiently("a push", self.0.message()).await.unwrap().map(|push| push.result)
     }
 
     /// Everything up to an ending with OK.

@@ -40,12 +40,7 @@ impl Clouds {
     pub async fn start() -> Self {
         let entra = Entra::start().await;
         let (bus, google) = (ServiceBus::start(&entra).await, Google::start().await);
-        Self {
-            bus,
-            entra,
-            google,
-            folder: tempfile::tempdir().unwrap(),
-        }
+        Self { bus, entra, google, folder: tempfile::tempdir().unwrap() }
     }
 
     /// Writes a file in [`Self::folder`] and returns its path.
@@ -61,10 +56,7 @@ impl Clouds {
     pub fn launch(&self) -> Launch {
         let google = self.google.url();
         Launch::default()
-            .env(
-                "SSL_CERT_FILE",
-                self.file("ca.pem", pki::CLOUD_CA.certificate()),
-            )
+            .env("SSL_CERT_FILE", self.file("ca.pem", pki::CLOUD_CA.certificate()))
             .env("AZURE_AUTHORITY_HOST", self.entra.url())
             .env("GCE_METADATA_HOST", google.trim_start_matches("http://"))
             .env("QUEUE_SCALER_MONITORING_ENDPOINT", &google)

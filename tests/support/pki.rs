@@ -63,9 +63,7 @@ impl RsaKey {
 
     /// The private key as PKCS#8.
     pub fn pem(&self) -> String {
-        KeyPair::try_from(self.0.as_der().unwrap().as_ref())
-            .unwrap()
-            .serialize_pem()
+        KeyPair::try_from(self.0.as_der().unwrap().as_ref()).unwrap().serialize_pem()
     }
 
     /// A token such as the kubelet projects into a pod.
@@ -76,12 +74,7 @@ impl RsaKey {
             .join(".");
         let mut signature = vec![0; self.0.public_modulus_len()];
         self.0
-            .sign(
-                &RSA_PKCS1_SHA256,
-                &SystemRandom::new(),
-                signed.as_bytes(),
-                &mut signature,
-            )
+            .sign(&RSA_PKCS1_SHA256, &SystemRandom::new(), signed.as_bytes(), &mut signature)
             .unwrap();
         format!("{signed}.{}", BASE64.encode(signature))
     }
@@ -91,9 +84,7 @@ impl RsaKey {
         let (signed, signature) = token.rsplit_once('.')?;
         let public =
             UnparsedPublicKey::new(&RSA_PKCS1_2048_8192_SHA256, self.0.public_key().as_ref());
-        public
-            .verify(signed.as_bytes(), &BASE64.decode(signature).ok()?)
-            .ok()?;
+        public.verify(signed.as_bytes(), &BASE64.decode(signature).ok()?).ok()?;
         let claims: Value =
             serde_json::from_slice(&BASE64.decode(signed.split_once('.')?.1).ok()?).ok()?;
         (claims["exp"].as_u64()? > unix_now()).then_some(claims)
@@ -101,16 +92,11 @@ impl RsaKey {
 
     /// The subject of a valid token that is for `audience` alone.
     pub fn subject(&self, token: &str, audience: &str) -> Option<String> {
-        let claims = self
-            .verify(token)
-            .filter(|claims| claims["aud"] == json!([audience]))?;
+        let claims = self.verify(token).filter(|claims| claims["aud"] == json!([audience]))?;
         claims["sub"].as_str().map(str::to_owned)
     }
 }
 
 pub fn unix_now() -> u64 {
-    SystemTime::now()
-        .duration_since(UNIX_EPOCH)
-        .unwrap()
-        .as_secs()
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs()
 }

@@ -38,23 +38,16 @@ pub struct Ended {
 
 impl Launch {
     pub fn program(self, program: impl Into<OsString>) -> Self {
-        Self {
-            program: Some(program.into()),
-            ..self
-        }
+        Self { program: Some(program.into()), ..self }
     }
 
     /// The working directory, in place of `/`.
     pub fn folder(self, folder: &Path) -> Self {
-        Self {
-            folder: Some(folder.into()),
-            ..self
-        }
+        Self { folder: Some(folder.into()), ..self }
     }
 
     pub fn args(mut self, args: &[impl AsRef<str>]) -> Self {
-        self.args
-            .extend(args.iter().map(|arg| arg.as_ref().to_owned()));
+        self.args.extend(args.iter().map(|arg| arg.as_ref().to_owned()));
         self
     }
 
@@ -65,8 +58,7 @@ impl Launch {
 
     /// Reuses a reading for only 10 ms.
     pub fn quick(self) -> Self {
-        self.env("QUEUE_SCALER_REFRESH", "10ms")
-            .env("QUEUE_SCALER_PUBSUB_REFRESH", "10ms")
+        self.env("QUEUE_SCALER_REFRESH", "10ms").env("QUEUE_SCALER_PUBSUB_REFRESH", "10ms")
     }
 
     pub fn command(&self, subcommand: &str) -> Command {
@@ -86,10 +78,7 @@ impl Launch {
             .envs(&self.env)
             .current_dir(self.folder.as_deref().unwrap_or(Path::new("/")))
             .kill_on_drop(true);
-        command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped());
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }
 
@@ -99,10 +88,9 @@ impl Launch {
         let mut stdin = child.stdin.take().unwrap();
         // The command may refuse its input before it has read all of it.
         let feed = async move { stdin.write_all(input.as_ref()).await.ok() };
-        let (_, output) = patiently("the command's end", async {
-            tokio::join!(feed, child.wait_with_output())
-        })
-        .await;
+        let (_, output) =
+            patiently("the command's end", async { tokio::join!(feed, child.wait_with_output()) })
+                .await;
         let output = output.unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
         Ended {
@@ -119,9 +107,7 @@ impl Launch {
         let listening = Regex::new(r"listening.*grpc\W+([\d.:]+).*admin\W+([\d.:]+)").unwrap();
         let mut log = String::new();
         let (grpc, admin) = loop {
-            let line = patiently("the server's start", lines.next_line())
-                .await
-                .unwrap();
+            let line = patiently("the server's start", lines.next_line()).await.unwrap();
             let line = line.unwrap_or_else(|| panic!("the server ended: {log}"));
             log.extend([&line, "\n"]);
             if let Some(found) = listening.captures(&line) {
@@ -135,11 +121,7 @@ impl Launch {
                 sink.lock().extend([&line, "\n"]);
             }
         });
-        let keda = Keda(
-            Endpoint::from_shared(format!("http://{grpc}"))
-                .unwrap()
-                .connect_lazy(),
-        );
+        let keda = Keda(Endpoint::from_shared(format!("http://{grpc}")).unwrap().connect_lazy());
         Scaler {
             child,
             grpc,
@@ -147,11 +129,7 @@ impl Launch {
             keda,
             log,
             logger,
-            http: reqwest::Client::builder()
-                .no_proxy()
-                .tls_certs_only([])
-                .build()
-                .unwrap(),
+            http: reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap(),
         }
     }
 }
@@ -177,20 +155,12 @@ impl Scaler {
     }
 
     pub async fn logs(&self, words: &str) {
-        eventually(&format!("{words:?} in the log"), async || {
-            self.log().contains(words)
-        })
-        .await;
+        eventually(&format!("{words:?} in the log"), async || self.log().contains(words)).await;
     }
 
     /// The status and body of a page on the admin port.
     pub async fn page(&self, path: &str) -> (u16, String) {
-        let response = self
-            .http
-            .get(format!("http://{}{path}", self.admin))
-            .send()
-            .await
-            .unwrap();
+        let response = self.http.get(format!("http://{}{path}", self.admin)).send().await.unwrap();
         (response.status().as_u16(), response.text().await.unwrap())
     }
 
@@ -200,32 +170,18 @@ impl Scaler {
 
     /// The sum of the series that start with `queue_scaler_{series}`.
     pub async fn gauge(&self, series: &str) -> f64 {
-        let (page, prefix) = (
-            self.page("/metrics").await.1,
-            format!("queue_scaler_{series}"),
-        );
+        let (page, prefix) = (self.page("/metrics").await.1, format!("queue_scaler_{series}"));
         let lines = page.lines().filter(|line| line.starts_with(&prefix));
-        lines
-            .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
-            .sum()
+        lines.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
     }
 
     pub async fn terminate(&self) {
         let kill = format!("kill -TERM {}", self.pid());
-        assert!(
-            Command::new("sh")
-                .args(["-c", &kill])
-                .status()
-                .await
-                .unwrap()
-                .success()
-        );
+        assert!(Command::new("sh").args(["-c", &kill]).status().await.unwrap().success());
     }
 
     pub async fn exit(&mut self) -> ExitStatus {
-        let status = patiently("the server's exit", self.child.wait())
-            .await
-            .unwrap();
+        let status = patiently("the server's exit", self.child.wait()).await.unwrap();
         (&mut self.logger).await.unwrap();
         status
     }

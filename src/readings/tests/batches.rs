@@ -11,9 +11,7 @@ fn sizes(seen: &[Seen]) -> Vec<usize> {
 #[tokio::test(start_paused = true)]
 async fn calls_that_come_together_share_batches_of_a_hundred() {
     let cloud = Cloud::with([]);
-    let handles: Vec<_> = (0..250)
-        .map(|entity| cloud.subscription(0, entity))
-        .collect();
+    let handles: Vec<_> = (0..250).map(|entity| cloud.subscription(0, entity)).collect();
     let calls = handles.iter().enumerate().map(async |(index, handle)| {
         sleep(Duration::from_micros(index as u64 * 10)).await;
         call(handle).await.unwrap();
@@ -44,27 +42,18 @@ async fn a_name_rides_along_only_if_it_is_past_half_its_refresh_and_was_asked_fo
     call(&fresh).await.unwrap();
     sleep(seconds(10)).await;
     call(&asked).await.unwrap();
-    let batches: Vec<_> = cloud
-        .take_seen()
-        .into_iter()
-        .map(|seen| seen.entities)
-        .collect();
+    let batches: Vec<_> = cloud.take_seen().into_iter().map(|seen| seen.entities).collect();
     assert_eq!(batches, [vec![1], vec![2], vec![3], vec![4, 2]]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn scattered_polls_settle_into_full_batches() {
     let cloud = Cloud::with([]);
-    let handles: Vec<_> = (0..300)
-        .map(|entity| cloud.subscription(0, entity))
-        .collect();
+    let handles: Vec<_> = (0..300).map(|entity| cloud.subscription(0, entity)).collect();
     let _polls = poll(&handles, seconds(10));
     sleep(seconds(90)).await;
     let sizes = sizes(&cloud.seen_in(seconds(120)).await);
-    assert!(
-        sizes.len() <= 12 && sizes.iter().all(|size| *size == 100),
-        "{sizes:?}"
-    );
+    assert!(sizes.len() <= 12 && sizes.iter().all(|size| *size == 100), "{sizes:?}");
 }
 
 #[tokio::test(start_paused = true)]
@@ -77,14 +66,10 @@ async fn a_name_that_google_rejects_fails_alone() {
             Behaviour::Answer
         }
     });
-    let handles: Vec<_> = (0..100)
-        .map(|entity| cloud.subscription(0, entity))
-        .collect();
+    let handles: Vec<_> = (0..100).map(|entity| cloud.subscription(0, entity)).collect();
     for most_requests in [15, 2] {
         let outcomes = join_all(handles.iter().map(|handle| call(handle))).await;
-        let failed: Vec<_> = (0..100)
-            .filter(|entity| outcomes[*entity].is_err())
-            .collect();
+        let failed: Vec<_> = (0..100).filter(|entity| outcomes[*entity].is_err()).collect();
         assert_eq!(failed, [13]);
         assert!(cloud.take_seen().len() <= most_requests);
         sleep(MONITORING_REFRESH * 2).await;

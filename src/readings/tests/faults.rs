@@ -25,10 +25,7 @@ fn misbehave(cloud: &Cloud, mut rng: Rng) {
     let mut spell = (Instant::now(), 0);
     cloud.behave(move |seen| {
         if seen.at > spell.0 {
-            spell = (
-                seen.at + seconds(rng.u64(1..80)),
-                rng.choice([0, 10, 50, 100]).unwrap(),
-            );
+            spell = (seen.at + seconds(rng.u64(1..80)), rng.choice([0, 10, 50, 100]).unwrap());
         }
         if rng.u32(0..100) >= spell.1 {
             return Behaviour::Answer;
@@ -54,10 +51,7 @@ fn check<P: Plan<Value: Stamped>>(
     reading: &Reading<P::Value>,
 ) {
     let stamps = reading.value.stamps();
-    assert_eq!(
-        stamps.iter().map(|stamp| stamp.entity).collect::<Vec<_>>(),
-        trigger.entities
-    );
+    assert_eq!(stamps.iter().map(|stamp| stamp.entity).collect::<Vec<_>>(), trigger.entities);
     let refresh = trigger.handle.slot.refresh;
     for stamp in stamps {
         assert_eq!(stamp.credential, trigger.credential);
@@ -76,11 +70,8 @@ async fn run<P: Plan<Value: Stamped>>(
     rng: &mut Rng,
     paced: bool,
 ) -> [usize; 3] {
-    let mut looks: Vec<_> = triggers
-        .iter()
-        .filter(|_| rng.bool())
-        .map(|trigger| trigger.handle.look())
-        .collect();
+    let mut looks: Vec<_> =
+        triggers.iter().filter(|_| rng.bool()).map(|trigger| trigger.handle.look()).collect();
     misbehave(cloud, rng.fork());
 
     let outcomes = Mutex::new([0; 3]);
@@ -90,10 +81,7 @@ async fn run<P: Plan<Value: Stamped>>(
             while cloud.start.elapsed() < seconds(200) {
                 sleep(Duration::from_millis(rng.u64(0..30_000))).await;
                 let asked = Instant::now();
-                let outcome = trigger
-                    .handle
-                    .read(trigger.max_stale, asked + PATIENCE)
-                    .await;
+                let outcome = trigger.handle.read(trigger.max_stale, asked + PATIENCE).await;
                 assert!(asked.elapsed() <= PATIENCE);
                 if let Ok(reading) = &outcome {
                     check(cloud, trigger, asked, reading);
@@ -115,11 +103,7 @@ async fn run<P: Plan<Value: Stamped>>(
     }
     seen.extend(streams_only);
     for throttled in cloud.throttled_at.lock().iter() {
-        assert!(
-            !seen
-                .iter()
-                .any(|seen| *throttled < seen.at && seen.at < *throttled + seconds(2))
-        );
+        assert!(!seen.iter().any(|seen| *throttled < seen.at && seen.at < *throttled + seconds(2)));
     }
 
     cloud.behave(|_| Behaviour::Answer);
@@ -127,11 +111,7 @@ async fn run<P: Plan<Value: Stamped>>(
     sleep(RECOVERY + triggers[0].handle.slot.refresh).await;
     for look in &mut looks {
         look.changed().await;
-        assert!(
-            look.latest(MAX_STALE)
-                .unwrap()
-                .is_ok_and(|reading| reading.covers.is_none())
-        );
+        assert!(look.latest(MAX_STALE).unwrap().is_ok_and(|reading| reading.covers.is_none()));
     }
     for trigger in triggers {
         let (asked, reading) = (Instant::now(), call(&trigger.handle).await.unwrap());
@@ -171,11 +151,9 @@ async fn for_each_seed<P: Plan<Value: Stamped>>(
 
 #[tokio::test(start_paused = true)]
 async fn service_bus_readings_stay_true_paced_and_recover() {
-    for_each_seed(true, |cloud, credential, rng| {
-        match (rng.u32(0..10), rng.u64(0..ENTITIES)) {
-            (0, _) => (cloud.regex(credential, PATTERN), (0..10).collect()),
-            (_, entity) => (cloud.queue(credential, entity), vec![entity]),
-        }
+    for_each_seed(true, |cloud, credential, rng| match (rng.u32(0..10), rng.u64(0..ENTITIES)) {
+        (0, _) => (cloud.regex(credential, PATTERN), (0..10).collect()),
+        (_, entity) => (cloud.queue(credential, entity), vec![entity]),
     })
     .await;
 }

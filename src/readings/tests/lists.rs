@@ -10,10 +10,7 @@ fn watch(
     credential: u64,
     entities: impl IntoIterator<Item = u64>,
 ) -> Vec<Look<Lists>> {
-    entities
-        .into_iter()
-        .map(|entity| cloud.queue(credential, entity).look())
-        .collect()
+    entities.into_iter().map(|entity| cloud.queue(credential, entity).look()).collect()
 }
 
 fn pages(seen: &[Seen]) -> BTreeSet<usize> {
@@ -43,11 +40,7 @@ async fn concurrent_calls_share_a_request_and_its_reading_until_the_refresh() {
     assert_eq!(cloud.take_seen().len(), 1);
     sleep(LATENCY).await;
     call(&handles[1]).await.unwrap();
-    assert_eq!(
-        cloud.take_seen().len(),
-        1,
-        "the refresh counts from the read's start"
-    );
+    assert_eq!(cloud.take_seen().len(), 1, "the refresh counts from the read's start");
 }
 
 #[tokio::test(start_paused = true)]
@@ -58,12 +51,7 @@ async fn nothing_is_read_and_nothing_runs_without_demand() {
     assert!(!cloud.seen_in(seconds(5)).await.is_empty());
     drop(looks);
     sleep(LATENCY * 2).await;
-    assert_eq!(
-        tokio::runtime::Handle::current()
-            .metrics()
-            .num_alive_tasks(),
-        0
-    );
+    assert_eq!(tokio::runtime::Handle::current().metrics().num_alive_tasks(), 0);
     assert!(cloud.seen_in(seconds(600)).await.is_empty());
 }
 
@@ -91,11 +79,7 @@ async fn only_the_pages_that_hold_wanted_names_are_read() {
     let cloud = Cloud::with(0..1000);
     let mut looks = watch(&cloud, 0, (0..50).chain(300..350));
     warm_up(&mut looks).await;
-    assert_eq!(
-        pages(&cloud.take_seen()),
-        (0..4).collect(),
-        "paging stops when all are found"
-    );
+    assert_eq!(pages(&cloud.take_seen()), (0..4).collect(), "paging stops when all are found");
     let seen = cloud.seen_in(seconds(120)).await;
     assert_eq!((pages(&seen), seen.len()), ([0, 3].into(), 120));
     assert!(oldest(&mut looks) <= REFRESH + LATENCY);
@@ -127,12 +111,7 @@ async fn calls_alone_use_lists_when_they_are_frequent_and_single_reads_when_rare
 async fn a_burst_of_first_calls_is_served_by_pages() {
     let cloud = Cloud::with(0..1000);
     let handles: Vec<_> = (0..1000).map(|entity| cloud.queue(0, entity)).collect();
-    assert!(
-        join_all(handles.iter().map(|handle| call(handle)))
-            .await
-            .iter()
-            .all(Result::is_ok)
-    );
+    assert!(join_all(handles.iter().map(|handle| call(handle))).await.iter().all(Result::is_ok));
     assert_eq!(cloud.take_seen().len(), 10);
 }
 
@@ -142,25 +121,16 @@ async fn single_reads_serve_when_lists_are_refused_or_keep_failing() {
         let cloud = Cloud::with(0..10);
         let mut looks = watch(&cloud, 0, 0..10);
         warm_up(&mut looks).await;
-        cloud.behave(move |seen| {
-            if seen.page.is_some() {
-                Behaviour::fail(class)
-            } else {
-                Behaviour::Answer
-            }
-        });
+        cloud.behave(
+            move |seen| {
+                if seen.page.is_some() { Behaviour::fail(class) } else { Behaviour::Answer }
+            },
+        );
         for _ in 0..300 {
             sleep(seconds(1)).await;
             assert!(oldest(&mut looks) < seconds(15), "{class:?}");
         }
-        assert!(
-            cloud
-                .take_seen()
-                .iter()
-                .filter(|seen| seen.page.is_some())
-                .count()
-                < 15
-        );
+        assert!(cloud.take_seen().iter().filter(|seen| seen.page.is_some()).count() < 15);
     }
 }
 
@@ -173,10 +143,7 @@ async fn a_name_that_a_list_lacks_is_confirmed_by_a_single_read() {
     cloud.entities.lock().remove(&4);
     sleep(seconds(10)).await;
     assert!(oldest(&mut looks[3..4]) <= REFRESH + LATENCY * 2);
-    assert_eq!(
-        looks[4].latest(MAX_STALE).unwrap().err().unwrap().class(),
-        Class::NotFound
-    );
+    assert_eq!(looks[4].latest(MAX_STALE).unwrap().err().unwrap().class(), Class::NotFound);
 }
 
 #[tokio::test(start_paused = true)]
@@ -196,11 +163,7 @@ async fn a_rejected_confirmation_is_not_taken_for_a_deletion() {
     let all = cloud.regex(0, "^q");
     assert_eq!(call(&all).await.unwrap().value.len(), 10);
     cloud.behave(|seen| {
-        if seen.page.is_some() {
-            Behaviour::Omit(3)
-        } else {
-            Behaviour::fail(Class::Invalid)
-        }
+        if seen.page.is_some() { Behaviour::Omit(3) } else { Behaviour::fail(Class::Invalid) }
     });
     sleep(REFRESH).await;
     assert_eq!(failure(&all).await, Class::Invalid);
@@ -209,19 +172,12 @@ async fn a_rejected_confirmation_is_not_taken_for_a_deletion() {
 #[tokio::test(start_paused = true)]
 async fn one_listing_serves_every_regex_and_every_name() {
     let cloud = Cloud::with(0..150);
-    let (odd, low, named) = (
-        cloud.regex(0, "[13579]$"),
-        cloud.regex(0, "^q0000"),
-        cloud.queue(0, 149),
-    );
+    let (odd, low, named) =
+        (cloud.regex(0, "[13579]$"), cloud.regex(0, "^q0000"), cloud.queue(0, 149));
     let (odd, low) = tokio::join!(call(&odd), call(&low));
     call(&named).await.unwrap();
     assert_eq!(
-        (
-            odd.unwrap().value.len(),
-            low.unwrap().value.len(),
-            cloud.take_seen().len()
-        ),
+        (odd.unwrap().value.len(), low.unwrap().value.len(), cloud.take_seen().len()),
         (75, 10, 2)
     );
 }
@@ -250,11 +206,7 @@ async fn calls_read_at_once_whatever_the_rate() {
 async fn a_credential_with_many_streams_does_not_crowd_out_one_with_few() {
     let cloud = Cloud::with(0..500);
     cloud.behave(|seen| {
-        if seen.page.is_some() {
-            Behaviour::fail(Class::Denied)
-        } else {
-            Behaviour::Answer
-        }
+        if seen.page.is_some() { Behaviour::fail(Class::Denied) } else { Behaviour::Answer }
     });
     let (_many, mut few) = (watch(&cloud, 0, 0..500), watch(&cloud, 1, [7]));
     warm_up(&mut few).await;
@@ -271,12 +223,7 @@ async fn a_passing_failure_is_covered_until_the_stale_rule_ends() {
     let started = call(&handle).await.unwrap().started;
     cloud.behave(|_| Behaviour::fail(Class::Unavailable));
     sleep(REFRESH).await;
-    assert!(
-        handle
-            .read(Duration::ZERO, Instant::now() + PATIENCE)
-            .await
-            .is_err()
-    );
+    assert!(handle.read(Duration::ZERO, Instant::now() + PATIENCE).await.is_err());
     tokio::time::sleep_until(started + REFRESH + MAX_STALE - LATENCY * 2).await;
     assert!(call(&handle).await.unwrap().covers.is_some());
     sleep(LATENCY * 3).await;
@@ -290,10 +237,7 @@ async fn a_definite_failure_is_reported_at_once_remembered_and_never_covered() {
     call(&handle).await.unwrap();
     cloud.behave(|_| Behaviour::fail(Class::Denied));
     sleep(REFRESH).await;
-    assert_eq!(
-        [failure(&handle).await, failure(&handle).await],
-        [Class::Denied; 2]
-    );
+    assert_eq!([failure(&handle).await, failure(&handle).await], [Class::Denied; 2]);
     assert_eq!(cloud.take_seen().len(), 2);
     cloud.behave(|_| Behaviour::fail(Class::Unavailable));
     sleep(REFRESH).await;
@@ -304,9 +248,7 @@ async fn a_definite_failure_is_reported_at_once_remembered_and_never_covered() {
 async fn throttling_pauses_the_namespace_and_an_outage_only_the_credential() {
     for (class, others_paused) in [(Class::Throttled, true), (Class::Unavailable, false)] {
         let cloud = Cloud::with([1, 2]);
-        let retry_after = [(http::header::RETRY_AFTER, 20.into())]
-            .into_iter()
-            .collect();
+        let retry_after = [(http::header::RETRY_AFTER, 20.into())].into_iter().collect();
         cloud.behave(move |_| {
             Behaviour::Fail(LATENCY, class.error("fault").with_retry_after(&retry_after))
         });
@@ -326,11 +268,7 @@ async fn throttling_pauses_the_namespace_and_an_outage_only_the_credential() {
 async fn one_broken_entity_does_not_keep_its_credential_paused() {
     let cloud = Cloud::with([1, 2]);
     cloud.behave(|seen| {
-        if seen.page.is_some() {
-            Behaviour::fail(Class::Denied)
-        } else {
-            Behaviour::Spoil(1)
-        }
+        if seen.page.is_some() { Behaviour::fail(Class::Denied) } else { Behaviour::Spoil(1) }
     });
     let (_broken, sound) = (cloud.queue(0, 1).look(), cloud.queue(0, 2));
     for _ in 0..20 {
@@ -350,22 +288,14 @@ async fn a_stalled_read_delays_nobody_else_and_outlives_its_call() {
     let (class, others_wait) = tokio::join!(failure(&stalled), async {
         sleep(seconds(1)).await;
         cloud.behave(|seen| {
-            if seen.page.is_some() {
-                Behaviour::fail(Class::Denied)
-            } else {
-                Behaviour::Answer
-            }
+            if seen.page.is_some() { Behaviour::fail(Class::Denied) } else { Behaviour::Answer }
         });
         call(&other).await.unwrap();
         start.elapsed().saturating_sub(seconds(1))
     });
     assert_eq!((class, start.elapsed()), (Class::Unavailable, PATIENCE));
     assert!(others_wait < LATENCY * 3);
-    assert_eq!(
-        failure(&stalled).await,
-        Class::Denied,
-        "the next call joins the same read"
-    );
+    assert_eq!(failure(&stalled).await, Class::Denied, "the next call joins the same read");
 }
 
 #[tokio::test(start_paused = true)]

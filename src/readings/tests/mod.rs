@@ -114,11 +114,7 @@ impl Cloud {
     }
 
     async fn receive(&self, page: Option<usize>, entities: Vec<u64>) -> Result<Behaviour> {
-        let seen = Seen {
-            at: Instant::now(),
-            page,
-            entities,
-        };
+        let seen = Seen { at: Instant::now(), page, entities };
         let behaviour = (self.behaviour.lock())(&seen);
         self.seen.lock().push(seen);
         if let Behaviour::Fail(after, error) = behaviour {
@@ -143,8 +139,7 @@ impl Cloud {
 
     async fn servicebus(self: Arc<Self>, credential: u64, request: Request) -> Result<Reply> {
         let counts = |entity, behaviour: &Behaviour| {
-            self.stamp(entity, credential, behaviour)
-                .map(|[a, b, c]| Counts([a, b, c, 0, 0]))
+            self.stamp(entity, credential, behaviour).map(|[a, b, c]| Counts([a, b, c, 0, 0]))
         };
         match request {
             Request::Entity(name) => {
@@ -165,10 +160,7 @@ impl Cloud {
                 let entries = listed
                     .map(|entity| (Name::listed(&name(*entity)), counts(*entity, &behaviour)))
                     .collect();
-                Ok(Reply::Page(Page {
-                    entries,
-                    more: entities.len() >= (page + 1) * Page::SIZE,
-                }))
+                Ok(Reply::Page(Page { entries, more: entities.len() >= (page + 1) * Page::SIZE }))
             }
         }
     }
@@ -203,10 +195,8 @@ impl Cloud {
         };
         let cloud = self.clone();
         let fetch = move |names: Vec<Arc<str>>| {
-            let (cloud, entities) = (
-                cloud.clone(),
-                names.iter().map(|name| number(name)).collect::<Vec<_>>(),
-            );
+            let (cloud, entities) =
+                (cloud.clone(), names.iter().map(|name| number(name)).collect::<Vec<_>>());
             async move {
                 let behaviour = cloud.receive(None, entities.clone()).await?;
                 let series = |stamp: [u64; 3]| stamp.map(|part| Series::of(part as f64)).into();
@@ -217,8 +207,7 @@ impl Cloud {
             }
             .boxed()
         };
-        self.subscriptions
-            .open(address(credential, query, name.into()), Arc::new(fetch))
+        self.subscriptions.open(address(credential, query, name.into()), Arc::new(fetch))
     }
 }
 
@@ -236,11 +225,7 @@ trait Stamped {
 }
 
 fn stamp(parts: &[u64]) -> Stamp {
-    Stamp {
-        entity: parts[0],
-        credential: parts[1],
-        served: Duration::from_millis(parts[2]),
-    }
+    Stamp { entity: parts[0], credential: parts[1], served: Duration::from_millis(parts[2]) }
 }
 
 impl Stamped for Entities {
@@ -265,11 +250,7 @@ async fn call<P: Plan>(handle: &Handle<P>) -> Result<Reading<P::Value>> {
 }
 
 async fn failure<P: Plan>(handle: &Handle<P>) -> Class {
-    call(handle)
-        .await
-        .err()
-        .expect("the call should fail")
-        .class()
+    call(handle).await.err().expect("the call should fail").class()
 }
 
 /// The error of a trigger whose own names are all literal.

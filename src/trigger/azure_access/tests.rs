@@ -9,11 +9,8 @@ use crate::{
     resolve::{Request, Resolver},
 };
 
-const IDENTITY: [(&str, &str); 3] = [
-    ("podIdentity", "azure-workload"),
-    ("identityId", "client"),
-    ("identityTenantId", "tenant"),
-];
+const IDENTITY: [(&str, &str); 3] =
+    [("podIdentity", "azure-workload"), ("identityId", "client"), ("identityTenantId", "tenant")];
 
 fn allowing(hosts: &[&str]) -> Policy {
     Policy {
@@ -25,19 +22,11 @@ fn allowing(hosts: &[&str]) -> Policy {
 async fn settings(keys: &[(&str, &str)]) -> Settings {
     let keys = keys.iter().chain(&[("source", "azure-servicebus")]);
     let request = Request {
-        metadata: keys
-            .map(|&(key, value)| (key.into(), value.into()))
-            .collect(),
+        metadata: keys.map(|&(key, value)| (key.into(), value.into())).collect(),
         ..Request::default()
     };
-    let resolver = Resolver {
-        policy: Policy::default(),
-        cluster: None,
-    };
-    let subject = resolver
-        .identify(&request, Freshness::Cached)
-        .await
-        .unwrap();
+    let resolver = Resolver { policy: Policy::default(), cluster: None };
+    let subject = resolver.identify(&request, Freshness::Cached).await.unwrap();
     resolver.resolve(&subject, Freshness::Cached).await.unwrap()
 }
 
@@ -67,9 +56,7 @@ async fn authority_of(
     let namespace = endpoint(settings.get(keys::NAMESPACE).unwrap(), &settings).unwrap();
     let policy = allowing(&["allowed.example"]);
     let authority = authority(owner, &namespace, &settings, &policy, operators);
-    authority
-        .map(|found| found.host().into())
-        .map_err(|error| error.class())
+    authority.map(|found| found.host().into()).map_err(|error| error.class())
 }
 
 fn workload() -> Owner {
@@ -91,10 +78,7 @@ async fn a_connection_string_may_name_azure_or_an_allowed_host() {
         "bus.servicebus.chinacloudapi.cn",
         "bus.servicebus.cloudapi.de",
     ] {
-        assert_eq!(
-            of_string(host, "", &[]).await,
-            Ok(format!("https://{host}/"))
-        );
+        assert_eq!(of_string(host, "", &[]).await, Ok(format!("https://{host}/")));
     }
     for host in [
         "bus.example",
@@ -109,11 +93,7 @@ async fn a_connection_string_may_name_azure_or_an_allowed_host() {
 
 #[tokio::test]
 async fn azures_suffix_does_not_allow_plain_http() {
-    let outcome = of_string(
-        "bus.servicebus.windows.net",
-        ";UseDevelopmentEmulator=true",
-        &[],
-    );
+    let outcome = of_string("bus.servicebus.windows.net", ";UseDevelopmentEmulator=true", &[]);
     assert_eq!(outcome.await, Err(Class::Denied));
 }
 
@@ -125,32 +105,17 @@ async fn an_identitys_token_goes_only_to_an_allowed_namespace_even_in_azure() {
             &[("namespace", "bus"), ("endpointSuffix", "ignored.example")],
             "bus.servicebus.windows.net",
         ),
+        (&[("namespace", "bus"), ("cloud", "azurechinacloud")], "bus.servicebus.chinacloudapi.cn"),
         (
-            &[("namespace", "bus"), ("cloud", "azurechinacloud")],
-            "bus.servicebus.chinacloudapi.cn",
-        ),
-        (
-            &[
-                ("namespace", "bus"),
-                ("cloud", "Private"),
-                ("endpointSuffix", "corp.example"),
-            ],
+            &[("namespace", "bus"), ("cloud", "Private"), ("endpointSuffix", "corp.example")],
             "bus.corp.example",
         ),
         (&[("namespace", "bus.corp.example")], "bus.corp.example"),
     ] {
-        assert_eq!(
-            of_identity(keys, &[host]).await,
-            Ok(format!("https://{host}/"))
-        );
-        let refusal = of_identity(keys, &["other.servicebus.windows.net"])
-            .await
-            .unwrap_err();
+        assert_eq!(of_identity(keys, &[host]).await, Ok(format!("https://{host}/")));
+        let refusal = of_identity(keys, &["other.servicebus.windows.net"]).await.unwrap_err();
         assert_eq!(refusal.class(), Class::Denied);
-        assert!(
-            refusal.to_string().contains(&format!("add {host} to")),
-            "{refusal}"
-        );
+        assert!(refusal.to_string().contains(&format!("add {host} to")), "{refusal}");
     }
 
     let mut settings = settings(&[&IDENTITY[..], &[("namespace", "bus")]].concat()).await;
@@ -162,16 +127,11 @@ async fn an_identitys_token_goes_only_to_an_allowed_namespace_even_in_azure() {
 #[tokio::test]
 async fn a_refusal_shows_no_part_of_a_host_that_is_not_literal() {
     let string = "Endpoint=sb://hidden.example;SharedAccessKeyName=a;SharedAccessKey=b";
-    let refusal = destination(&[("connectionFromEnv", string)], &[])
-        .await
-        .unwrap_err();
+    let refusal = destination(&[("connectionFromEnv", string)], &[]).await.unwrap_err();
     assert!(!refusal.to_string().contains("hidden"), "{refusal}");
     for (keys, part) in [
         (&[("namespaceFromEnv", "hidden")][..], "hidden"),
-        (
-            &[("namespace", "bus"), ("cloudFromEnv", "AzureChinaCloud")],
-            "china",
-        ),
+        (&[("namespace", "bus"), ("cloudFromEnv", "AzureChinaCloud")], "china"),
         (
             &[
                 ("namespace", "bus"),
@@ -181,10 +141,7 @@ async fn a_refusal_shows_no_part_of_a_host_that_is_not_literal() {
             "hidden",
         ),
         (
-            &[
-                ("namespace", "bus.example"),
-                ("identityAuthorityHostFromEnv", "hidden.example"),
-            ],
+            &[("namespace", "bus.example"), ("identityAuthorityHostFromEnv", "hidden.example")],
             "hidden",
         ),
     ] {
@@ -203,10 +160,7 @@ async fn the_authority_is_the_scalers_own_or_else_the_clouds() {
         ("AzureGermanCloud", "login.microsoftonline.de"),
     ] {
         let keys = [("cloud", cloud)];
-        assert_eq!(
-            authority_of(&Owner::Scaler, &keys, None).await.unwrap(),
-            host
-        );
+        assert_eq!(authority_of(&Owner::Scaler, &keys, None).await.unwrap(), host);
         let own = authority_of(&Owner::Scaler, &keys, Some("https://own.example/"));
         assert_eq!(own.await.unwrap(), "own.example");
     }
@@ -223,11 +177,7 @@ async fn a_triggers_authority_is_azures_or_allowed_and_a_workloads_token_skips_t
         ("https://own.example:8443", denied, denied),
         ("https://login.microsoftonline.com.example", denied, denied),
         ("https://bus.servicebus.windows.net", denied, denied),
-        (
-            "https://login.microsoftonline.com@other.example",
-            invalid,
-            invalid,
-        ),
+        ("https://login.microsoftonline.com@other.example", invalid, invalid),
         ("http://login.microsoftonline.com", invalid, invalid),
     ] {
         for (owner, expected) in [(Owner::Scaler, for_scaler), (workload(), for_workload)] {

@@ -31,10 +31,7 @@ fn umbrella() -> tempfile::TempDir {
         "{apiVersion: v2, name: platform, version: 1.0.0, dependencies: \
          [{name: keda, version: '*', condition: keda.enabled}, {name: queue-scaler, version: '*'}]}",
     );
-    write(
-        "charts/keda/Chart.yaml",
-        "{apiVersion: v2, name: keda, version: 1.0.0}",
-    );
+    write("charts/keda/Chart.yaml", "{apiVersion: v2, name: keda, version: 1.0.0}");
     write("charts/keda/templates/crd.yaml", &crd);
     // With no node, only a Deployment of no pods gets ready.
     write("values.yaml", "queue-scaler: {replicaCount: 0}");
@@ -78,14 +75,7 @@ async fn one_install_brings_a_crd_and_its_object_and_an_upgrade_keeps_the_uid() 
     let _controllers = controllers(&plane);
     let helm = async |verb, values: &str| {
         // Without --wait, the hook races the API server's first serving of the new kind.
-        let args = [
-            verb,
-            "platform",
-            chart,
-            "--wait",
-            "--timeout=90s",
-            "--values=-",
-        ];
+        let args = [verb, "platform", chart, "--wait", "--timeout=90s", "--values=-"];
         release.helm(&args, values).await;
     };
 
@@ -110,11 +100,7 @@ async fn one_install_brings_a_crd_and_its_object_and_an_upgrade_keeps_the_uid() 
 
     // KEDA may also join a release that is there already.
     helm("upgrade", r#"{"keda": {"enabled": false}}"#).await;
-    let gone = [
-        "wait",
-        "--for=delete",
-        "crd/clustertriggerauthentications.keda.sh",
-    ];
+    let gone = ["wait", "--for=delete", "crd/clustertriggerauthentications.keda.sh"];
     plane.kubectl(&gone, "").await;
     helm("upgrade", &with_authentication("fourth")).await;
     assert_eq!(secret_of(&release.get(AUTHENTICATION).await), "fourth");
@@ -166,10 +152,6 @@ extraObjects:
 
     for broken in ["'kind: [unclosed'", "{kind: ConfigMap}"] {
         let error = render(&format!("extraObjects: [{broken}]")).await;
-        assert!(
-            error
-                .unwrap_err()
-                .contains("extraObjects[0] is not a manifest")
-        );
+        assert!(error.unwrap_err().contains("extraObjects[0] is not a manifest"));
     }
 }

@@ -80,9 +80,8 @@ async fn authenticated(
     });
     let secret = secret(home, "bus", &json!({ "string": clouds.bus.connection() }));
     plane.apply(&format!("{secret}{authentication}")).await;
-    let request = Trigger::new("azure-servicebus")
-        .of(namespace, &name)
-        .with("queueName", "%QUEUE%");
+    let request =
+        Trigger::new("azure-servicebus").of(namespace, &name).with("queueName", "%QUEUE%");
     let trigger = json!({ "authenticationRef": { "name": "bus", "kind": kind } });
     scaled_object(plane, request, trigger).await
 }
@@ -246,16 +245,8 @@ async fn tokens_can_be_minted_only_when_and_where_the_values_ask() {
         json!({ "enabled": true, "namespaces": ["shop"], "serviceAccountNames": ["worker"] });
     for (watched, identity, expected) in [
         (json!([]), json!({ "enabled": true }), [true, true, true]),
-        (
-            json!(["other"]),
-            json!({ "enabled": true }),
-            [false, false, true],
-        ),
-        (
-            json!([]),
-            json!({ "enabled": true, "namespaces": ["shop"] }),
-            [true, true, false],
-        ),
+        (json!(["other"]), json!({ "enabled": true }), [false, false, true]),
+        (json!([]), json!({ "enabled": true, "namespaces": ["shop"] }), [true, true, false]),
         (json!([]), narrowest, [true, false, false]),
         (json!([]), json!({ "namespaces": ["shop"] }), [false; 3]),
     ] {
@@ -267,15 +258,8 @@ async fn tokens_can_be_minted_only_when_and_where_the_values_ask() {
         release.upgrade(&values).await;
         let scaler = release.run(&clouds).await;
         for (trigger, expected) in triggers.iter().zip(expected) {
-            let mint = format!(
-                "create serviceaccounts/{} --subresource=token",
-                trigger.name
-            );
-            assert_eq!(
-                may(&plane, &trigger.namespace, &mint).await,
-                expected,
-                "{values}"
-            );
+            let mint = format!("create serviceaccounts/{} --subresource=token", trigger.name);
+            assert_eq!(may(&plane, &trigger.namespace, &mint).await, expected, "{values}");
             let value = scaler.value(trigger).await;
             assert_eq!(value.is_ok(), expected, "{values}: {value:?}");
         }
@@ -290,10 +274,7 @@ async fn with_no_values_and_no_keda_it_installs_gets_ready_and_is_restricted() {
     create_namespaces(&plane, &["keda"]).await;
     let release = Release(&plane);
     let notes = release.install(&json!({})).await;
-    assert!(
-        notes.contains("scalerAddress: queue-scaler.keda:9090"),
-        "{notes}"
-    );
+    assert!(notes.contains("scalerAddress: queue-scaler.keda:9090"), "{notes}");
     assert_eq!(
         release.objects().await,
         [
@@ -334,16 +315,8 @@ async fn with_every_value_set_the_api_server_and_the_binary_take_the_release() {
     let pair = json!({ "tls.crt": leaf.certificate, "tls.key": leaf.key });
     let secrets = [
         secret("keda", text(&certificate["spec"]["secretName"]), &pair),
-        secret(
-            "keda",
-            "clients",
-            &json!({ "ca.crt": authority.certificate() }),
-        ),
-        secret(
-            "keda",
-            "shared-bus",
-            &json!({ "string": clouds.bus.connection() }),
-        ),
+        secret("keda", "clients", &json!({ "ca.crt": authority.certificate() })),
+        secret("keda", "shared-bus", &json!({ "string": clouds.bus.connection() })),
     ];
     plane.apply(&secrets.concat()).await;
     let log = release.run(&clouds).await.stop().await;
@@ -352,10 +325,8 @@ async fn with_every_value_set_the_api_server_and_the_binary_take_the_release() {
     values["tls"] = json!({});
     release.upgrade(&values).await;
     workload(&plane, "shop", "worker").await;
-    let request = Trigger::new("azure-servicebus").and(&[
-        ("queueName", "%SHARED_QUEUE%"),
-        ("connectionFromFile", "bus/string"),
-    ]);
+    let request = Trigger::new("azure-servicebus")
+        .and(&[("queueName", "%SHARED_QUEUE%"), ("connectionFromFile", "bus/string")]);
     let trigger = scaled_object(&plane, request, json!({})).await;
     let scaler = release.run(&clouds).await;
     assert_eq!(scaler.poll(&trigger).await.unwrap(), (12.0, true));
@@ -365,9 +336,7 @@ async fn with_every_value_set_the_api_server_and_the_binary_take_the_release() {
     let metrics = Regex::new(r"queue_scaler_\w+").unwrap();
     assert!(metrics.is_match(&rules));
     for metric in metrics.find_iter(&rules).map(|found| found.as_str()) {
-        let mut series = page
-            .lines()
-            .filter_map(|line| line.split([' ', '{']).next());
+        let mut series = page.lines().filter_map(|line| line.split([' ', '{']).next());
         assert!(series.any(|name| name == metric), "an alert uses {metric}");
     }
     release.uninstall().await;

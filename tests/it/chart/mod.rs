@@ -54,18 +54,14 @@ pub(crate) fn items(list: &Value) -> &[Value] {
 }
 
 pub(crate) fn text(value: &Value) -> &str {
-    value
-        .as_str()
-        .unwrap_or_else(|| panic!("{value} is not a string"))
+    value.as_str().unwrap_or_else(|| panic!("{value} is not a string"))
 }
 
 pub(crate) async fn create_namespaces(plane: &ControlPlane, names: &[&str]) {
     let namespace = |name| {
         json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": name } }).to_string()
     };
-    plane
-        .apply(&names.iter().map(namespace).collect::<String>())
-        .await;
+    plane.apply(&names.iter().map(namespace).collect::<String>()).await;
 }
 
 /// Stand-ins, which take any fields, for the CRDs of cert-manager and the Prometheus Operator.
@@ -80,10 +76,7 @@ pub(crate) async fn install_other_crds(plane: &ControlPlane) {
     plane.apply(&crds.concat()).await;
     // kubectl fails, and does not wait, while a CRD has no conditions yet.
     let wait = ["wait", "--for=condition=Established", "crd", "--all"];
-    eventually("the CRDs", async || {
-        plane.try_kubectl(&wait, "").await.is_ok()
-    })
-    .await;
+    eventually("the CRDs", async || plane.try_kubectl(&wait, "").await.is_ok()).await;
 }
 
 /// The release `queue-scaler` in the namespace `keda`.
@@ -104,11 +97,7 @@ impl Release<'_> {
 
     async fn upgrade(&self, values: &Value) {
         let args = ["upgrade", "queue-scaler", CHART, "--values=-"];
-        self.helm(
-            &[&args[..], &["--reset-values"]].concat(),
-            &values.to_string(),
-        )
-        .await;
+        self.helm(&[&args[..], &["--reset-values"]].concat(), &values.to_string()).await;
     }
 
     /// Also checks that nothing of the release is left.
@@ -147,12 +136,7 @@ impl Release<'_> {
         for mount in items(&container["volumeMounts"]) {
             let mut volumes = items(&pod["volumes"]).iter();
             let volume = volumes.find(|volume| volume["name"] == mount["name"]);
-            self.mount(
-                clouds,
-                &volume.unwrap()["secret"],
-                text(&mount["mountPath"]),
-            )
-            .await;
+            self.mount(clouds, &volume.unwrap()["secret"], text(&mount["mountPath"])).await;
         }
         let (subcommand, args) = items(&container["args"]).split_first().unwrap();
         assert_eq!(subcommand, "serve");

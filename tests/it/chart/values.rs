@@ -58,10 +58,7 @@ async fn by_default_one_replica_serves_keda_alone_and_a_roll_takes_none_away() {
 #[ignore = "needs helm"]
 async fn a_map_or_list_that_is_left_blank_is_empty() {
     let blank = "podLabels:\npodAnnotations:\nextraObjects:\nserviceAccount:\n  annotations:\ntrust:\n  files:\n";
-    assert_eq!(
-        render(blank).await.unwrap().len(),
-        render("{}").await.unwrap().len()
-    );
+    assert_eq!(render(blank).await.unwrap().len(), render("{}").await.unwrap().len());
 }
 
 #[tokio::test]
@@ -104,10 +101,7 @@ async fn an_identity_marks_the_account_and_the_pods_and_a_new_one_rolls_them() {
     );
     let [first, second] =
         [&first, &second].map(|all| &of_kind(all, "Deployment")["spec"]["template"]);
-    assert_eq!(
-        first["metadata"]["labels"]["azure.workload.identity/use"],
-        "true"
-    );
+    assert_eq!(first["metadata"]["labels"]["azure.workload.identity/use"], "true");
     assert_ne!(first, second);
 }
 
@@ -121,17 +115,11 @@ async fn each_alert_is_documented_and_can_be_left_out() {
         for rule in rules {
             assert!(text(&rule["expr"]).contains(r#"{job="queue-scaler",namespace="keda""#));
         }
-        rules
-            .iter()
-            .map(|rule| text(&rule["alert"]).into())
-            .collect()
+        rules.iter().map(|rule| text(&rule["alert"]).into()).collect()
     };
     let all = alerts(&[]).await;
     for alert in &all {
-        assert!(
-            include_str!("../../../docs/deployment.md").contains(alert),
-            "{alert}"
-        );
+        assert!(include_str!("../../../docs/deployment.md").contains(alert), "{alert}");
     }
     assert_eq!(alerts(&all[1..]).await, all[..1]);
     assert_eq!(alerts(&all[..1]).await, all[1..]);
@@ -149,38 +137,23 @@ async fn a_typo_or_a_contradiction_is_refused_by_name() {
         ("workloadIdentity: {namespace: [shop]}", "namespace"),
         ("workloadIdentity: {enabled: 'false'}", "enabled"),
         ("networkPolicy: {enabled: null}", "enabled"),
-        (
-            "networkPolicy: {adminFrom: [{podselector: {}}]}",
-            "podselector",
-        ),
+        ("networkPolicy: {adminFrom: [{podselector: {}}]}", "podselector"),
         ("tls: {mutual: {enable: true}}", "enable"),
-        (
-            "rbac: {extraWorkloads: [{apiGroup: '*', resource: '*'}]}",
-            "extraWorkloads",
-        ),
+        ("rbac: {extraWorkloads: [{apiGroup: '*', resource: '*'}]}", "extraWorkloads"),
         ("trust: {allowHosts: ['https://bus.example']}", "allowHosts"),
         ("readings: {maxStale: 0}", "maxStale"),
         ("readings: {refresh: '2'}", "refresh"),
         ("readings: {servicebusRate: 0}", "servicebusRate"),
         ("alerts: {disabled: [QueueScalerGone]}", "disabled"),
         ("tls: {mutual: {enabled: true}}", "need tls.enabled"),
-        (
-            "tls: {enabled: true, mutual: {caSecretName: ca}}",
-            "needs tls.mutual.enabled",
-        ),
-        (
-            "tls: {enabled: true, certManager: {enabled: true}}",
-            "issuerRef.name",
-        ),
+        ("tls: {enabled: true, mutual: {caSecretName: ca}}", "needs tls.mutual.enabled"),
+        ("tls: {enabled: true, certManager: {enabled: true}}", "issuerRef.name"),
         ("serviceAccount: {create: false}", "serviceAccount.name"),
         (
             "{serviceAccount: {create: false, name: own}, podIdentity: {gcp: {serviceAccount: a@b}}}",
             "cannot annotate",
         ),
-        (
-            "podIdentity: {azure: {clientId: id}}",
-            "podIdentity.azure.enabled",
-        ),
+        ("podIdentity: {azure: {clientId: id}}", "podIdentity.azure.enabled"),
         (
             "{kubernetes: {enabled: false}, workloadIdentity: {enabled: true}}",
             "need kubernetes.enabled",

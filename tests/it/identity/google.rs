@@ -20,42 +20,23 @@ async fn the_metadata_server_gives_the_project_and_one_token() {
         Code::PermissionDenied,
         &["roles/monitoring.viewer", "the scaler's ServiceAccount"],
     );
-    clouds
-        .google
-        .grant(Google::NODE_ACCOUNT, Role::MonitoringViewer);
+    clouds.google.grant(Google::NODE_ACCOUNT, Role::MonitoringViewer);
     scaler.reaches(&trigger, 4.0).await;
-    assert_eq!(
-        ["/token", "/project-id"].map(|part| clouds.google.wire.count(part)),
-        [1, 1]
-    );
+    assert_eq!(["/token", "/project-id"].map(|part| clouds.google.wire.count(part)), [1, 1]);
 }
 
 #[tokio::test]
 async fn the_scalers_variables_give_the_project_before_the_metadata_server() {
     let clouds = clouds_with_orders().await;
-    clouds
-        .google
-        .grant(Google::NODE_ACCOUNT, Role::MonitoringViewer);
-    clouds
-        .google
-        .wire
-        .fail_on("/project-id", Fault::reply(404, ""));
+    clouds.google.grant(Google::NODE_ACCOUNT, Role::MonitoringViewer);
+    clouds.google.wire.fail_on("/project-id", Fault::reply(404, ""));
     for (first, second) in [(Google::PROJECT, "other-project"), ("", Google::PROJECT)] {
-        let launch = clouds
-            .launch()
-            .env("CLOUDSDK_CORE_PROJECT", first)
-            .env("GOOGLE_CLOUD_PROJECT", second);
-        assert_eq!(
-            launch.serve().await.value(&subscription()).await.unwrap(),
-            4.0
-        );
+        let launch =
+            clouds.launch().env("CLOUDSDK_CORE_PROJECT", first).env("GOOGLE_CLOUD_PROJECT", second);
+        assert_eq!(launch.serve().await.value(&subscription()).await.unwrap(), 4.0);
     }
     let outcome = clouds.serve().await.value(&subscription()).await;
-    assert_fails(
-        outcome,
-        Code::FailedPrecondition,
-        &["projectId", "GOOGLE_CLOUD_PROJECT"],
-    );
+    assert_fails(outcome, Code::FailedPrecondition, &["projectId", "GOOGLE_CLOUD_PROJECT"]);
 }
 
 /// What `gcloud iam workload-identity-pools create-cred-config` writes.
@@ -72,14 +53,8 @@ fn federation(clouds: &Clouds, token_audience: &str) -> String {
 }
 
 async fn with_default_credentials(clouds: &Clouds, path: String) -> Result<f64, tonic::Status> {
-    let scaler = clouds
-        .launch()
-        .env("GOOGLE_APPLICATION_CREDENTIALS", path)
-        .serve()
-        .await;
-    scaler
-        .value(&subscription().with("projectId", Google::PROJECT))
-        .await
+    let scaler = clouds.launch().env("GOOGLE_APPLICATION_CREDENTIALS", path).serve().await;
+    scaler.value(&subscription().with("projectId", Google::PROJECT)).await
 }
 
 #[tokio::test]
@@ -97,9 +72,8 @@ async fn a_key_file_or_federation_serves_as_default_credentials() {
     );
 
     // From a trigger, such a file could send any of the scaler's files to any URL.
-    let brought = clouds
-        .subscription("orders")
-        .with("credentialsFromEnv", federation(&clouds, &audience));
+    let brought =
+        clouds.subscription("orders").with("credentialsFromEnv", federation(&clouds, &audience));
     assert_fails(
         clouds.serve().await.value(&brought).await,
         Code::InvalidArgument,
@@ -112,16 +86,8 @@ async fn a_key_file_or_federation_serves_as_default_credentials() {
 async fn a_missing_piece_of_googles_set_up_is_named() {
     let clouds = clouds_with_orders().await;
     for (path, code, words) in [
-        (
-            clouds.file("a.json", "") + ".gone",
-            Code::FailedPrecondition,
-            "cannot be read",
-        ),
-        (
-            clouds.file("b.json", "{'type': 1}"),
-            Code::FailedPrecondition,
-            "not a credential file",
-        ),
+        (clouds.file("a.json", "") + ".gone", Code::FailedPrecondition, "cannot be read"),
+        (clouds.file("b.json", "{'type': 1}"), Code::FailedPrecondition, "not a credential file"),
         (
             clouds.file("c.json", federation(&clouds, "another audience")),
             Code::PermissionDenied,
@@ -139,14 +105,7 @@ async fn a_missing_piece_of_googles_set_up_is_named() {
         &["GOOGLE_APPLICATION_CREDENTIALS", "No such file"],
     );
 
-    clouds
-        .google
-        .wire
-        .fail_on("/token", Fault::reply(403, "denied"));
+    clouds.google.wire.fail_on("/token", Fault::reply(403, "denied"));
     let outcome = clouds.serve().await.value(&subscription()).await;
-    assert_fails(
-        outcome,
-        Code::PermissionDenied,
-        &["HTTP 403", "roles/iam.workloadIdentityUser"],
-    );
+    assert_fails(outcome, Code::PermissionDenied, &["HTTP 403", "roles/iam.workloadIdentityUser"]);
 }

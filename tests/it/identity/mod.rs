@@ -16,10 +16,7 @@ const SUBJECT: &str = "system:serviceaccount:keda:queue-scaler";
 pub(crate) fn on_azure(clouds: &Clouds, launch: Launch) -> Launch {
     clouds.entra.federate("tenant", "scaler", SUBJECT);
     clouds.bus.grant("scaler", "");
-    let token = clouds.file(
-        "azure-token",
-        CLUSTER_KEY.token(SUBJECT, Entra::AUDIENCE) + "\n",
-    );
+    let token = clouds.file("azure-token", CLUSTER_KEY.token(SUBJECT, Entra::AUDIENCE) + "\n");
     launch
         .env("AZURE_CLIENT_ID", "scaler")
         .env("AZURE_TENANT_ID", "tenant")
@@ -57,9 +54,7 @@ async fn azures_default_identity_serves_an_empty_identity_id_with_one_token() {
     let scaler = on_azure(&clouds, clouds.launch().quick()).serve().await;
     assert_eq!(scaler.value(&queue(&clouds)).await.unwrap(), 4.0);
     clouds.bus.set("orders", 5);
-    scaler
-        .reaches(&queue(&clouds).with("identityId", ""), 5.0)
-        .await;
+    scaler.reaches(&queue(&clouds).with("identityId", ""), 5.0).await;
     assert_eq!(clouds.entra.wire.requests(), ["/tenant/oauth2/v2.0/token"]);
 }
 
@@ -67,18 +62,12 @@ async fn azures_default_identity_serves_an_empty_identity_id_with_one_token() {
 async fn an_identity_is_used_only_when_asked_for_and_then_wins() {
     let clouds = clouds_with_orders().await;
     let scaler = on_azure(&clouds, clouds.launch()).serve().await;
-    clouds
-        .google
-        .grant(Google::NODE_ACCOUNT, Role::MonitoringViewer);
-    let both = [
-        (queue(&clouds), "connectionFromEnv"),
-        (subscription(), "credentialsFromEnv"),
-    ];
+    clouds.google.grant(Google::NODE_ACCOUNT, Role::MonitoringViewer);
+    let both = [(queue(&clouds), "connectionFromEnv"), (subscription(), "credentialsFromEnv")];
     for (trigger, _) in both.clone() {
-        for unasked in [
-            trigger.clone().without("podIdentity"),
-            trigger.clone().with("podIdentity", "none"),
-        ] {
+        for unasked in
+            [trigger.clone().without("podIdentity"), trigger.clone().with("podIdentity", "none")]
+        {
             assert_fails(
                 scaler.value(&unasked).await,
                 Code::InvalidArgument,
@@ -94,9 +83,8 @@ async fn an_identity_is_used_only_when_asked_for_and_then_wins() {
     }
     assert!(clouds.entra.wire.requests().is_empty() && clouds.google.wire.requests().is_empty());
     for (trigger, credential) in both {
-        let trigger = trigger
-            .with(credential, "not a credential")
-            .with("identityOwner", "operator");
+        let trigger =
+            trigger.with(credential, "not a credential").with("identityOwner", "operator");
         assert_eq!(scaler.value(&trigger).await.unwrap(), 4.0);
     }
 }
@@ -104,16 +92,11 @@ async fn an_identity_is_used_only_when_asked_for_and_then_wins() {
 #[tokio::test]
 async fn a_trigger_may_name_another_client_tenant_and_authority_and_shares_no_reading() {
     let clouds = clouds_with_orders().await;
-    let scaler = on_azure(&clouds, clouds.launch())
-        .args(&["--refresh", "1h"])
-        .serve()
-        .await;
+    let scaler = on_azure(&clouds, clouds.launch()).args(&["--refresh", "1h"]).serve().await;
     assert_eq!(scaler.value(&queue(&clouds)).await.unwrap(), 4.0);
     clouds.entra.federate("other-tenant", "other", SUBJECT);
-    let other = queue(&clouds).and(&[
-        ("identityId", "Other"),
-        ("identityTenantId", "other-tenant"),
-    ]);
+    let other =
+        queue(&clouds).and(&[("identityId", "Other"), ("identityTenantId", "other-tenant")]);
     assert_fails(
         scaler.value(&other).await,
         Code::PermissionDenied,
@@ -121,13 +104,7 @@ async fn a_trigger_may_name_another_client_tenant_and_authority_and_shares_no_re
     );
     clouds.entra.federate("other-tenant", "reader", SUBJECT);
     clouds.bus.grant("reader", "orders");
-    assert_eq!(
-        scaler
-            .value(&other.with("identityId", "reader"))
-            .await
-            .unwrap(),
-        4.0
-    );
+    assert_eq!(scaler.value(&other.with("identityId", "reader")).await.unwrap(), 4.0);
 
     let authority = Entra::start().await;
     let elsewhere = queue(&clouds).with("identityAuthorityHost", authority.url());
@@ -150,23 +127,13 @@ async fn nothing_is_sent_to_a_host_that_is_not_allowed() {
     let clouds = clouds_with_orders().await;
     let scaler = on_azure(&clouds, clouds.launch()).serve().await;
     let triggers = [
-        clouds
-            .queue("orders")
-            .with("connectionFromEnv", unlisted(&clouds.bus.connection())),
+        clouds.queue("orders").with("connectionFromEnv", unlisted(&clouds.bus.connection())),
         queue(&clouds).with("namespace", unlisted(&clouds.bus.tls_address())),
         queue(&clouds).with("identityAuthorityHost", unlisted(&clouds.entra.url())),
     ];
     for trigger in &triggers {
-        assert_fails(
-            scaler.value(trigger).await,
-            Code::PermissionDenied,
-            &["--allow-host"],
-        );
-        assert_fails(
-            scaler.stream(trigger).await,
-            Code::PermissionDenied,
-            &["--allow-host"],
-        );
+        assert_fails(scaler.value(trigger).await, Code::PermissionDenied, &["--allow-host"]);
+        assert_fails(scaler.stream(trigger).await, Code::PermissionDenied, &["--allow-host"]);
     }
     assert!(clouds.entra.wire.requests().is_empty() && clouds.bus.wire.requests().is_empty());
 
@@ -183,11 +150,7 @@ async fn an_assertion_does_not_follow_a_redirect() {
     let clouds = clouds_with_orders().await;
     let scaler = on_azure(&clouds, clouds.launch()).serve().await;
     let elsewhere = Entra::start().await;
-    clouds.entra.wire.fail(Fault::Reply(
-        307,
-        vec![("location", elsewhere.url())],
-        String::new(),
-    ));
+    clouds.entra.wire.fail(Fault::Reply(307, vec![("location", elsewhere.url())], String::new()));
     assert_fails(
         scaler.value(&queue(&clouds)).await,
         Code::PermissionDenied,
@@ -202,18 +165,8 @@ async fn a_missing_piece_of_azures_set_up_is_named() {
     let token = |subject| clouds.file(subject, CLUSTER_KEY.token(subject, Entra::AUDIENCE));
     let unresolved = Code::FailedPrecondition;
     for (variable, value, code, words) in [
-        (
-            "AZURE_CLIENT_ID",
-            "",
-            unresolved,
-            ["AZURE_CLIENT_ID", "client-id annotation"],
-        ),
-        (
-            "AZURE_TENANT_ID",
-            "",
-            unresolved,
-            ["AZURE_TENANT_ID", "azure.workload.identity/use"],
-        ),
+        ("AZURE_CLIENT_ID", "", unresolved, ["AZURE_CLIENT_ID", "client-id annotation"]),
+        ("AZURE_TENANT_ID", "", unresolved, ["AZURE_TENANT_ID", "azure.workload.identity/use"]),
         (
             "AZURE_FEDERATED_TOKEN_FILE",
             "",
@@ -233,19 +186,12 @@ async fn a_missing_piece_of_azures_set_up_is_named() {
             ["AZURE_AUTHORITY_HOST", "https"],
         ),
     ] {
-        let scaler = on_azure(&clouds, clouds.launch())
-            .env(variable, value)
-            .serve()
-            .await;
+        let scaler = on_azure(&clouds, clouds.launch()).env(variable, value).serve().await;
         assert_fails(scaler.value(&queue(&clouds)).await, code, &words);
     }
     let scaler = on_azure(&clouds, clouds.launch()).serve().await;
     let nowhere = queue(&clouds).without("namespace");
-    assert_fails(
-        scaler.value(&nowhere).await,
-        Code::InvalidArgument,
-        &["namespace is missing"],
-    );
+    assert_fails(scaler.value(&nowhere).await, Code::InvalidArgument, &["namespace is missing"]);
 }
 
 #[tokio::test]
@@ -261,11 +207,7 @@ async fn a_token_endpoint_that_fails_is_a_passing_failure() {
         clouds.entra.wire.fail(fault.clone());
         clouds.google.wire.fail_on("/token", fault);
         for trigger in [queue(&clouds), subscription()] {
-            assert_fails(
-                scaler.value(&trigger).await,
-                Code::Unavailable,
-                &["gave no token"],
-            );
+            assert_fails(scaler.value(&trigger).await, Code::Unavailable, &["gave no token"]);
         }
     }
 }
@@ -276,14 +218,8 @@ async fn an_expiring_azure_token_is_renewed_with_the_file_as_it_is_then() {
     clouds.entra.set_token_lifetime(60);
     let scaler = on_azure(&clouds, clouds.launch().quick()).serve().await;
     assert_eq!(scaler.value(&queue(&clouds)).await.unwrap(), 4.0);
-    clouds.file(
-        "azure-token",
-        RsaKey::generate().token(SUBJECT, Entra::AUDIENCE),
-    );
-    eventually("a renewal", async || {
-        scaler.value(&queue(&clouds)).await.is_err()
-    })
-    .await;
+    clouds.file("azure-token", RsaKey::generate().token(SUBJECT, Entra::AUDIENCE));
+    eventually("a renewal", async || scaler.value(&queue(&clouds)).await.is_err()).await;
     clouds.file("azure-token", CLUSTER_KEY.token(SUBJECT, Entra::AUDIENCE));
     scaler.reaches(&queue(&clouds), 4.0).await;
 }

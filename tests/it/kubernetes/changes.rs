@@ -16,10 +16,7 @@ use crate::support::{
 
 /// Ends the root key, and returns the connection string of its successor.
 fn rotate(bus: &ServiceBus, key: &str) -> String {
-    bus.add_rule(Rule {
-        key: key.into(),
-        ..ServiceBus::root()
-    })
+    bus.add_rule(Rule { key: key.into(), ..ServiceBus::root() })
 }
 
 #[tokio::test]
@@ -41,16 +38,9 @@ async fn what_was_made_or_changed_a_moment_ago_works_at_the_first_call() {
     let trigger = bus("worker", &[("queueNameFromEnv", "Q")]);
     let sent = |queue| trigger.clone().with("queueNameFromEnv", queue);
     let worker = |queue| deployment("shop/worker", &pod(&[variable("Q", queue)]));
-    assert_fails(
-        scaler.value(&sent("orders")).await,
-        Code::InvalidArgument,
-        &["no ScaledObject"],
-    );
+    assert_fails(scaler.value(&sent("orders")).await, Code::InvalidArgument, &["no ScaledObject"]);
     for (object, next) in [
-        (
-            scaled(&trigger, "bus"),
-            "TriggerAuthentication \"shop/bus\" does not exist",
-        ),
+        (scaled(&trigger, "bus"), "TriggerAuthentication \"shop/bus\" does not exist"),
         (
             authentication("shop/bus", &from_secret("bus", &["connection"])),
             "Deployment \"shop/worker\" does not exist",
@@ -59,39 +49,20 @@ async fn what_was_made_or_changed_a_moment_ago_works_at_the_first_call() {
         (secret("shop/bus", &[]), "has no key"),
     ] {
         world.apply(&[object]).await;
-        assert_fails(
-            scaler.value(&sent("orders")).await,
-            Code::FailedPrecondition,
-            &[next],
-        );
+        assert_fails(scaler.value(&sent("orders")).await, Code::FailedPrecondition, &[next]);
     }
-    world
-        .apply(&[secret(
-            "shop/bus",
-            &[("connection", &clouds.bus.connection())],
-        )])
-        .await;
+    world.apply(&[secret("shop/bus", &[("connection", &clouds.bus.connection())])]).await;
     assert_eq!(scaler.value(&sent("orders")).await.unwrap(), 4.0);
 
-    world
-        .apply(&[secret(
-            "shop/bus",
-            &[("connection", &rotate(&clouds.bus, "second"))],
-        )])
-        .await;
+    world.apply(&[secret("shop/bus", &[("connection", &rotate(&clouds.bus, "second"))])]).await;
     clouds.bus.set("orders", 6);
     assert_eq!(scaler.value(&sent("orders")).await.unwrap(), 6.0);
 
     // The old queue still reads, so only KEDA's new value shows that the copy is old.
     world.apply(&[worker("refunds")]).await;
     assert_eq!(scaler.value(&sent("refunds")).await.unwrap(), 5.0);
-    let fetches = || {
-        plane
-            .requests()
-            .iter()
-            .filter(|request| request.contains("/deployments/"))
-            .count()
-    };
+    let fetches =
+        || plane.requests().iter().filter(|request| request.contains("/deployments/")).count();
     let before = fetches();
     for _ in 0..20 {
         assert_eq!(scaler.value(&sent("orders")).await.unwrap(), 5.0);
@@ -104,24 +75,13 @@ async fn what_was_made_or_changed_a_moment_ago_works_at_the_first_call() {
         .of("shop", "google")
         .without("credentialsFromEnv")
         .with("credentialsFromSecret", "google/key");
-    world
-        .apply(&[
-            key(&Google::key_of("retired@example.com")),
-            scaled(&google, ""),
-        ])
-        .await;
-    assert_fails(
-        scaler.value(&google).await,
-        Code::PermissionDenied,
-        &["roles/monitoring.viewer"],
-    );
+    world.apply(&[key(&Google::key_of("retired@example.com")), scaled(&google, "")]).await;
+    assert_fails(scaler.value(&google).await, Code::PermissionDenied, &["roles/monitoring.viewer"]);
     world.apply(&[key(&Google::key())]).await;
     assert_eq!(scaler.value(&google).await.unwrap(), 4.0);
 
     world.watches(4).await;
-    plane
-        .kubectl(&["delete", "scaledobject", "-n", "shop", "google"], "")
-        .await;
+    plane.kubectl(&["delete", "scaledobject", "-n", "shop", "google"], "").await;
     eventually("the deletion", async || {
         scaler
             .value(&google)
@@ -141,18 +101,9 @@ async fn an_open_stream_picks_up_a_rotated_key_and_a_renamed_queue() {
         clouds.bus.set(queue, 0);
     }
     let steady = clouds.bus.add_rule(Rule::new("steady"));
-    let rotated = bus(
-        "rotated",
-        &[("queueName", "keyed"), ("connectionFromEnv", "CONN")],
-    );
+    let rotated = bus("rotated", &[("queueName", "keyed"), ("connectionFromEnv", "CONN")]);
     let named = |name, queue| {
-        bus(
-            name,
-            &[
-                ("queueNameFromEnv", queue),
-                ("connectionFromSecret", "steady/connection"),
-            ],
-        )
+        bus(name, &[("queueNameFromEnv", queue), ("connectionFromSecret", "steady/connection")])
     };
     let worker = |first, second| {
         let env = [
@@ -176,12 +127,9 @@ async fn an_open_stream_picks_up_a_rotated_key_and_a_renamed_queue() {
     let scaler = world.serve(&["--refresh", "200ms"]).await;
     let sent = rotated.with("connectionFromEnv", clouds.bus.connection());
     let mut streams = Vec::new();
-    for trigger in [
-        sent,
-        named("renamed", "old"),
-        named("twins", "twin-old"),
-        named("twins", "quiet"),
-    ] {
+    for trigger in
+        [sent, named("renamed", "old"), named("twins", "twin-old"), named("twins", "quiet")]
+    {
         assert!(!scaler.active(&trigger).await.unwrap());
         streams.push(scaler.stream(&trigger).await.unwrap());
     }
@@ -191,12 +139,7 @@ async fn an_open_stream_picks_up_a_rotated_key_and_a_renamed_queue() {
     assert_eq!(streams[1].next().await, Some(true));
     assert_eq!(streams[2].next().await, Some(true));
 
-    world
-        .apply(&[secret(
-            "shop/bus",
-            &[("connection", &rotate(&clouds.bus, "second"))],
-        )])
-        .await;
+    world.apply(&[secret("shop/bus", &[("connection", &rotate(&clouds.bus, "second"))])]).await;
     clouds.bus.set("keyed", 1);
     assert_eq!(streams[0].next().await, Some(true));
 

@@ -34,11 +34,7 @@ async fn an_unmatched_request_gets_only_its_own_values_and_a_flood_is_bounded() 
             authentication("shop/bus", &from_secret("bus", &["connection"])),
             authentication("bus", &from_secret("bus", &["connection"])),
             scaled(&real, "bus"),
-            set(
-                scaled(&built_in, "bus"),
-                "spec.triggers.0.type",
-                "azure-servicebus",
-            ),
+            set(scaled(&built_in, "bus"), "spec.triggers.0.type", "azure-servicebus"),
             scaled(&own, ""),
             scaled(&untrusted, ""),
         ])
@@ -52,19 +48,12 @@ async fn an_unmatched_request_gets_only_its_own_values_and_a_flood_is_bounded() 
         "--secrets-dir",
         folder.trim_end_matches("count"),
     ];
-    let scaler = serve(
-        on_azure(clouds, world.launch().await)
-            .args(&flags)
-            .env("COUNT", "active"),
-    )
-    .await;
+    let scaler =
+        serve(on_azure(clouds, world.launch().await).args(&flags).env("COUNT", "active")).await;
 
     let probe = clouds.queue("orders");
     assert_eq!(scaler.poll(&probe).await.unwrap(), (4.0, true));
-    assert_eq!(
-        scaler.poll(&probe.clone().of("", "../x")).await.unwrap(),
-        (4.0, true)
-    );
+    assert_eq!(scaler.poll(&probe.clone().of("", "../x")).await.unwrap(), (4.0, true));
     for reference in [
         ("countFromSecret", "bus/connection"),
         ("countFromFile", "count"),
@@ -91,11 +80,7 @@ async fn an_unmatched_request_gets_only_its_own_values_and_a_flood_is_bounded() 
             &["connection is missing", UNMATCHED],
         );
     }
-    assert_fails(
-        scaler.value(&untrusted).await,
-        Code::PermissionDenied,
-        &["--trust-namespace"],
-    );
+    assert_fails(scaler.value(&untrusted).await, Code::PermissionDenied, &["--trust-namespace"]);
     assert!(clouds.entra.wire.requests().is_empty());
 
     let before = plane.requests().len();
@@ -118,10 +103,7 @@ async fn an_unmatched_request_gets_only_its_own_values_and_a_flood_is_bounded() 
 async fn a_matched_request_is_served_from_the_clusters_copy_of_the_right_trigger() {
     let world = World::start().await;
     let World { clouds, .. } = &world;
-    let (connection, second) = (
-        clouds.bus.connection(),
-        ServiceBus::start(&clouds.entra).await,
-    );
+    let (connection, second) = (clouds.bus.connection(), ServiceBus::start(&clouds.entra).await);
     second.set("orders", 7);
     for (queue, count) in [("refunds", 5), ("returns", 6)] {
         clouds.bus.set(queue, count);
@@ -132,21 +114,11 @@ async fn a_matched_request_is_served_from_the_clusters_copy_of_the_right_trigger
         .with("namespaceFromEnv", "HOST");
     let orders = |name| bus(name, &[("queueName", "orders")]);
     let both = |name, authentications: [&str; 2]| {
-        scaled_by(
-            &orders(name),
-            &authentications.map(|each| entry(&orders(name), each)),
-        )
+        scaled_by(&orders(name), &authentications.map(|each| entry(&orders(name), each)))
     };
     let told = ["first", "second"].map(|name| orders("told").with("triggerAuthentication", name));
-    let twin = |queue| {
-        bus(
-            "twins",
-            &[
-                ("triggerAuthentication", "first"),
-                ("queueNameFromEnv", queue),
-            ],
-        )
-    };
+    let twin =
+        |queue| bus("twins", &[("triggerAuthentication", "first"), ("queueNameFromEnv", queue)]);
     let namesake = |queue| twin(queue).of("shop", "namesake");
     let worker = |b| {
         deployment(
@@ -168,10 +140,7 @@ async fn a_matched_request_is_served_from_the_clusters_copy_of_the_right_trigger
             scaled(&aimed, ""),
             both("unlike", ["first", "second"]),
             both("repeated", ["first", "first"]),
-            scaled_by(
-                &told[0],
-                &[entry(&told[0], "first"), entry(&told[1], "second")],
-            ),
+            scaled_by(&told[0], &[entry(&told[0], "first"), entry(&told[1], "second")]),
             scaled_by_all(&[twin("A"), twin("B")]),
             scaled(&namesake("A"), ""),
             scaled_job(&namesake("A"), &pod(&[variable("A", "returns")])),
@@ -182,9 +151,7 @@ async fn a_matched_request_is_served_from_the_clusters_copy_of_the_right_trigger
 
     // Neither another value nor none at all moves the token.
     assert_eq!(
-        value(aimed.clone().with("namespaceFromEnv", second.tls_address()))
-            .await
-            .unwrap(),
+        value(aimed.clone().with("namespaceFromEnv", second.tls_address())).await.unwrap(),
         4.0
     );
     assert_eq!(value(aimed.without("namespaceFromEnv")).await.unwrap(), 4.0);

@@ -23,17 +23,8 @@ use crate::{
 async fn a_custom_kind_is_read_only_for_a_value_and_may_have_no_template() {
     let world = World::start().await;
     let World { clouds, plane } = &world;
-    clouds
-        .google
-        .grant(Google::NODE_ACCOUNT, Role::MonitoringViewer);
-    plane
-        .apply(&ControlPlane::crd(
-            "example.com",
-            "v1",
-            "Pool",
-            "Namespaced",
-        ))
-        .await;
+    clouds.google.grant(Google::NODE_ACCOUNT, Role::MonitoringViewer);
+    plane.apply(&ControlPlane::crd("example.com", "v1", "Pool", "Namespaced")).await;
     plane.serves("pools").await;
     let target = |object, name| {
         set(
@@ -43,12 +34,7 @@ async fn a_custom_kind_is_read_only_for_a_value_and_may_have_no_template() {
         )
     };
     let pool = |path, template| {
-        object(
-            "example.com/v1",
-            "Pool",
-            path,
-            json!({ "spec": { "template": template } }),
-        )
+        object("example.com/v1", "Pool", path, json!({ "spec": { "template": template } }))
     };
     let named = |name, subscription| {
         identity::subscription()
@@ -56,11 +42,8 @@ async fn a_custom_kind_is_read_only_for_a_value_and_may_have_no_template() {
             .of("shop", name)
             .with("subscriptionName", subscription)
     };
-    let (literal, found, lacking) = (
-        named("literal", "orders"),
-        named("found", "%S%"),
-        named("lacking", "%S%"),
-    );
+    let (literal, found, lacking) =
+        (named("literal", "orders"), named("found", "%S%"), named("lacking", "%S%"));
     let (unknown, unnamed) = (named("unknown", "%S%"), named("unnamed", "%S%"));
     let workload = named("workload", "orders").with("identityOwner", "workload");
     world
@@ -72,16 +55,8 @@ async fn a_custom_kind_is_read_only_for_a_value_and_may_have_no_template() {
             target(scaled(&found, "gcp"), "pods"),
             target(scaled(&lacking, "gcp"), "bare"),
             target(scaled(&workload, "gcp"), "bare"),
-            set(
-                target(scaled(&unknown, "gcp"), "pods"),
-                "spec.scaleTargetRef.kind",
-                "Puddle",
-            ),
-            set(
-                scaled(&unnamed, "gcp"),
-                "spec.scaleTargetRef.apiVersion",
-                "example.com/v1",
-            ),
+            set(target(scaled(&unknown, "gcp"), "pods"), "spec.scaleTargetRef.kind", "Puddle"),
+            set(scaled(&unnamed, "gcp"), "spec.scaleTargetRef.apiVersion", "example.com/v1"),
         ])
         .await;
     let scaler = world.serve(&["--workload-identity"]).await;
@@ -93,32 +68,18 @@ async fn a_custom_kind_is_read_only_for_a_value_and_may_have_no_template() {
     };
     unresolved(
         &found,
-        &[
-            "ScaledObject \"shop/found\"",
-            "Pool \"shop/pods\"",
-            "get on pools.example.com",
-        ],
+        &["ScaledObject \"shop/found\"", "Pool \"shop/pods\"", "get on pools.example.com"],
     )
     .await;
     for command in [
         "create role pools -n shop --verb=get --resource=pools",
         "create rolebinding pools -n shop --role=pools --serviceaccount=keda:queue-scaler",
     ] {
-        plane
-            .kubectl(&command.split(' ').collect::<Vec<_>>(), "")
-            .await;
+        plane.kubectl(&command.split(' ').collect::<Vec<_>>(), "").await;
     }
     scaler.reaches(&found, 4.0).await;
-    unresolved(
-        &lacking,
-        &["variable S", "Pool \"shop/bare\" has no pod template"],
-    )
-    .await;
-    unresolved(
-        &workload,
-        &["identityOwner", "Pool \"shop/bare\" has no pod template"],
-    )
-    .await;
+    unresolved(&lacking, &["variable S", "Pool \"shop/bare\" has no pod template"]).await;
+    unresolved(&workload, &["identityOwner", "Pool \"shop/bare\" has no pod template"]).await;
     unresolved(&unknown, &["has no kind \"Puddle\""]).await;
     unresolved(&unnamed, &["has no kind \"Deployment\""]).await;
 }
@@ -133,15 +94,9 @@ async fn what_is_missing_or_unsupported_is_named_with_the_object_that_asked() {
             "hashiCorpVault",
             json!({ "address": "unused", "authentication": "token", "secrets": [{ "parameter": "connection", "path": "a", "key": "b" }] }),
         ),
-        (
-            "azureKeyVault",
-            json!({ "vaultUri": "unused", "secrets": entries }),
-        ),
+        ("azureKeyVault", json!({ "vaultUri": "unused", "secrets": entries })),
         ("awsSecretManager", json!({ "secrets": entries })),
-        (
-            "gcpSecretManager",
-            json!({ "secrets": [{ "parameter": "connection", "id": "a" }] }),
-        ),
+        ("gcpSecretManager", json!({ "secrets": [{ "parameter": "connection", "id": "a" }] })),
         (
             "boundServiceAccountToken",
             json!([{ "parameter": "connection", "serviceAccountName": "a" }]),
@@ -149,36 +104,16 @@ async fn what_is_missing_or_unsupported_is_named_with_the_object_that_asked() {
         ("filePath", json!("a.json")),
     ];
     let cases: [(&str, &str, &[&str]); 8] = [
-        (
-            "connectionFromSecret",
-            "absent/key",
-            &["Secret \"shop/absent\" does not exist"],
-        ),
-        (
-            "connectionFromSecret",
-            "bus/absent",
-            &["Secret \"shop/bus\" has no key \"absent\""],
-        ),
+        ("connectionFromSecret", "absent/key", &["Secret \"shop/absent\" does not exist"]),
+        ("connectionFromSecret", "bus/absent", &["Secret \"shop/bus\" has no key \"absent\""]),
         (
             "connectionFromEnv",
             "CONN",
             &["container \"main\" of Deployment \"shop/worker\" has no variable \"CONN\""],
         ),
-        (
-            "connectionFromEnv",
-            "LOST",
-            &["LOST", "Secret \"shop/lost\" does not exist"],
-        ),
-        (
-            "connectionFromEnv",
-            "FIELD",
-            &["FIELD", "only inside a pod"],
-        ),
-        (
-            "connection",
-            "%CONN%",
-            &["container \"main\"", "CONN", "--allow-env"],
-        ),
+        ("connectionFromEnv", "LOST", &["LOST", "Secret \"shop/lost\" does not exist"]),
+        ("connectionFromEnv", "FIELD", &["FIELD", "only inside a pod"]),
+        ("connection", "%CONN%", &["container \"main\"", "CONN", "--allow-env"]),
         (
             "triggerAuthentication",
             "absent",
@@ -187,10 +122,7 @@ async fn what_is_missing_or_unsupported_is_named_with_the_object_that_asked() {
         (
             "triggerAuthentication",
             "map",
-            &[
-                "TriggerAuthentication \"map\"",
-                "ConfigMap \"shop/absent\" does not exist",
-            ],
+            &["TriggerAuthentication \"map\"", "ConfigMap \"shop/absent\" does not exist"],
         ),
     ];
     let with = |name, key, value: &str| bus(name, &[("queueName", "orders"), (key, value)]);
@@ -199,9 +131,8 @@ async fn what_is_missing_or_unsupported_is_named_with_the_object_that_asked() {
         .map(|(source, _)| with("stores", "triggerAuthentication", &source.to_lowercase()));
     let [no_container, no_target] =
         ["no-container", "no-target"].map(|name| with(name, "connectionFromEnv", "CONN"));
-    let mangled = Trigger::new("gcp-pubsub")
-        .of("shop", "mangled")
-        .with("subscriptionName", "orders");
+    let mangled =
+        Trigger::new("gcp-pubsub").of("shop", "mangled").with("subscriptionName", "orders");
     let field =
         json!({ "name": "FIELD", "valueFrom": { "fieldRef": { "fieldPath": "metadata.name" } } });
     // Each has its own `maxStale`, or those with `connectionFromEnv` would look alike.
@@ -210,14 +141,8 @@ async fn what_is_missing_or_unsupported_is_named_with_the_object_that_asked() {
         .map(|(n, (key, value, _))| with("worker", key, value).with("maxStale", format!("{n}s")))
         .collect();
     let mut objects = vec![
-        secret(
-            "shop/bus",
-            &[("credentials", &Google::key().replace('"', "'"))],
-        ),
-        deployment(
-            "shop/worker",
-            &pod(&[secret_variable("LOST", "lost", "key"), field]),
-        ),
+        secret("shop/bus", &[("credentials", &Google::key().replace('"', "'"))]),
+        deployment("shop/worker", &pod(&[secret_variable("LOST", "lost", "key"), field])),
         authentication(
             "shop/map",
             &json!({ "configMapTargetRef": [{ "parameter": "count", "name": "absent", "key": "a" }] }),
@@ -225,19 +150,12 @@ async fn what_is_missing_or_unsupported_is_named_with_the_object_that_asked() {
         authentication("shop/google", &from_secret("bus", &["credentials"])),
         scaled_by_all(&triggers),
         scaled_by_all(&stores),
-        set(
-            scaled(&no_container, ""),
-            "spec.scaleTargetRef.envSourceContainerName",
-            "absent",
-        ),
+        set(scaled(&no_container, ""), "spec.scaleTargetRef.envSourceContainerName", "absent"),
         set(scaled(&no_target, ""), "spec.scaleTargetRef.name", "absent"),
         scaled(&mangled, "google"),
     ];
     objects.extend(unsupported.iter().map(|(source, spec)| {
-        authentication(
-            &format!("shop/{}", source.to_lowercase()),
-            &json!({ *source: spec }),
-        )
+        authentication(&format!("shop/{}", source.to_lowercase()), &json!({ *source: spec }))
     }));
     world.apply(&objects).await;
     let scaler = world.serve(&[]).await;
@@ -258,15 +176,9 @@ async fn what_is_missing_or_unsupported_is_named_with_the_object_that_asked() {
     for (trigger, (source, _)) in stores.iter().zip(&unsupported) {
         unresolved(trigger, &[source, "is not supported"]).await;
     }
-    unresolved(
-        &no_container,
-        &["Deployment \"shop/worker\" has no container \"absent\""],
-    )
-    .await;
+    unresolved(&no_container, &["Deployment \"shop/worker\" has no container \"absent\""]).await;
     unresolved(&no_target, &["Deployment \"shop/absent\" does not exist"]).await;
-    let words = [
-        "TriggerAuthentication \"google\", Secret \"bus\" key \"credentials\"",
-        "Python dict",
-    ];
+    let words =
+        ["TriggerAuthentication \"google\", Secret \"bus\" key \"credentials\"", "Python dict"];
     assert_fails(scaler.value(&mangled).await, Code::InvalidArgument, &words);
 }

@@ -25,10 +25,7 @@ const AUTHENTICATION: &str = include_str!("../../../docs/authentication.md");
 fn example<'a>(page: &'a str, words: &str) -> &'a str {
     let blocks = page.split("```yaml\n").skip(1);
     let blocks = blocks.map(|rest| rest.split_once("```").unwrap().0);
-    let [block] = blocks
-        .filter(|block| block.contains(words))
-        .collect::<Vec<_>>()[..]
-    else {
+    let [block] = blocks.filter(|block| block.contains(words)).collect::<Vec<_>>()[..] else {
         panic!("not exactly one example holds {words:?}");
     };
     block
@@ -43,23 +40,13 @@ struct World {
 impl World {
     /// With no CRDs, and no rights for the scaler's ServiceAccount.
     async fn bare() -> Self {
-        let world = Self {
-            clouds: Clouds::start().await,
-            plane: ControlPlane::start().await,
-        };
+        let world = Self { clouds: Clouds::start().await, plane: ControlPlane::start().await };
         world.clouds.bus.set("orders", 4);
         world.clouds.google.set("orders", 4);
         let namespace =
             |name| json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": name } });
         let account = objects::account("keda/queue-scaler", &[]);
-        world
-            .apply(&[
-                namespace("keda"),
-                namespace("shop"),
-                namespace("other"),
-                account,
-            ])
-            .await;
+        world.apply(&[namespace("keda"), namespace("shop"), namespace("other"), account]).await;
         world
     }
 
@@ -71,9 +58,7 @@ impl World {
     }
 
     async fn grant_cluster_role(&self) {
-        self.plane
-            .apply(example(REFERENCES, "kind: ClusterRoleBinding"))
-            .await;
+        self.plane.apply(example(REFERENCES, "kind: ClusterRoleBinding")).await;
     }
 
     async fn apply(&self, objects: &[Value]) {
@@ -83,11 +68,7 @@ impl World {
 
     async fn launch(&self) -> Launch {
         let kubeconfig = self.plane.kubeconfig("keda", "queue-scaler").await;
-        self.clouds
-            .launch()
-            .quick()
-            .args(&["--kubernetes"])
-            .env("KUBECONFIG", kubeconfig)
+        self.clouds.launch().quick().args(&["--kubernetes"]).env("KUBECONFIG", kubeconfig)
     }
 
     async fn serve(&self, flags: &[&str]) -> Scaler {
@@ -105,13 +86,8 @@ impl World {
 
     /// Returns once the scaler's watches are open, so that later requests are for other reasons.
     async fn watches(&self, count: usize) {
-        let open = || {
-            self.plane
-                .requests()
-                .iter()
-                .filter(|request| request.starts_with("watch "))
-                .count()
-        };
+        let open =
+            || self.plane.requests().iter().filter(|request| request.starts_with("watch ")).count();
         eventually("the watches", async || open() >= count).await;
     }
 }

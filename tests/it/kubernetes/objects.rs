@@ -54,19 +54,15 @@ pub(super) fn deployment(path: &str, template: &Value) -> Value {
 }
 
 pub(super) fn authentication(path: &str, spec: &Value) -> Value {
-    let kind = if path.contains('/') {
-        "TriggerAuthentication"
-    } else {
-        "ClusterTriggerAuthentication"
-    };
+    let kind =
+        if path.contains('/') { "TriggerAuthentication" } else { "ClusterTriggerAuthentication" };
     object("keda.sh/v1alpha1", kind, path, json!({ "spec": spec }))
 }
 
 /// An authentication's `spec` that takes each parameter from the Secret's key of the same name.
 pub(super) fn from_secret(secret: &str, parameters: &[&str]) -> Value {
-    let entries = parameters
-        .iter()
-        .map(|name| json!({ "parameter": name, "name": secret, "key": name }));
+    let entries =
+        parameters.iter().map(|name| json!({ "parameter": name, "name": secret, "key": name }));
     json!({ "secretTargetRef": entries.collect::<Value>() })
 }
 
@@ -87,12 +83,7 @@ pub(super) fn scaled(trigger: &Trigger, authentication: &str) -> Value {
 pub(super) fn scaled_by(owner: &Trigger, entries: &[Value]) -> Value {
     let spec = json!({ "scaleTargetRef": { "name": "worker" }, "triggers": entries });
     let path = format!("{}/{}", owner.namespace, owner.name);
-    object(
-        "keda.sh/v1alpha1",
-        "ScaledObject",
-        &path,
-        json!({ "spec": spec }),
-    )
+    object("keda.sh/v1alpha1", "ScaledObject", &path, json!({ "spec": spec }))
 }
 
 /// One ScaledObject for triggers that all name it, and that have no `authenticationRef`.
@@ -106,22 +97,15 @@ pub(super) fn scaled_job(trigger: &Trigger, template: &Value) -> Value {
     let spec =
         json!({ "jobTargetRef": { "template": template }, "triggers": [entry(trigger, "")] });
     let path = format!("{}/{}", trigger.namespace, trigger.name);
-    object(
-        "keda.sh/v1alpha1",
-        "ScaledJob",
-        &path,
-        json!({ "spec": spec }),
-    )
+    object("keda.sh/v1alpha1", "ScaledJob", &path, json!({ "spec": spec }))
 }
 
 /// `object` with the field at a dotted path set.
 pub(super) fn set(mut object: Value, path: &str, value: impl Into<Value>) -> Value {
-    let field = path
-        .split('.')
-        .fold(&mut object, |field, step| match step.parse::<usize>() {
-            Ok(index) => &mut field[index],
-            Err(_) => &mut field[step],
-        });
+    let field = path.split('.').fold(&mut object, |field, step| match step.parse::<usize>() {
+        Ok(index) => &mut field[index],
+        Err(_) => &mut field[step],
+    });
     *field = value.into();
     object
 }

@@ -16,20 +16,11 @@ async fn the_last_known_objects_serve_until_the_api_server_is_back() {
     let mut world = World::start().await;
     world.clouds.bus.set("refunds", 5);
     let plain = bus("plain", &[("queueName", "orders")]);
-    let twin = |queue| {
-        bus(
-            "twins",
-            &[
-                ("triggerAuthentication", "bus"),
-                ("queueNameFromEnv", queue),
-            ],
-        )
-    };
+    let twin =
+        |queue| bus("twins", &[("triggerAuthentication", "bus"), ("queueNameFromEnv", queue)]);
     let failing = twin("GONE").of("shop", "failing");
-    let unread = plain
-        .clone()
-        .of("shop", "unread")
-        .with("connectionFromSecret", "unread/connection");
+    let unread =
+        plain.clone().of("shop", "unread").with("connectionFromSecret", "unread/connection");
     let connection = world.clouds.bus.connection();
     world
         .apply(&[
@@ -52,33 +43,18 @@ async fn the_last_known_objects_serve_until_the_api_server_is_back() {
         .await;
     let launch = world.launch().await;
     let scaler = super::serve(launch.clone()).await;
-    for (trigger, count) in [
-        (&plain, 4.0),
-        (&twin("orders"), 4.0),
-        (&twin("refunds"), 5.0),
-    ] {
+    for (trigger, count) in [(&plain, 4.0), (&twin("orders"), 4.0), (&twin("refunds"), 5.0)] {
         assert_eq!(scaler.value(trigger).await.unwrap(), count);
     }
 
     world.plane.interrupt().await;
-    eventually("the watches to fail", async || {
-        scaler.gauge("failing_watches").await == 4.0
-    })
-    .await;
+    eventually("the watches to fail", async || scaler.gauge("failing_watches").await == 4.0).await;
     // A trigger that fails has its Secret and workload fetched again, which ends the cached copies.
     let failing = failing.with("queueNameFromEnv", "gone");
-    assert_fails(
-        scaler.value(&failing).await,
-        Code::NotFound,
-        &["no such queue"],
-    );
+    assert_fails(scaler.value(&failing).await, Code::NotFound, &["no such queue"]);
     world.clouds.bus.set("orders", 6);
     world.clouds.bus.set("refunds", 7);
-    for (trigger, count) in [
-        (&plain, 6.0),
-        (&twin("orders"), 6.0),
-        (&twin("refunds"), 7.0),
-    ] {
+    for (trigger, count) in [(&plain, 6.0), (&twin("orders"), 6.0), (&twin("refunds"), 7.0)] {
         assert_eq!(scaler.value(trigger).await.unwrap(), count);
     }
     assert_eq!(scaler.page("/readyz").await.0, 200);
@@ -90,27 +66,15 @@ async fn the_last_known_objects_serve_until_the_api_server_is_back() {
 
     // One that starts now knows nothing, and does not take that for "no such trigger".
     let late = launch.serve().await;
-    assert_eq!(
-        [late.page("/healthz").await.0, late.page("/readyz").await.0],
-        [200, 503]
-    );
+    assert_eq!([late.page("/healthz").await.0, late.page("/readyz").await.0], [200, 503]);
     assert_fails(late.value(&plain).await, Code::Unavailable, &["API server"]);
-    assert_eq!(
-        late.value(&world.clouds.queue("orders")).await.unwrap(),
-        6.0
-    );
+    assert_eq!(late.value(&world.clouds.queue("orders")).await.unwrap(), 6.0);
 
     world.plane.resume().await;
     late.ready().await;
     late.reaches(&plain, 6.0).await;
     scaler.reaches(&unread, 6.0).await;
-    eventually("the watches to work", async || {
-        scaler.gauge("failing_watches").await == 0.0
-    })
-    .await;
-    world
-        .plane
-        .kubectl(&["delete", "scaledobject", "-n", "shop", "plain"], "")
-        .await;
+    eventually("the watches to work", async || scaler.gauge("failing_watches").await == 0.0).await;
+    world.plane.kubectl(&["delete", "scaledobject", "-n", "shop", "plain"], "").await;
     eventually("the deletion", async || scaler.value(&plain).await.is_err()).await;
 }

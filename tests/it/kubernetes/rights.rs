@@ -23,10 +23,8 @@ async fn only_needed_objects_are_fetched_and_none_from_another_namespace() {
     let world = World::start().await;
     let World { clouds, plane } = &world;
     let orders = |key, value| bus("worker", &[("queueName", "orders"), (key, value)]);
-    let (by_secret, by_variable) = (
-        orders("connectionFromSecret", "bus/connection"),
-        orders("connectionFromEnv", "CONN"),
-    );
+    let (by_secret, by_variable) =
+        (orders("connectionFromSecret", "bus/connection"), orders("connectionFromEnv", "CONN"));
     let needless = by_secret.clone().and(&[
         ("triggerAuthentication", "unused"),
         ("queueNameFromSecret", "unused/queue"),
@@ -34,26 +32,15 @@ async fn only_needed_objects_are_fetched_and_none_from_another_namespace() {
         ("connectionFromEnv", "UNUSED"),
     ]);
     let thieves = [
-        (
-            by_secret.clone(),
-            Code::FailedPrecondition,
-            "Secret \"other/bus\" does not exist",
-        ),
-        (
-            by_variable.clone(),
-            Code::FailedPrecondition,
-            "Secret \"other/bus\" does not exist",
-        ),
+        (by_secret.clone(), Code::FailedPrecondition, "Secret \"other/bus\" does not exist"),
+        (by_variable.clone(), Code::FailedPrecondition, "Secret \"other/bus\" does not exist"),
         (
             orders("connectionFromSecret", "shop/bus/connection"),
             Code::InvalidArgument,
             "own namespace",
         ),
         (
-            orders(
-                "connectionFromSecret",
-                "..%2f..%2fshop%2fsecrets%2fbus/connection",
-            ),
+            orders("connectionFromSecret", "..%2f..%2fshop%2fsecrets%2fbus/connection"),
             Code::InvalidArgument,
             "not a Kubernetes name",
         ),
@@ -63,18 +50,11 @@ async fn only_needed_objects_are_fetched_and_none_from_another_namespace() {
             "\"other/unused\" does not exist",
         ),
         (
-            orders(
-                "triggerAuthentication",
-                "../../shop/triggerauthentications/unused",
-            ),
+            orders("triggerAuthentication", "../../shop/triggerauthentications/unused"),
             Code::InvalidArgument,
             "not a Kubernetes name",
         ),
-        (
-            orders("triggerAuthentication", "climbs"),
-            Code::InvalidArgument,
-            "not a Kubernetes name",
-        ),
+        (orders("triggerAuthentication", "climbs"), Code::InvalidArgument, "not a Kubernetes name"),
         (
             orders("clusterTriggerAuthentication", "bus"),
             Code::FailedPrecondition,
@@ -99,20 +79,13 @@ async fn only_needed_objects_are_fetched_and_none_from_another_namespace() {
                 "shop/unused",
                 &from_secret("unused", &["connection", "queueName", "tlsClientKey"]),
             ),
-            authentication(
-                "other/climbs",
-                &from_secret("../../shop/secrets/bus", &["connection"]),
-            ),
+            authentication("other/climbs", &from_secret("../../shop/secrets/bus", &["connection"])),
             authentication("bus", &from_secret("bus", &["connection"])),
             deployment("shop/worker", &template),
             deployment("other/worker", &template),
             scaled_by_all([&by_secret, &by_variable, &needless]),
             scaled_by_all(thieves.iter().map(|(trigger, ..)| trigger)),
-            set(
-                scaled(&astray, ""),
-                "spec.scaleTargetRef.name",
-                "../../shop/deployments/worker",
-            ),
+            set(scaled(&astray, ""), "spec.scaleTargetRef.name", "../../shop/deployments/worker"),
         ])
         .await;
     let scaler = world.serve(&[]).await;
@@ -123,24 +96,14 @@ async fn only_needed_objects_are_fetched_and_none_from_another_namespace() {
     assert_eq!(world.reads(), ["get /api/v1/namespaces/shop/secrets/bus"]);
     let sent = by_variable.with("connectionFromEnv", clouds.bus.connection());
     assert_eq!(scaler.poll(&sent).await.unwrap(), (4.0, true));
-    let fetches = || {
-        plane
-            .requests()
-            .iter()
-            .filter(|request| request.contains("/shop/"))
-            .count()
-    };
+    let fetches = || plane.requests().iter().filter(|request| request.contains("/shop/")).count();
     assert_eq!(fetches(), 2);
 
     // The Secret and a reading are in memory by now.
     for (trigger, code, words) in thieves {
         assert_fails(scaler.value(&trigger).await, code, &[words]);
     }
-    assert_fails(
-        scaler.value(&astray).await,
-        Code::InvalidArgument,
-        &["not a Kubernetes name"],
-    );
+    assert_fails(scaler.value(&astray).await, Code::InvalidArgument, &["not a Kubernetes name"]);
     assert_eq!(
         world.reads(),
         [
@@ -162,14 +125,9 @@ async fn watch_namespace_works_with_roles_alone_and_a_missing_right_is_named() {
     plane.apply(role).await;
     plane.install_keda().await;
     let trigger = bus("worker", &[("queueName", "orders")]);
-    let shared = trigger
-        .clone()
-        .of("shop", "shared")
-        .with("clusterTriggerAuthentication", "bus");
-    let outside = trigger
-        .clone()
-        .of("other", "worker")
-        .with("connectionFromSecret", "bus/connection");
+    let shared = trigger.clone().of("shop", "shared").with("clusterTriggerAuthentication", "bus");
+    let outside =
+        trigger.clone().of("other", "worker").with("connectionFromSecret", "bus/connection");
     let connection = clouds.bus.connection();
     world
         .apply(&[
@@ -190,30 +148,16 @@ async fn watch_namespace_works_with_roles_alone_and_a_missing_right_is_named() {
         &["\"other\"", "--watch-namespace"],
     );
     world.watches(3).await;
-    assert!(
-        plane
-            .requests()
-            .iter()
-            .all(|request| request.contains("/namespaces/shop/"))
-    );
+    assert!(plane.requests().iter().all(|request| request.contains("/namespaces/shop/")));
     assert_eq!(scaler.gauge("failing_watches").await, 0.0);
 
-    let words = [
-        "ScaledObject \"shop/shared\"",
-        "get on clustertriggerauthentications.keda.sh",
-    ];
-    assert_fails(
-        scaler.value(&shared).await,
-        Code::FailedPrecondition,
-        &words,
-    );
+    let words = ["ScaledObject \"shop/shared\"", "get on clustertriggerauthentications.keda.sh"];
+    assert_fails(scaler.value(&shared).await, Code::FailedPrecondition, &words);
     for command in [
         "create clusterrole shared --verb=get --resource=clustertriggerauthentications",
         "create clusterrolebinding shared --clusterrole=shared --serviceaccount=keda:queue-scaler",
     ] {
-        plane
-            .kubectl(&command.split(' ').collect::<Vec<_>>(), "")
-            .await;
+        plane.kubectl(&command.split(' ').collect::<Vec<_>>(), "").await;
     }
     eventually("the right", async || {
         scaler
@@ -234,19 +178,11 @@ async fn watch_namespace_works_with_roles_alone_and_a_missing_right_is_named() {
         Code::FailedPrecondition,
         &["Secret \"keda/bus\"", "get on secrets"],
     );
-    plane
-        .apply(&role.replace("namespace: shop", "namespace: keda"))
-        .await;
+    plane.apply(&role.replace("namespace: shop", "namespace: keda")).await;
     wider.reaches(&shared, 4.0).await;
 
-    let moved = world
-        .serve(&[
-            "--watch-namespace",
-            "shop",
-            "--cluster-object-namespace",
-            "shop",
-        ])
-        .await;
+    let moved =
+        world.serve(&["--watch-namespace", "shop", "--cluster-object-namespace", "shop"]).await;
     assert_eq!(moved.value(&shared).await.unwrap(), 4.0);
 }
 
@@ -268,10 +204,8 @@ async fn a_value_from_a_secret_shows_in_no_error_log_or_metric() {
             }
             // The bases' own credentials move from the request to the container.
             let mut base = base.clone();
-            for (given, value) in base
-                .scaler_metadata
-                .iter_mut()
-                .filter(|(given, _)| given.ends_with("FromEnv"))
+            for (given, value) in
+                base.scaler_metadata.iter_mut().filter(|(given, _)| given.ends_with("FromEnv"))
             {
                 let value = std::mem::replace(value, given.clone());
                 if data.iter().all(|(known, _)| known != given) {
@@ -281,27 +215,17 @@ async fn a_value_from_a_secret_shows_in_no_error_log_or_metric() {
             // An unknown key keeps apart triggers that would look alike.
             base = base.with("case", triggers.len().to_string());
             triggers.extend([
-                base.clone()
-                    .with(&format!("{key}FromSecret"), format!("values/{name}")),
+                base.clone().with(&format!("{key}FromSecret"), format!("values/{name}")),
                 base.clone().with(&format!("{key}FromEnv"), &name),
                 base.clone().with(key, format!("%{name}%")),
                 base.with("triggerAuthentication", name),
             ]);
         }
     }
-    let data: Vec<_> = data
-        .iter()
-        .map(|(key, value)| (key.as_str(), value.as_str()))
-        .collect();
-    let template = set(
-        pod(&[]),
-        "spec.containers.0.envFrom",
-        json!([{ "secretRef": { "name": "values" } }]),
-    );
-    objects.extend([
-        secret("shop/values", &data),
-        deployment("shop/worker", &template),
-    ]);
+    let data: Vec<_> = data.iter().map(|(key, value)| (key.as_str(), value.as_str())).collect();
+    let template =
+        set(pod(&[]), "spec.containers.0.envFrom", json!([{ "secretRef": { "name": "values" } }]));
+    objects.extend([secret("shop/values", &data), deployment("shop/worker", &template)]);
     for (nth, group) in triggers.chunks_mut(40).enumerate() {
         for trigger in &mut *group {
             trigger.name = format!("group-{nth}");

@@ -27,11 +27,7 @@ async fn a_containers_variables_are_read_as_the_kubelet_sets_them() {
     let world = World::start().await;
     let World { clouds, .. } = &world;
     let optional = |name, secret, key| {
-        set(
-            secret_variable(name, secret, key),
-            "valueFrom.secretKeyRef.optional",
-            true,
-        )
+        set(secret_variable(name, secret, key), "valueFrom.secretKeyRef.optional", true)
     };
     let main = pod(&[
         variable("Q", "orders"),
@@ -53,10 +49,7 @@ async fn a_containers_variables_are_read_as_the_kubelet_sets_them() {
     ]);
     let mut template = set(main, "spec.containers.0.envFrom", imports);
     let side = json!({ "name": "side", "image": "none", "env": [variable("Q", "beside")] });
-    template["spec"]["containers"]
-        .as_array_mut()
-        .unwrap()
-        .push(side);
+    template["spec"]["containers"].as_array_mut().unwrap().push(side);
 
     let cases = [
         ("%Q%", "orders"),
@@ -69,28 +62,15 @@ async fn a_containers_variables_are_read_as_the_kubelet_sets_them() {
         ("%P_queue%", "mapped"),
         ("%OWN%", "own"),
     ];
-    let mut triggers: Vec<_> = cases
-        .map(|(name, queue)| (keyed("worker", &[("queueName", name)]), queue))
-        .into();
+    let mut triggers: Vec<_> =
+        cases.map(|(name, queue)| (keyed("worker", &[("queueName", name)]), queue)).into();
     triggers.push((keyed("worker", &[("queueNameFromEnv", "Q")]), "orders"));
-    triggers.push((
-        keyed(
-            "worker",
-            &[("queueNameFromEnv", "Q"), ("queueName", "literal")],
-        ),
-        "literal",
-    ));
+    triggers
+        .push((keyed("worker", &[("queueNameFromEnv", "Q"), ("queueName", "literal")]), "literal"));
     let named = |name| keyed(name, &[("queueName", "%Q%")]);
-    let job = set(
-        scaled_job(&named("job"), &template),
-        "spec.envSourceContainerName",
-        "side",
-    );
-    let stateful = set(
-        deployment("shop/worker", &pod(&[variable("Q", "stateful")])),
-        "kind",
-        "StatefulSet",
-    );
+    let job = set(scaled_job(&named("job"), &template), "spec.envSourceContainerName", "side");
+    let stateful =
+        set(deployment("shop/worker", &pod(&[variable("Q", "stateful")])), "kind", "StatefulSet");
     // Server-side apply refuses a variable that is defined twice.
     let worker = deployment("shop/worker", &template).to_string();
     world.plane.kubectl(&["create", "-f", "-"], &worker).await;
@@ -102,41 +82,19 @@ async fn a_containers_variables_are_read_as_the_kubelet_sets_them() {
             secret("shop/imported", &[("LAST", "secret\n")]),
             config_map(
                 "shop/imported",
-                &[
-                    ("LAST", "x"),
-                    ("OVERRIDDEN", "x"),
-                    ("NO_OBJECT", "kept"),
-                    ("NO_KEY", "kept"),
-                ],
+                &[("LAST", "x"), ("OVERRIDDEN", "x"), ("NO_OBJECT", "kept"), ("NO_KEY", "kept")],
             ),
             set(stateful, "spec.serviceName", "worker"),
             scaled_by_all(triggers.iter().map(|(trigger, _)| trigger)),
-            set(
-                scaled(&named("side"), ""),
-                "spec.scaleTargetRef.envSourceContainerName",
-                "side",
-            ),
-            set(
-                scaled(&named("stateful"), ""),
-                "spec.scaleTargetRef.kind",
-                "StatefulSet",
-            ),
+            set(scaled(&named("side"), ""), "spec.scaleTargetRef.envSourceContainerName", "side"),
+            set(scaled(&named("stateful"), ""), "spec.scaleTargetRef.kind", "StatefulSet"),
             scaled_job(&named("plain-job"), &pod(&[variable("Q", "job")])),
-            set(
-                job,
-                "spec.jobTargetRef.template.spec.containers.0.env",
-                json!([]),
-            ),
+            set(job, "spec.jobTargetRef.template.spec.containers.0.env", json!([])),
         ])
         .await;
     triggers.extend(
-        [
-            ("side", "beside"),
-            ("stateful", "stateful"),
-            ("plain-job", "job"),
-            ("job", "beside"),
-        ]
-        .map(|(name, queue)| (named(name), queue)),
+        [("side", "beside"), ("stateful", "stateful"), ("plain-job", "job"), ("job", "beside")]
+            .map(|(name, queue)| (named(name), queue)),
     );
 
     let launch = world.launch().await.args(&["--allow-env", "Q", "OWN"]);
@@ -167,23 +125,12 @@ async fn secrets_and_authentications_give_any_key_in_order() {
     let orders = |name| bus(name, &[("queueName", "orders")]);
     let subscription = keyed(
         "subscription",
-        &[
-            ("topicName", "events"),
-            ("subscriptionNameFromSecret", "bus/subscription"),
-        ],
+        &[("topicName", "events"), ("subscriptionNameFromSecret", "bus/subscription")],
     );
-    let key = Trigger::new("gcp-pubsub")
-        .of("shop", "key")
-        .with("subscriptionName", "orders");
+    let key = Trigger::new("gcp-pubsub").of("shop", "key").with("subscriptionName", "orders");
     let parameter = bus("parameter", &[("queueNameFromEnv", "Q")]);
-    let filed = parameter
-        .clone()
-        .of("shop", "filed")
-        .with("queueNameFromFile", "queue");
-    let first = filed
-        .clone()
-        .of("shop", "first")
-        .with("queueNameFromSecret", "bus/queue");
+    let filed = parameter.clone().of("shop", "filed").with("queueNameFromFile", "queue");
+    let first = filed.clone().of("shop", "first").with("queueNameFromSecret", "bus/queue");
     let empty_id =
         orders("empty-id").and(&[("triggerAuthentication", "azure"), ("identityId", "")]);
     let overruled = orders("overruled").and(&[("podIdentity", "none"), ("identityId", "stranger")]);
@@ -210,10 +157,7 @@ async fn secrets_and_authentications_give_any_key_in_order() {
                     ("namespace", &address),
                 ],
             ),
-            secret(
-                "shop/google",
-                &[("GoogleApplicationCredentials", &Google::key())],
-            ),
+            secret("shop/google", &[("GoogleApplicationCredentials", &Google::key())]),
             secret("keda/shared", &[("connection", &connection)]),
             config_map("shop/names", &[("queue", "mapped")]),
             deployment("shop/worker", &pod(&[variable("Q", "variable")])),
@@ -248,10 +192,7 @@ async fn secrets_and_authentications_give_any_key_in_order() {
         ])
         .await;
     let folder = clouds.file("secrets/queue", "filed");
-    let launch = world
-        .launch()
-        .await
-        .args(&["--secrets-dir", folder.trim_end_matches("queue")]);
+    let launch = world.launch().await.args(&["--secrets-dir", folder.trim_end_matches("queue")]);
     let scaler = serve(on_azure(clouds, launch)).await;
     for (trigger, count) in [
         (subscription, 1.0),
@@ -266,11 +207,6 @@ async fn secrets_and_authentications_give_any_key_in_order() {
         (shared, 4.0),
         (orders("cluster-ref"), 4.0),
     ] {
-        assert_eq!(
-            scaler.value(&trigger).await.unwrap(),
-            count,
-            "{}",
-            trigger.name
-        );
+        assert_eq!(scaler.value(&trigger).await.unwrap(), count, "{}", trigger.name);
     }
 }

@@ -32,9 +32,7 @@ impl World {
         let role = example(AUTHENTICATION, "serviceaccounts/token");
         for team in ["shop", "other"] {
             let path = format!("{team}/worker");
-            self.plane
-                .apply(&role.replace("namespace: shop", &format!("namespace: {team}")))
-                .await;
+            self.plane.apply(&role.replace("namespace: shop", &format!("namespace: {team}"))).await;
             self.apply(&[
                 account(&path, annotations),
                 deployment(&path, &running_as("worker")),
@@ -50,19 +48,13 @@ impl World {
         let paths = requests
             .iter()
             .filter_map(|request| request.strip_prefix("create /api/v1/namespaces/"));
-        paths
-            .map(|path| {
-                path.trim_end_matches("/token")
-                    .replace("/serviceaccounts", "")
-            })
-            .collect()
+        paths.map(|path| path.trim_end_matches("/token").replace("/serviceaccounts", "")).collect()
     }
 
     async fn assert_unmatched_mints_nothing(&self, scaler: &Scaler, trigger: &Trigger) {
-        for stranger in [
-            trigger.clone().of("shop", "stranger"),
-            trigger.clone().with("maxStale", "1s"),
-        ] {
+        for stranger in
+            [trigger.clone().of("shop", "stranger"), trigger.clone().with("maxStale", "1s")]
+        {
             assert_fails(
                 scaler.value(&stranger).await,
                 Code::PermissionDenied,
@@ -76,9 +68,7 @@ impl World {
     async fn apply_example(&self, name: &str) -> Trigger {
         let manifests = example(AUTHENTICATION, &format!("scaleTargetRef: {{name: {name}}}"));
         let address = format!("namespace: '{}'", self.clouds.bus.tls_address());
-        self.plane
-            .apply(&manifests.replace("namespace: shop-bus", &address))
-            .await;
+        self.plane.apply(&manifests.replace("namespace: shop-bus", &address)).await;
         let query = [
             "get",
             "scaledobject",
@@ -89,11 +79,7 @@ impl World {
             "jsonpath={.spec.triggers[0].metadata}",
         ];
         let scaler_metadata = serde_json::from_str(&self.plane.kubectl(&query, "").await).unwrap();
-        Trigger {
-            scaler_metadata,
-            ..Trigger::default()
-        }
-        .of("shop", name)
+        Trigger { scaler_metadata, ..Trigger::default() }.of("shop", name)
     }
 }
 
@@ -109,15 +95,9 @@ async fn on_azure_each_team_reads_as_its_own_service_account() {
     // The scaler's own identity could read everything, so a refusal shows that it is not used.
     let launch = on_azure(clouds, world.launch().await);
     let off = serve(launch.clone()).await;
-    assert_fails(
-        off.value(&trigger).await,
-        Code::PermissionDenied,
-        &["--workload-identity"],
-    );
+    assert_fails(off.value(&trigger).await, Code::PermissionDenied, &["--workload-identity"]);
     let scaler = serve(launch.args(&["--workload-identity", "--refresh", "1h"])).await;
-    world
-        .assert_unmatched_mints_nothing(&scaler, &trigger)
-        .await;
+    world.assert_unmatched_mints_nothing(&scaler, &trigger).await;
 
     assert_eq!(scaler.poll(&trigger).await.unwrap(), (4.0, true));
     let refused = scaler.value(&trigger.clone().of("other", "worker")).await;
@@ -131,16 +111,9 @@ async fn on_azure_each_team_reads_as_its_own_service_account() {
     let named = |name, keys: &[(&str, &str)]| trigger.clone().of("shop", name).and(keys);
     let chooser = named(
         "chooser",
-        &[
-            ("identityId", "team-a"),
-            ("serviceAccountName", "worker"),
-            ("audience", "a"),
-        ],
+        &[("identityId", "team-a"), ("serviceAccountName", "worker"), ("audience", "a")],
     );
-    let roleless = named(
-        "roleless",
-        &[("identityId", "roleless"), ("identityTenantId", "second")],
-    );
+    let roleless = named("roleless", &[("identityId", "roleless"), ("identityTenantId", "second")]);
     clouds.entra.federate("second", "roleless", TEAM_A);
     let elsewhere = Entra::start().await;
     let diverted = named("diverted", &[("identityAuthorityHost", &elsewhere.url())]);
@@ -158,29 +131,11 @@ async fn on_azure_each_team_reads_as_its_own_service_account() {
         ])
         .await;
     assert_eq!(scaler.value(&named("job", &[])).await.unwrap(), 4.0);
-    assert_eq!(
-        world
-            .minted()
-            .iter()
-            .filter(|path| *path == "shop/worker")
-            .count(),
-        1
-    );
-    let (default, unresolved) = (
-        "system:serviceaccount:shop:default",
-        Code::FailedPrecondition,
-    );
+    assert_eq!(world.minted().iter().filter(|path| *path == "shop/worker").count(), 1);
+    let (default, unresolved) = ("system:serviceaccount:shop:default", Code::FailedPrecondition);
     for (trigger, code, words) in [
-        (
-            chooser,
-            Code::PermissionDenied,
-            [default, "federated credential"],
-        ),
-        (
-            roleless,
-            Code::PermissionDenied,
-            [TEAM_A, "Azure Service Bus Data Receiver"],
-        ),
+        (chooser, Code::PermissionDenied, [default, "federated credential"]),
+        (roleless, Code::PermissionDenied, [TEAM_A, "Azure Service Bus Data Receiver"]),
         (
             diverted,
             Code::PermissionDenied,
@@ -190,54 +145,27 @@ async fn on_azure_each_team_reads_as_its_own_service_account() {
         (
             named("lost", &[]),
             unresolved,
-            [
-                "ScaledJob \"shop/lost\"",
-                "ServiceAccount \"shop/lost\" does not exist",
-            ],
+            ["ScaledJob \"shop/lost\"", "ServiceAccount \"shop/lost\" does not exist"],
         ),
-        (
-            no_right,
-            unresolved,
-            [
-                "ServiceAccount \"keda/queue-scaler\"",
-                "get on serviceaccounts",
-            ],
-        ),
+        (no_right, unresolved, ["ServiceAccount \"keda/queue-scaler\"", "get on serviceaccounts"]),
     ] {
         assert_fails(scaler.value(&trigger).await, code, &words);
     }
     assert!(elsewhere.wire.requests().is_empty());
 
     // The docs' example, on a scaler with no identity or tenant of its own.
-    let (client, tenant) = (
-        "11111111-1111-1111-1111-111111111111",
-        "22222222-2222-2222-2222-222222222222",
-    );
-    clouds
-        .entra
-        .federate(tenant, client, "system:serviceaccount:shop:billing");
+    let (client, tenant) =
+        ("11111111-1111-1111-1111-111111111111", "22222222-2222-2222-2222-222222222222");
+    clouds.entra.federate(tenant, client, "system:serviceaccount:shop:billing");
     clouds.bus.grant(client, "orders");
     clouds.entra.set_token_lifetime(3);
     let billing = world.apply_example("billing").await;
     let scaler = world.serve(&["--workload-identity"]).await;
-    assert_fails(
-        scaler.value(&trigger).await,
-        unresolved,
-        &["tenant-id", "AZURE_TENANT_ID"],
-    );
+    assert_fails(scaler.value(&trigger).await, unresolved, &["tenant-id", "AZURE_TENANT_ID"]);
     scaler.reaches(&billing, 4.0).await;
     // They come two seconds apart at the least, so the first has expired by the third.
-    let tokens = || {
-        world
-            .minted()
-            .iter()
-            .filter(|path| *path == "shop/billing")
-            .count()
-    };
-    eventually("renewals", async || {
-        scaler.value(&billing).await.is_ok() && tokens() >= 3
-    })
-    .await;
+    let tokens = || world.minted().iter().filter(|path| *path == "shop/billing").count();
+    eventually("renewals", async || scaler.value(&billing).await.is_ok() && tokens() >= 3).await;
     clouds.bus.set("orders", 5);
     scaler.reaches(&billing, 5.0).await;
 }
@@ -249,28 +177,17 @@ async fn on_google_each_team_reads_as_its_own_service_account() {
     let World { clouds, plane } = &world;
     let google = &clouds.google;
     google.allow_impersonation(TEAM_A, EMAIL);
-    for reader in [
-        EMAIL,
-        Google::NODE_ACCOUNT,
-        "system:serviceaccount:shop:reports",
-    ] {
+    for reader in [EMAIL, Google::NODE_ACCOUNT, "system:serviceaccount:shop:reports"] {
         google.grant(reader, Role::MonitoringViewer);
     }
-    let trigger = identity::subscription().and(&[
-        ("identityOwner", "workload"),
-        ("projectId", Google::PROJECT),
-    ]);
-    world
-        .two_teams(&trigger, &[("iam.gke.io/gcp-service-account", EMAIL)])
-        .await;
+    let trigger = identity::subscription()
+        .and(&[("identityOwner", "workload"), ("projectId", Google::PROJECT)]);
+    world.two_teams(&trigger, &[("iam.gke.io/gcp-service-account", EMAIL)]).await;
     let [direct, odd] = ["direct", "odd"].map(|name| trigger.clone().of("shop", name));
     world
         .apply(&[
             account("shop/default", &[]),
-            account(
-                "shop/odd",
-                &[("iam.gke.io/gcp-service-account", "a@b/../c")],
-            ),
+            account("shop/odd", &[("iam.gke.io/gcp-service-account", "a@b/../c")]),
             scaled_job(&direct, &pod(&[])),
             scaled_job(&odd, &running_as("odd")),
         ])
@@ -287,33 +204,17 @@ async fn on_google_each_team_reads_as_its_own_service_account() {
         &["--gke-cluster", "--gcp-identity-provider"],
     );
 
-    for pool in [
-        ["--gke-cluster", Google::CLUSTER],
-        ["--gcp-identity-provider", Google::PROVIDER],
-    ] {
+    for pool in [["--gke-cluster", Google::CLUSTER], ["--gcp-identity-provider", Google::PROVIDER]]
+    {
         let before = world.minted().len();
         let scaler = with(&[pool, ["--pubsub-refresh", "1h"]].concat()).await;
         assert_eq!(scaler.poll(&trigger).await.unwrap(), (4.0, true));
         let refused = scaler.value(&trigger.clone().of("other", "worker")).await;
-        assert_fails(
-            refused,
-            Code::PermissionDenied,
-            &[TEAM_B, "roles/iam.workloadIdentityUser"],
-        );
-        let words = [
-            "system:serviceaccount:shop:default",
-            "roles/monitoring.viewer",
-        ];
+        assert_fails(refused, Code::PermissionDenied, &[TEAM_B, "roles/iam.workloadIdentityUser"]);
+        let words = ["system:serviceaccount:shop:default", "roles/monitoring.viewer"];
         assert_fails(scaler.value(&direct).await, Code::PermissionDenied, &words);
-        assert_fails(
-            scaler.value(&odd).await,
-            Code::InvalidArgument,
-            &["not an email address"],
-        );
-        assert_eq!(
-            world.minted()[before..],
-            ["shop/worker", "other/worker", "shop/default"]
-        );
+        assert_fails(scaler.value(&odd).await, Code::InvalidArgument, &["not an email address"]);
+        assert_eq!(world.minted()[before..], ["shop/worker", "other/worker", "shop/default"]);
     }
     let distrusted = with(&["--gke-cluster", &format!("{}-2", Google::CLUSTER)]).await;
     assert_fails(
@@ -341,13 +242,6 @@ async fn on_google_each_team_reads_as_its_own_service_account() {
     let role = example(AUTHENTICATION, "serviceaccounts/token");
     plane.apply(&role.replace("[create]", "[get]")).await;
     let scaler = with(&["--gke-cluster", Google::CLUSTER]).await;
-    let words = [
-        "ServiceAccount \"shop/worker\"",
-        "create on serviceaccounts/token",
-    ];
-    assert_fails(
-        scaler.value(&trigger).await,
-        Code::FailedPrecondition,
-        &words,
-    );
+    let words = ["ServiceAccount \"shop/worker\"", "create on serviceaccounts/token"];
+    assert_fails(scaler.value(&trigger).await, Code::FailedPrecondition, &words);
 }

@@ -40,11 +40,7 @@ pub(super) fn entry(name: &str, kind: &str, entity: &Entity) -> String {
             ("Transfer", entity.transfer),
             ("TransferDeadLetter", entity.transfer_dead_letter),
         ] {
-            write!(
-                counts,
-                "<d2p1:{name}MessageCount>{count}</d2p1:{name}MessageCount>"
-            )
-            .unwrap();
+            write!(counts, "<d2p1:{name}MessageCount>{count}</d2p1:{name}MessageCount>").unwrap();
         }
         counts += "</CountDetails>";
     }
@@ -85,11 +81,7 @@ pub(super) fn entry(name: &str, kind: &str, entity: &Entity) -> String {
 }
 
 pub(super) fn entry_reply(name: &str, kind: &str, entity: &Entity) -> Response {
-    reply(
-        200,
-        "application/atom+xml;type=entry;charset=utf-8",
-        entry(name, kind, entity),
-    )
+    reply(200, "application/atom+xml;type=entry;charset=utf-8", entry(name, kind, entity))
 }
 
 pub(super) fn feed_reply(title: &str, entries: &str, more: bool) -> Response {
@@ -116,9 +108,5 @@ pub(super) fn error(status: u16, detail: &str) -> String {
 }
 
 pub(super) fn error_reply(status: u16, detail: &str) -> Response {
-    reply(
-        status,
-        "application/xml; charset=utf-8",
-        error(status, detail),
-    )
+    reply(status, "application/xml; charset=utf-8", error(status, detail))
 }

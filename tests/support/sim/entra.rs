@@ -33,12 +33,7 @@ impl Entra {
             exchange(call, &mut state.0.lock(), &state.1.lock())
         })
         .await;
-        Self {
-            wire,
-            tokens,
-            federations,
-            server,
-        }
+        Self { wire, tokens, federations, server }
     }
 
     pub fn url(&self) -> String {
@@ -47,9 +42,7 @@ impl Entra {
 
     /// Lets the holder of a Kubernetes token for `subject` act as `client`.
     pub fn federate(&self, tenant: &str, client: &str, subject: &str) {
-        self.federations
-            .lock()
-            .push((tenant.into(), client.into(), subject.into()));
+        self.federations.lock().push((tenant.into(), client.into(), subject.into()));
     }
 
     pub fn set_token_lifetime(&self, seconds: u64) {
@@ -72,17 +65,13 @@ fn exchange(call: &Call, tokens: &mut Issued, federations: &[Federation]) -> Res
         && field("client_assertion_type")
             == "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"
         && field("scope") == "https://servicebus.azure.net//.default";
-    let Some(tenant) = call.path[1..]
-        .strip_suffix("/oauth2/v2.0/token")
-        .filter(|_| well_formed)
+    let Some(tenant) = call.path[1..].strip_suffix("/oauth2/v2.0/token").filter(|_| well_formed)
     else {
         return refuse(900_144);
     };
     let client = field("client_id");
-    let mut trusted = federations
-        .iter()
-        .filter(|known| known.0 == tenant && known.1 == client)
-        .peekable();
+    let mut trusted =
+        federations.iter().filter(|known| known.0 == tenant && known.1 == client).peekable();
     if trusted.peek().is_none() {
         return refuse(700_016);
     }

@@ -54,11 +54,7 @@ impl Google {
         let (wire, state): (Wire, Arc<Mutex<State>>) = Default::default();
         let shared = state.clone();
         let server = Server::start(&wire, false, move |call| shared.lock().answer(call)).await;
-        let google = Self {
-            wire,
-            state,
-            server,
-        };
+        let google = Self { wire, state, server };
         google.grant(Self::ACCOUNT, Role::MonitoringViewer);
         google.grant(Self::ACCOUNT, Role::PubSubViewer);
         google
@@ -88,11 +84,7 @@ impl Google {
 
     /// Lets a federated Kubernetes subject act as a service account.
     pub fn allow_impersonation(&self, subject: &str, email: &str) {
-        self.state
-            .lock()
-            .tokens
-            .impersonations
-            .push((subject.into(), email.into()));
+        self.state.lock().tokens.impersonations.push((subject.into(), email.into()));
     }
 
     pub fn set_token_lifetime(&self, seconds: u64) {
@@ -152,22 +144,12 @@ impl State {
             (&Method::GET, Some(name)) if may(Role::PubSubViewer) => match self.resources.get(name)
             {
                 Some(resource) => json_reply(200, resource),
-                None => error(
-                    404,
-                    "NOT_FOUND",
-                    &format!("Resource not found (resource={name})."),
-                ),
+                None => error(404, "NOT_FOUND", &format!("Resource not found (resource={name}).")),
             },
-            (&Method::GET, _) => error(
-                403,
-                "PERMISSION_DENIED",
-                &format!("Permission denied on {}.", call.path),
-            ),
-            _ => error(
-                400,
-                "INVALID_ARGUMENT",
-                "The simulator does not know this request.",
-            ),
+            (&Method::GET, _) => {
+                error(403, "PERMISSION_DENIED", &format!("Permission denied on {}.", call.path))
+            }
+            _ => error(400, "INVALID_ARGUMENT", "The simulator does not know this request."),
         }
     }
 }

@@ -25,9 +25,7 @@ impl TokenService {
     pub(super) fn principal(&self, call: &Call) -> Option<String> {
         let token = call.header("authorization").strip_prefix("Bearer ")?;
         self.issued.principal(token).or_else(|| {
-            let claims = GOOGLE_KEY
-                .verify(token)
-                .filter(|claims| claims["scope"] == SCOPE)?;
+            let claims = GOOGLE_KEY.verify(token).filter(|claims| claims["scope"] == SCOPE)?;
             claims["iss"].as_str().map(str::to_owned)
         })
     }
@@ -76,14 +74,10 @@ impl TokenService {
         let token = form.get("subject_token")?.trim();
         // A provider's default audience is its name, with or without the scheme.
         let with_scheme = format!("https:{provider}");
-        let subject = [
-            (&gke, &pool),
-            (&provider, &provider),
-            (&provider, &with_scheme),
-        ]
-        .into_iter()
-        .filter(|(known, _)| *known == asked)
-        .find_map(|(_, audience)| CLUSTER_KEY.subject(token, audience))?;
+        let subject = [(&gke, &pool), (&provider, &provider), (&provider, &with_scheme)]
+            .into_iter()
+            .filter(|(known, _)| *known == asked)
+            .find_map(|(_, audience)| CLUSTER_KEY.subject(token, audience))?;
         Some(self.token(&subject))
     }
 

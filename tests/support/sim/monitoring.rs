@@ -44,19 +44,12 @@ impl Series {
             project: Google::PROJECT.into(),
             labels: BTreeMap::new(),
         };
-        Self {
-            key,
-            kind: "GAUGE",
-            points: Vec::new(),
-        }
+        Self { key, kind: "GAUGE", points: Vec::new() }
     }
 
     /// Each point covers a minute.
     pub fn delta(metric: &str, id: &str) -> Self {
-        Self {
-            kind: "DELTA",
-            ..Self::gauge(metric, id)
-        }
+        Self { kind: "DELTA", ..Self::gauge(metric, id) }
     }
 
     pub fn project(mut self, project: &str) -> Self {
@@ -82,12 +75,7 @@ impl Series {
     }
 
     fn render(&self, points: &[&(i64, Value)], now: i64) -> Value {
-        let Key {
-            metric,
-            id,
-            project,
-            labels,
-        } = &self.key;
+        let Key { metric, id, project, labels } = &self.key;
         let noun = metric.split('/').next().unwrap();
         let points = points.iter().map(|(age, value)| {
             let (end, length) = (now - age, if self.kind == "DELTA" { 60 } else { 0 });
@@ -117,11 +105,7 @@ impl Monitoring {
 
     /// The project in the URL is a metrics scope that holds every project's series.
     pub(super) fn list(&mut self, call: &Call) -> Response {
-        let time = |name| {
-            Timestamp::try_from(call.parameter(name))
-                .ok()
-                .map(|time| time.seconds())
-        };
+        let time = |name| Timestamp::try_from(call.parameter(name)).ok().map(|time| time.seconds());
         let (Some(filter), Some(start), Some(end)) = (
             Filter::parse(call.parameter("filter")),
             time("interval.startTime"),
@@ -130,26 +114,17 @@ impl Monitoring {
             return error(
                 400,
                 "INVALID_ARGUMENT",
-                &format!(
-                    "Field filter had an invalid value of {:?}",
-                    call.parameter("filter")
-                ),
+                &format!("Field filter had an invalid value of {:?}", call.parameter("filter")),
             );
         };
         if filter.metric != BACKLOG && !self.series.keys().any(|key| key.metric == filter.metric) {
             return error(
                 404,
                 "NOT_FOUND",
-                &format!(
-                    "Cannot find metric(s) that match type = {:?}.",
-                    filter.metric
-                ),
+                &format!("Cannot find metric(s) that match type = {:?}.", filter.metric),
             );
         }
-        let matching = self
-            .series
-            .values()
-            .filter(|series| filter.matches(&series.key));
+        let matching = self.series.values().filter(|series| filter.matches(&series.key));
         let points = matching.flat_map(|series| {
             series
                 .points
@@ -159,18 +134,12 @@ impl Monitoring {
         });
         let skip = call.parameter("pageToken").parse().unwrap_or(0);
         let mut points = points.skip(skip);
-        let page: Vec<_> = points
-            .by_ref()
-            .take(self.page_size.unwrap_or(100_000))
-            .collect();
+        let page: Vec<_> = points.by_ref().take(self.page_size.unwrap_or(100_000)).collect();
 
         let fragments = page.chunk_by(|a, b| a.0.key == b.0.key);
         let fragments: Vec<_> = fragments
             .map(|run| {
-                run[0].0.render(
-                    &run.iter().map(|(_, point)| *point).collect::<Vec<_>>(),
-                    end,
-                )
+                run[0].0.render(&run.iter().map(|(_, point)| *point).collect::<Vec<_>>(), end)
             })
             .collect();
         let mut body = json!({ "unit": "1" });
@@ -223,10 +192,7 @@ impl<'a> Filter<'a> {
         let [metric] = allowed.get("metric.type")?[..] else {
             return None;
         };
-        Some(Self {
-            metric: metric.strip_prefix(PREFIX)?,
-            allowed,
-        })
+        Some(Self { metric: metric.strip_prefix(PREFIX)?, allowed })
     }
 
     fn matches(&self, key: &Key) -> bool {

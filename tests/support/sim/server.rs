@@ -74,12 +74,7 @@ impl Wire {
     }
 
     pub fn count(&self, part: &str) -> usize {
-        self.0
-            .lock()
-            .requests
-            .iter()
-            .filter(|request| request.contains(part))
-            .count()
+        self.0.lock().requests.iter().filter(|request| request.contains(part)).count()
     }
 
     fn fault(&self, target: &str) -> Option<Fault> {
@@ -145,10 +140,7 @@ pub(super) struct Call {
 
 impl Call {
     pub(super) fn header(&self, name: &str) -> &str {
-        self.headers
-            .get(name)
-            .and_then(|value| value.to_str().ok())
-            .unwrap_or_default()
+        self.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
     }
 
     pub(super) fn parameter(&self, name: &str) -> &str {
@@ -161,11 +153,7 @@ pub(super) fn form(encoded: &[u8]) -> HashMap<String, String> {
 }
 
 pub(super) fn reply(status: u16, content_type: &'static str, body: String) -> Response {
-    (
-        StatusCode::from_u16(status).unwrap(),
-        [(header::CONTENT_TYPE, content_type)],
-        body,
-    )
+    (StatusCode::from_u16(status).unwrap(), [(header::CONTENT_TYPE, content_type)], body)
         .into_response()
 }
 
@@ -196,10 +184,7 @@ impl Server {
             true => tokio::spawn(axum::serve(Tls::new(listener), routes).into_future()),
             false => tokio::spawn(axum::serve(listener, routes).into_future()),
         };
-        Self {
-            address,
-            task: AbortOnDropHandle::new(task),
-        }
+        Self { address, task: AbortOnDropHandle::new(task) }
     }
 }
 
@@ -216,13 +201,7 @@ impl Tls {
             .unwrap();
         Self(
             listener,
-            Arc::new(
-                config
-                    .with_no_client_auth()
-                    .with_single_cert(chain, key)
-                    .unwrap(),
-            )
-            .into(),
+            Arc::new(config.with_no_client_auth().with_single_cert(chain, key).unwrap()).into(),
         )
     }
 }
@@ -256,16 +235,11 @@ pub(super) struct Issued {
 impl Issued {
     /// A token for `principal`, and its lifetime in seconds.
     pub(super) fn issue(&mut self, principal: &str) -> (String, u64) {
-        let (token, lifetime) = (
-            format!("access-token-{}", self.tokens.len()),
-            self.lifetime.unwrap_or(3600),
-        );
+        let (token, lifetime) =
+            (format!("access-token-{}", self.tokens.len()), self.lifetime.unwrap_or(3600));
         self.tokens.insert(
             token.clone(),
-            (
-                principal.into(),
-                Instant::now() + Duration::from_secs(lifetime),
-            ),
+            (principal.into(), Instant::now() + Duration::from_secs(lifetime)),
         );
         (token, lifetime)
     }

@@ -54,12 +54,7 @@ impl ServiceBus {
             Server::start(&wire, tls, move |call| namespace.lock().answer(call))
         };
         let (plain, tls) = (start(false).await, start(true).await);
-        Self {
-            wire,
-            namespace,
-            plain,
-            tls,
-        }
+        Self { wire, namespace, plain, tls }
     }
 
     /// `HOST:PORT` for plain HTTP.
@@ -99,10 +94,7 @@ impl ServiceBus {
 
     /// Gives an Entra client a reading role on an entity, or with `""` on the namespace.
     pub fn grant(&self, client_id: &str, entity: &str) {
-        self.namespace
-            .lock()
-            .readers
-            .push((client_id.into(), entity.to_lowercase()));
+        self.namespace.lock().readers.push((client_id.into(), entity.to_lowercase()));
     }
 
     /// Changes, or first makes, a queue or `TOPIC/Subscriptions/NAME`.
@@ -148,19 +140,14 @@ impl Namespace {
         if let Err((status, detail)) = self.authorize(call, &path) {
             return atom::error_reply(status, detail);
         }
-        match (
-            &call.method,
-            path.strip_suffix("/messages"),
-            path.strip_suffix("/messages/head"),
-        ) {
+        match (&call.method, path.strip_suffix("/messages"), path.strip_suffix("/messages/head")) {
             (&Method::POST, Some(entity), _) => {
                 self.send(entity, &String::from_utf8_lossy(&call.body))
             }
             (&Method::DELETE, _, Some(entity)) => {
                 let (entities, name) = self.holder(entity);
-                let message = entities
-                    .get_mut(&name)
-                    .and_then(|entity| entity.messages.pop_front());
+                let message =
+                    entities.get_mut(&name).and_then(|entity| entity.messages.pop_front());
                 reply(
                     if message.is_some() { 200 } else { 204 },
                     "text/plain",
@@ -240,18 +227,12 @@ impl Namespace {
 }
 
 fn list(call: &Call, kind: &str, entities: &Entities) -> Response {
-    let number = |name, default| {
-        call.query
-            .get(name)
-            .map_or(Ok(default), |text| text.parse::<usize>())
-    };
+    let number =
+        |name, default| call.query.get(name).map_or(Ok(default), |text| text.parse::<usize>());
     let (Ok(skip), Ok(top)) = (number("$skip", 0), number("$top", 100)) else {
         return atom::error_reply(400, "Parameter 'skip' should be non-negative integer.");
     };
-    let mut listed = entities
-        .iter()
-        .filter(|(_, entity)| !entity.unlisted)
-        .skip(skip);
+    let mut listed = entities.iter().filter(|(_, entity)| !entity.unlisted).skip(skip);
     let page: String = listed
         .by_ref()
         .take(top.min(100))

@@ -22,19 +22,11 @@ pub struct Rule {
 impl Rule {
     pub fn new(name: &str) -> Self {
         let key = BASE64_STANDARD.encode(format!("the key of {name:.<21}"));
-        Self {
-            name: name.into(),
-            key,
-            entity: String::new(),
-            manage: true,
-        }
+        Self { name: name.into(), key, entity: String::new(), manage: true }
     }
 
     pub fn on(self, entity: &str) -> Self {
-        Self {
-            entity: entity.to_lowercase(),
-            ..self
-        }
+        Self { entity: entity.to_lowercase(), ..self }
     }
 
     /// A whole `SharedAccessSignature …` token.
@@ -42,10 +34,7 @@ impl Rule {
         let encode = |text: &str| utf8_percent_encode(text, NON_ALPHANUMERIC).to_string();
         let resource = encode(audience);
         let signature = encode(&self.sign(&resource, &expiry.to_string()));
-        format!(
-            "SharedAccessSignature sr={resource}&sig={signature}&se={expiry}&skn={}",
-            self.name
-        )
+        format!("SharedAccessSignature sr={resource}&sig={signature}&se={expiry}&skn={}", self.name)
     }
 
     fn sign(&self, resource: &str, expiry: &str) -> String {
@@ -61,10 +50,8 @@ pub(super) fn verify(
     path: &str,
     manage: bool,
 ) -> Result<(), (u16, &'static str)> {
-    let fields: HashMap<_, _> = fields
-        .split('&')
-        .filter_map(|field| field.split_once('='))
-        .collect();
+    let fields: HashMap<_, _> =
+        fields.split('&').filter_map(|field| field.split_once('=')).collect();
     let [Some(resource), Some(signature), Some(expiry), Some(name)] =
         ["sr", "sig", "se", "skn"].map(|name| fields.get(name).copied())
     else {
@@ -80,10 +67,7 @@ pub(super) fn verify(
     }
     let audience = url::Url::parse(&decode(resource)).ok();
     if audience.is_none_or(|audience| {
-        !covers(
-            audience.path().trim_matches('/').to_lowercase().as_str(),
-            path,
-        )
+        !covers(audience.path().trim_matches('/').to_lowercase().as_str(), path)
     }) {
         return Err((401, "InvalidAudience: The token has an invalid audience."));
     }
@@ -96,7 +80,5 @@ pub(super) fn verify(
 /// Whether `path` is `scope` or under it. An empty scope is the namespace.
 pub(super) fn covers(scope: &str, path: &str) -> bool {
     scope.is_empty()
-        || path
-            .strip_prefix(scope)
-            .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        || path.strip_prefix(scope).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
