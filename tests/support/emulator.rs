@@ -27,7 +27,7 @@ impl Emulator {
         let address = TcpListener::bind("127.0.0.1:0").await.unwrap().local_addr().unwrap();
         let mut command = Command::new("java");
         command
-            .args(["-Xmx256m", "-jar"])
+            .args(["-Xmx1g", "-jar"])
             .arg(jar())
             .args(["--host=127.0.0.1", &format!("--port={}", address.port())]);
         let java = command
