@@ -30,7 +30,10 @@ impl<P: Plan> Handle<P> {
             if let Some(answer) = self.slot.ask(asked, max_stale) {
                 return answer;
             }
-            self.site.kick();
+            // The end of a read has the site look again anyway.
+            if !self.slot.is_in_flight() {
+                self.site.kick();
+            }
             if timeout_at(deadline, changed.changed()).await.is_err() {
                 let late = Class::Unavailable.error(
                     "the cloud did not answer in time; the read goes on, and if this lasts, check the scaler's egress",

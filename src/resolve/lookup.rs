@@ -152,7 +152,7 @@ impl<'a> Lookup<'a> {
             };
             match value {
                 Some(value) if value.text().is_empty() => {
-                    self.settings.passed_over.push((key, format!("The value of {value} is empty")))
+                    self.settings.passed_over.push((key, format!("The value of {value} is empty")));
                 }
                 Some(value) => {
                     self.settings.values.insert(key, value.clone());

@@ -231,7 +231,7 @@ fn countless() -> Error {
     )
 }
 
-fn malformed() -> Error {
+pub(super) fn malformed() -> Error {
     Class::Unavailable.error(
         "the reply is cut short or is not from the Service Bus management API; \
          check the host, and any proxy on the way",

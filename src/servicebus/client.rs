@@ -87,7 +87,7 @@ impl Client {
             }
         }));
         let reply = self.get(url, authorization).await.and_then(|body| {
-            let body = String::from_utf8_lossy(&body);
+            let body = String::from_utf8(body).map_err(|_| atom::malformed())?;
             match request {
                 Request::Entity(_) => atom::entity(&body, &self.parent).map(Reply::Entity),
                 Request::Page(_) => atom::page(&body, &self.parent).map(Reply::Page),
