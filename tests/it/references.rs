@@ -190,7 +190,7 @@ async fn a_reference_whose_flag_is_off_names_the_flag() {
     }
     for flags in [&["--workload-identity"][..], &["--watch-namespace", "shop"]] {
         let ended = clouds.launch().args(flags).run("serve", "").await;
-        assert_eq!(ended.code, Some(1));
+        assert_eq!(ended.code, Some(2));
         assert!(ended.stderr.contains("needs --kubernetes"), "{ended:?}");
     }
 }
