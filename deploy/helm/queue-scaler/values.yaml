@@ -147,9 +147,10 @@ replicaCount: 2
 podDisruptionBudget:
   enabled: true
 
+# For about 1,000 triggers. docs/performance.md has the figures for more.
 resources:
   requests:
-    cpu: 50m
+    cpu: 60m
     memory: 64Mi
   limits:
     memory: 256Mi
