@@ -33,8 +33,6 @@ pub enum Fault {
     Stall,
     /// Drops the connection halfway through the body.
     Cut,
-    /// Answers as usual, this much later.
-    Delay(Duration),
 }
 
 impl Fault {
@@ -118,11 +116,6 @@ impl Wire {
                     Err(io::Error::other("cut"))
                 });
                 Response::from_parts(parts, Body::from_stream(half.chain(cut)))
-            }
-            Some(Fault::Delay(delay)) => {
-                let response = handler(&call);
-                tokio::time::sleep(delay).await;
-                response
             }
             Some(Fault::Stall) | None => handler(&call),
         }
