@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::time::sleep;
 
 use crate::{
     keda::{Load, POLLING_INTERVAL},
     measure::{Figure, cpu_time, peak_memory},
-    support::{Clouds, ControlPlane, Trigger},
+    support::{Clouds, ControlPlane, Trigger, objects::object},
 };
 
 const TRIGGERS: usize = 1000;
@@ -16,12 +16,6 @@ const TRIGGERS: usize = 1000;
 const WITH_WORKLOAD: usize = 50;
 /// Long enough to hold the renewal of every watch.
 const MINUTES: u32 = 5;
-
-fn object(api_version: &str, kind: &str, name: &str, mut fields: Value) -> Value {
-    (fields["apiVersion"], fields["kind"], fields["metadata"]) =
-        (api_version.into(), kind.into(), json!({ "name": name }));
-    fields
-}
 
 pub(crate) async fn run() -> Vec<Figure> {
     let (clouds, plane) = (Clouds::start().await, ControlPlane::with_keda().await);

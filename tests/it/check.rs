@@ -4,9 +4,11 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use crate::{
-    migrate::{DELICATE, authentication, documents, migrate, scaled_object, stream},
+    migrate::{DELICATE, authentication, migrate, scaled_object, stream},
     support::{
-        Clouds, ControlPlane, Launch, patiently, pki,
+        Clouds, ControlPlane, Launch,
+        objects::{documents, object},
+        patiently, pki,
         sim::{Entra, Google, Role, Series, ServiceBus},
     },
 };
@@ -24,10 +26,8 @@ fn own(kind: &str, mut metadata: Value) -> Value {
     json!({ "type": kind, "metadata": metadata })
 }
 
-fn secret(name: &str, data: Value) -> Value {
-    let mut object = json!({ "apiVersion": "v1", "kind": "Secret", "metadata": { "name": name, "namespace": "shop" } });
-    object["stringData"] = data;
-    object
+fn secret(name: &str, data: &Value) -> Value {
+    object("v1", "Secret", &format!("shop/{name}"), json!({ "stringData": data }))
 }
 
 #[tokio::test]
@@ -141,10 +141,10 @@ async fn a_built_in_trigger_reads_through_objects_in_the_input_and_gets_its_repl
         .map(|key| json!({ "parameter": key, "name": "bus", "key": key }));
     let objects = [
         scaled_object([trigger]),
-        authentication("bus", json!({ "secretTargetRef": parameters })),
+        authentication("bus", &json!({ "secretTargetRef": parameters })),
         secret(
             "bus",
-            json!({ "connection": clouds.bus.connection(), "queueName": "hidden-queue" }),
+            &json!({ "connection": clouds.bus.connection(), "queueName": "hidden-queue" }),
         ),
     ];
     let (code, reports) = check(clouds.launch(), &["-f", "-"], &stream(&objects)).await;
@@ -312,10 +312,10 @@ async fn each_documented_shape_reads_migrates_is_accepted_and_reads_again() {
         json!({ "triggers": job["spec"]["triggers"], "jobTargetRef": { "template": pod } });
     objects.extend([
         job,
-        secret("settings", variables),
-        authentication("keys", json!({ "secretTargetRef": parameters })),
-        authentication("azure", json!({ "podIdentity": { "provider": "azure-workload" } })),
-        authentication("gcp", gcp.clone()),
+        secret("settings", &variables),
+        authentication("keys", &json!({ "secretTargetRef": parameters })),
+        authentication("azure", &json!({ "podIdentity": { "provider": "azure-workload" } })),
+        authentication("gcp", &gcp),
         json!({ "apiVersion": "keda.sh/v1alpha1", "kind": "ClusterTriggerAuthentication", "metadata": { "name": "everywhere" }, "spec": gcp }),
         json!({
             "apiVersion": "apps/v1", "kind": "Deployment", "metadata": { "name": "worker", "namespace": "shop" },

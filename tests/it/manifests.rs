@@ -10,11 +10,11 @@ use serde_json::json;
 
 use crate::{
     chart::{
-        Release, assert_quiet, create_namespaces, documents, install_other_crds, items, render,
-        secret, text,
+        Release, assert_quiet, create_namespaces, install_other_crds, items, render, secret, text,
     },
     support::{
         Clouds, ControlPlane, Trigger,
+        objects::documents,
         sim::{Google, Role},
     },
 };

@@ -3,7 +3,10 @@
 use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
 
-use crate::support::{Clouds, Ended};
+use crate::support::{
+    Clouds, Ended,
+    objects::{self, documents},
+};
 
 pub(crate) async fn migrate(input: impl AsRef<[u8]>) -> Ended {
     Clouds::start()
@@ -14,10 +17,6 @@ pub(crate) async fn migrate(input: impl AsRef<[u8]>) -> Ended {
         .await
 }
 
-pub(crate) fn documents(yaml: &str) -> Vec<Value> {
-    serde_saphyr::from_multiple(yaml).unwrap()
-}
-
 pub(crate) fn scaled_object(triggers: impl Into<Value>) -> Value {
     json!({
         "apiVersion": "keda.sh/v1alpha1", "kind": "ScaledObject", "metadata": { "name": "worker", "namespace": "shop" },
@@ -25,10 +24,8 @@ pub(crate) fn scaled_object(triggers: impl Into<Value>) -> Value {
     })
 }
 
-pub(crate) fn authentication(name: &str, spec: Value) -> Value {
-    let mut object = json!({ "apiVersion": "keda.sh/v1alpha1", "kind": "TriggerAuthentication", "metadata": { "name": name, "namespace": "shop" } });
-    object["spec"] = spec;
-    object
+pub(crate) fn authentication(name: &str, spec: &Value) -> Value {
+    objects::authentication(&format!("shop/{name}"), spec)
 }
 
 pub(crate) fn stream(objects: &[Value]) -> String {
@@ -103,7 +100,7 @@ async fn an_authentication_with_an_empty_identity_id_moves_into_the_metadata() {
     );
     let identity = authentication(
         "identity",
-        json!({ "podIdentity": { "provider": "azure-workload", "identityId": "" } }),
+        &json!({ "podIdentity": { "provider": "azure-workload", "identityId": "" } }),
     );
     let (migrated, notes) = triggers(&[scaled_object([trigger]), identity]).await;
     assert_eq!(
@@ -172,7 +169,7 @@ async fn a_trigger_that_will_not_work_is_left_with_the_reason() {
         ),
     ] {
         let (left, notes) =
-            triggers(&[scaled_object([trigger.clone()]), authentication("auth", spec)]).await;
+            triggers(&[scaled_object([trigger.clone()]), authentication("auth", &spec)]).await;
         assert_eq!(left, [trigger]);
         assert!(notes.contains("left as it is") && notes.contains(reason), "{reason}: {notes}");
     }
@@ -187,7 +184,7 @@ async fn an_authentication_is_found_when_only_one_side_names_the_namespace() {
         (Some("shop"), Some("other"), false),
     ] {
         let mut objects =
-            [scaled_object([referring(queue(), "auth")]), authentication("auth", vault.clone())];
+            [scaled_object([referring(queue(), "auth")]), authentication("auth", &vault.clone())];
         objects[0]["metadata"]["namespace"] = own.into();
         objects[1]["metadata"]["namespace"] = its.into();
         let (_, notes) = triggers(&objects).await;
@@ -225,7 +222,7 @@ async fn a_note_is_given_only_where_it_is_true() {
         (bus.clone(), identity("none"), "identityOwner", false),
         (bus, cloud, "now counts", false),
     ] {
-        let (_, notes) = triggers(&[scaled_object([trigger]), authentication("auth", spec)]).await;
+        let (_, notes) = triggers(&[scaled_object([trigger]), authentication("auth", &spec)]).await;
         assert!(notes.contains(": migrated") && notes.contains(words) == given, "{words}: {notes}");
     }
 }

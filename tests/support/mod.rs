@@ -14,6 +14,7 @@ mod assert;
 mod control_plane;
 mod emulator;
 mod keda;
+pub mod objects;
 pub mod pki;
 mod process;
 pub mod sim;

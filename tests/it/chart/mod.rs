@@ -11,7 +11,11 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 use tokio::{io::AsyncWriteExt, process::Command};
 
-use crate::support::{Clouds, ControlPlane, Scaler, eventually, sim::Google};
+use crate::support::{
+    Clouds, ControlPlane, Scaler, eventually,
+    objects::{documents, object},
+    sim::Google,
+};
 
 const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/helm/queue-scaler");
 
@@ -43,10 +47,6 @@ async fn offline(args: &[&str], values: &str) -> Result<String, String> {
 pub(crate) async fn render(values: &str) -> Result<Vec<Value>, String> {
     let text = offline(&["template", "queue-scaler", CHART], values).await?;
     Ok(documents(&text))
-}
-
-pub(crate) fn documents(yaml: &str) -> Vec<Value> {
-    serde_saphyr::from_multiple(yaml).unwrap_or_else(|error| panic!("{error}\n{yaml}"))
 }
 
 pub(crate) fn items(list: &Value) -> &[Value] {
@@ -188,8 +188,7 @@ pub(crate) async fn assert_quiet(scaler: Scaler) {
 }
 
 pub(crate) fn secret(namespace: &str, name: &str, data: &Value) -> String {
-    let metadata = json!({ "namespace": namespace, "name": name });
-    json!({ "apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data })
+    object("v1", "Secret", &format!("{namespace}/{name}"), json!({ "stringData": data }))
         .to_string()
 }
 

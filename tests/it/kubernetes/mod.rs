@@ -1,14 +1,8 @@
 //! `--kubernetes` against a real API server. The scaler has only the rights that the docs list.
 
-#![allow(
-    clippy::too_many_lines,
-    reason = "a control plane takes seconds to start, so related scenarios share one"
-)]
-
 mod changes;
 mod matching;
 mod missing;
-mod objects;
 mod outages;
 mod rights;
 mod values;
@@ -16,7 +10,7 @@ mod workload_identity;
 
 use serde_json::{Value, json};
 
-use crate::support::{Clouds, ControlPlane, Launch, Scaler, eventually};
+use crate::support::{Clouds, ControlPlane, Launch, Scaler, eventually, objects};
 
 const REFERENCES: &str = include_str!("../../../docs/references.md");
 const AUTHENTICATION: &str = include_str!("../../../docs/authentication.md");

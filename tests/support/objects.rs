@@ -4,7 +4,11 @@ use serde_json::{Value, json};
 
 use crate::support::Trigger;
 
-pub(super) fn object(api_version: &str, kind: &str, path: &str, mut body: Value) -> Value {
+pub fn documents(yaml: &str) -> Vec<Value> {
+    serde_saphyr::from_multiple(yaml).unwrap_or_else(|error| panic!("{error}\n{yaml}"))
+}
+
+pub fn object(api_version: &str, kind: &str, path: &str, mut body: Value) -> Value {
     body["apiVersion"] = api_version.into();
     body["kind"] = kind.into();
     body["metadata"] = match path.split_once('/') {
@@ -18,56 +22,56 @@ fn map(pairs: &[(&str, &str)]) -> Value {
     pairs.iter().copied().collect()
 }
 
-pub(super) fn secret(path: &str, data: &[(&str, &str)]) -> Value {
+pub fn secret(path: &str, data: &[(&str, &str)]) -> Value {
     object("v1", "Secret", path, json!({ "stringData": map(data) }))
 }
 
-pub(super) fn config_map(path: &str, data: &[(&str, &str)]) -> Value {
+pub fn config_map(path: &str, data: &[(&str, &str)]) -> Value {
     object("v1", "ConfigMap", path, json!({ "data": map(data) }))
 }
 
-pub(super) fn account(path: &str, annotations: &[(&str, &str)]) -> Value {
+pub fn account(path: &str, annotations: &[(&str, &str)]) -> Value {
     let mut account = object("v1", "ServiceAccount", path, json!({}));
     account["metadata"]["annotations"] = map(annotations);
     account
 }
 
 /// A pod template with one container, `main`.
-pub(super) fn pod(env: &[Value]) -> Value {
+pub fn pod(env: &[Value]) -> Value {
     json!({
         "metadata": { "labels": { "app": "test" } },
         "spec": { "containers": [{ "name": "main", "image": "none", "env": env }] },
     })
 }
 
-pub(super) fn variable(name: &str, value: &str) -> Value {
+pub fn variable(name: &str, value: &str) -> Value {
     json!({ "name": name, "value": value })
 }
 
-pub(super) fn secret_variable(name: &str, secret: &str, key: &str) -> Value {
+pub fn secret_variable(name: &str, secret: &str, key: &str) -> Value {
     json!({ "name": name, "valueFrom": { "secretKeyRef": { "name": secret, "key": key } } })
 }
 
-pub(super) fn deployment(path: &str, template: &Value) -> Value {
+pub fn deployment(path: &str, template: &Value) -> Value {
     let spec = json!({ "selector": { "matchLabels": { "app": "test" } }, "template": template });
     object("apps/v1", "Deployment", path, json!({ "spec": spec }))
 }
 
-pub(super) fn authentication(path: &str, spec: &Value) -> Value {
+pub fn authentication(path: &str, spec: &Value) -> Value {
     let kind =
         if path.contains('/') { "TriggerAuthentication" } else { "ClusterTriggerAuthentication" };
     object("keda.sh/v1alpha1", kind, path, json!({ "spec": spec }))
 }
 
 /// An authentication's `spec` that takes each parameter from the Secret's key of the same name.
-pub(super) fn from_secret(secret: &str, parameters: &[&str]) -> Value {
+pub fn from_secret(secret: &str, parameters: &[&str]) -> Value {
     let entries =
         parameters.iter().map(|name| json!({ "parameter": name, "name": secret, "key": name }));
     json!({ "secretTargetRef": entries.collect::<Value>() })
 }
 
 /// An item of `spec.triggers`. An empty `authentication` is none.
-pub(super) fn entry(trigger: &Trigger, authentication: &str) -> Value {
+pub fn entry(trigger: &Trigger, authentication: &str) -> Value {
     let mut entry = json!({ "type": "external-push", "metadata": trigger.scaler_metadata });
     if !authentication.is_empty() {
         entry["authenticationRef"] = json!({ "name": authentication });
@@ -76,24 +80,24 @@ pub(super) fn entry(trigger: &Trigger, authentication: &str) -> Value {
 }
 
 /// The ScaledObject that `trigger` names. It scales the Deployment `worker`.
-pub(super) fn scaled(trigger: &Trigger, authentication: &str) -> Value {
+pub fn scaled(trigger: &Trigger, authentication: &str) -> Value {
     scaled_by(trigger, &[entry(trigger, authentication)])
 }
 
-pub(super) fn scaled_by(owner: &Trigger, entries: &[Value]) -> Value {
+pub fn scaled_by(owner: &Trigger, entries: &[Value]) -> Value {
     let spec = json!({ "scaleTargetRef": { "name": "worker" }, "triggers": entries });
     let path = format!("{}/{}", owner.namespace, owner.name);
     object("keda.sh/v1alpha1", "ScaledObject", &path, json!({ "spec": spec }))
 }
 
 /// One ScaledObject for triggers that all name it, and that have no `authenticationRef`.
-pub(super) fn scaled_by_all<'a>(triggers: impl IntoIterator<Item = &'a Trigger>) -> Value {
+pub fn scaled_by_all<'a>(triggers: impl IntoIterator<Item = &'a Trigger>) -> Value {
     let triggers: Vec<_> = triggers.into_iter().collect();
     let entries: Vec<_> = triggers.iter().map(|trigger| entry(trigger, "")).collect();
     scaled_by(triggers[0], &entries)
 }
 
-pub(super) fn scaled_job(trigger: &Trigger, template: &Value) -> Value {
+pub fn scaled_job(trigger: &Trigger, template: &Value) -> Value {
     let spec =
         json!({ "jobTargetRef": { "template": template }, "triggers": [entry(trigger, "")] });
     let path = format!("{}/{}", trigger.namespace, trigger.name);
@@ -101,7 +105,7 @@ pub(super) fn scaled_job(trigger: &Trigger, template: &Value) -> Value {
 }
 
 /// `object` with the field at a dotted path set.
-pub(super) fn set(mut object: Value, path: &str, value: impl Into<Value>) -> Value {
+pub fn set(mut object: Value, path: &str, value: impl Into<Value>) -> Value {
     let field = path.split('.').fold(&mut object, |field, step| match step.parse::<usize>() {
         Ok(index) => &mut field[index],
         Err(_) => &mut field[step],
@@ -111,6 +115,6 @@ pub(super) fn set(mut object: Value, path: &str, value: impl Into<Value>) -> Val
 }
 
 /// A Service Bus trigger of the object `shop/NAME`.
-pub(super) fn bus(name: &str, keys: &[(&str, &str)]) -> Trigger {
+pub fn bus(name: &str, keys: &[(&str, &str)]) -> Trigger {
     Trigger::new("azure-servicebus").of("shop", name).and(keys)
 }
