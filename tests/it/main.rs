@@ -15,6 +15,7 @@ mod check;
 mod grpcurl;
 mod identity;
 mod kubernetes;
+mod layers;
 mod manifests;
 mod manual;
 mod messaging;
