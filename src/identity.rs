@@ -7,7 +7,7 @@ use futures::future::BoxFuture;
 use secrecy::SecretString;
 use tokio::{sync::Mutex, time::Instant};
 
-use crate::error::{Error, Result, chain};
+use crate::base::error::{Error, Result, chain};
 
 /// Both clouds' SDKs renew about this early.
 const RENEW_EARLY: Duration = Duration::from_mins(4);
@@ -48,7 +48,7 @@ pub(crate) enum Owner {
 
 impl Owner {
     /// Whom an operator must federate, or give a role to.
-    pub(crate) fn holder(&self) -> &str {
+    pub(crate) fn principal(&self) -> &str {
         match self {
             Self::Scaler => "the scaler's ServiceAccount",
             Self::Workload(account) => &account.subject,
@@ -56,7 +56,7 @@ impl Owner {
     }
 
     /// What keeps one owner's tokens and readings from another's.
-    pub(crate) fn distinction(&self) -> [&str; 2] {
+    pub(crate) fn cache_key(&self) -> [&str; 2] {
         match self {
             Self::Scaler => ["scaler", ""],
             Self::Workload(account) => [&account.subject, &account.uid],
@@ -107,7 +107,7 @@ impl TokenCache {
                 cached.token = Some((token.secret.clone(), now + token.lifetime));
                 Ok(token.secret)
             }
-            Err(error) if error.is_passing() => cached.valid_at(Instant::now()).ok_or(error),
+            Err(error) if error.is_transient() => cached.valid_at(Instant::now()).ok_or(error),
             Err(error) => {
                 cached.token = None;
                 Err(error)
@@ -129,14 +129,17 @@ mod tests {
     use tokio::time::advance;
 
     use super::*;
-    use crate::error::Class;
+    use crate::base::error::ErrorKind;
 
-    async fn get(cache: &TokenCache, outcome: Result<&str, Class>) -> Result<String, Class> {
+    async fn get(
+        cache: &TokenCache,
+        outcome: Result<&str, ErrorKind>,
+    ) -> Result<String, ErrorKind> {
         let token = outcome
             .map_err(|class| class.error("no token"))
             .map(|text| Token { secret: text.into(), lifetime: Duration::from_hours(1) });
         let got = cache.get(async { token }).await;
-        got.map(|secret| secret.expose_secret().into()).map_err(|error| error.class())
+        got.map(|secret| secret.expose_secret().into()).map_err(|error| error.kind())
     }
 
     #[tokio::test(start_paused = true)]
@@ -154,10 +157,10 @@ mod tests {
         let cache = TokenCache::default();
         get(&cache, Ok("first")).await.unwrap();
         advance(Duration::from_mins(57)).await;
-        assert_eq!(get(&cache, Err(Class::Unavailable)).await.unwrap(), "first");
+        assert_eq!(get(&cache, Err(ErrorKind::Unavailable)).await.unwrap(), "first");
         advance(EXCHANGE_PAUSE).await;
-        assert_eq!(get(&cache, Err(Class::Denied)).await, Err(Class::Denied));
-        assert_eq!(get(&cache, Ok("too soon")).await, Err(Class::Denied));
+        assert_eq!(get(&cache, Err(ErrorKind::Denied)).await, Err(ErrorKind::Denied));
+        assert_eq!(get(&cache, Ok("too soon")).await, Err(ErrorKind::Denied));
         advance(EXCHANGE_PAUSE).await;
         assert_eq!(get(&cache, Ok("second")).await.unwrap(), "second");
     }

@@ -6,29 +6,20 @@
 //! grpc → scaler → resolve → trigger → readings → servicebus | pubsub
 //! ```
 
+mod base;
 mod check;
 mod cli;
 mod cluster;
-mod error;
-mod fingerprint;
-mod grpc;
+mod engine;
 mod identity;
-mod log;
-mod manifest;
 mod metrics;
 mod migrate;
-mod output;
-mod pace;
 mod policy;
-mod pool;
+mod poller;
 mod pubsub;
-mod readings;
 mod resolve;
-mod scaler;
-mod serve;
+mod server;
 mod servicebus;
-mod task;
-mod text;
 mod trigger;
 mod wake;
 

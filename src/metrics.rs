@@ -8,7 +8,7 @@ use prometheus_client::{
     registry::{Metric, Registry},
 };
 
-use crate::{error::Result, trigger::Source};
+use crate::{base::error::Result, trigger::Source};
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
 
@@ -111,20 +111,20 @@ impl Metrics {
 }
 
 fn outcome<T>(result: &Result<T>) -> (&'static str, &'static str) {
-    ("outcome", result.as_ref().map_or_else(|error| error.class().label(), |_| "ok"))
+    ("outcome", result.as_ref().map_or_else(|error| error.kind().label(), |_| "ok"))
 }
 
 /// Adds one to a gauge for as long as it lives.
-pub(crate) struct Counted(Gauge);
+pub(crate) struct GaugeGuard(Gauge);
 
-impl Counted {
+impl GaugeGuard {
     pub(crate) fn on(gauge: &Gauge) -> Self {
         gauge.inc();
         Self(gauge.clone())
     }
 }
 
-impl Drop for Counted {
+impl Drop for GaugeGuard {
     fn drop(&mut self) {
         self.0.dec();
     }

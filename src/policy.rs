@@ -2,8 +2,8 @@
 
 use std::{path::PathBuf, str::FromStr};
 
-use crate::{
-    error::{Class, Result},
+use crate::base::{
+    error::{ErrorKind, Result},
     text::quote,
 };
 
@@ -49,7 +49,7 @@ impl Policy {
         if self.trust_namespace.is_empty() || self.trust_namespace.iter().any(|n| n == namespace) {
             return Ok(());
         }
-        Err(Class::Denied.error(format!(
+        Err(ErrorKind::Denied.error(format!(
             "namespace {} may not use the scaler's own {asset}; add it to --trust-namespace",
             quote(namespace)
         )))

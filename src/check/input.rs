@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
 
-use super::Options;
+use super::CheckOptions;
 use crate::{
+    base::{
+        error::{ErrorKind, Result},
+        text::quote,
+    },
     cluster::{Cluster, Match},
-    error::{Class, Result},
-    manifest,
-    migrate::Converter,
-    text::quote,
+    migrate::{Converter, manifest},
 };
 
 pub(super) struct Case {
@@ -26,7 +27,7 @@ pub(super) struct Case {
 }
 
 pub(super) async fn cases(
-    options: &Options,
+    options: &CheckOptions,
     mut documents: Vec<Value>,
     cluster: &Arc<Cluster>,
 ) -> Result<Vec<Case>> {
@@ -34,8 +35,8 @@ pub(super) async fn cases(
     if from_arguments {
         documents.push(wrap(&options.arguments)?);
     } else if options.file.is_empty() {
-        if !options.scaler.cluster.kubernetes {
-            return Err(Class::Invalid.error("give KEY=VALUE pairs, -f FILE, or --kubernetes"));
+        if !options.engine.cluster.kubernetes {
+            return Err(ErrorKind::Invalid.error("give KEY=VALUE pairs, -f FILE, or --kubernetes"));
         }
         if options.arguments.is_empty() {
             documents = cluster.scalables().await?;
@@ -79,15 +80,14 @@ fn wrap(arguments: &[String]) -> Result<Value> {
     let mut metadata = Map::from_iter([("scalerAddress".to_owned(), "queue-scaler".into())]);
     for (position, argument) in arguments.iter().enumerate() {
         let (key, value) = argument.split_once('=').ok_or_else(|| {
-            Class::Invalid.error(format!(
+            ErrorKind::Invalid.error(format!(
                 "argument {} is not KEY=VALUE; put quotes around a value that has spaces",
                 position + 1
             ))
         })?;
         if metadata.insert(key.into(), value.into()).is_some() && key != "scalerAddress" {
-            return Err(
-                Class::Invalid.error(format!("the key {} is given twice; keep one", quote(key)))
-            );
+            return Err(ErrorKind::Invalid
+                .error(format!("the key {} is given twice; keep one", quote(key))));
         }
     }
     metadata["scalerAddress"] = "queue-scaler".into();

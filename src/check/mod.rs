@@ -1,4 +1,4 @@
-//! `queue-scaler check`: runs triggers through the server's own code, with no server.
+//! `queue-engine check`: runs triggers through the server's own code, with no server.
 
 mod input;
 mod report;
@@ -11,10 +11,13 @@ use serde_json::json;
 
 use self::{input::Case, report::Report};
 use crate::{
+    base::{
+        error::{ErrorKind, Result},
+        output,
+    },
     cluster::Cluster,
-    error::{Class, Result},
-    manifest, migrate, output,
-    scaler::{self, Scaler},
+    engine::{self, Engine},
+    migrate::{self, yaml},
 };
 
 /// Enough to fill Monitoring's batches.
@@ -23,7 +26,7 @@ const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 #[group(skip)]
-pub(crate) struct Options {
+pub(crate) struct CheckOptions {
     /// One trigger as KEY=VALUE pairs; or, with --kubernetes, scaledobject/NAME or scaledjob/NAME
     /// [default with --kubernetes: every trigger in the namespace]
     #[arg(value_name = "KEY=VALUE|KIND/NAME", conflicts_with = "file")]
@@ -50,30 +53,30 @@ pub(crate) struct Options {
     watch: bool,
 
     #[command(flatten)]
-    scaler: scaler::Options,
+    engine: engine::EngineOptions,
 }
 
-pub(crate) async fn run(options: Options) -> Result<ExitCode> {
-    let documents = manifest::read(&options.file)?;
+pub(crate) async fn run(options: CheckOptions) -> Result<ExitCode> {
+    let documents = yaml::read(&options.file)?;
     let cluster = Cluster::for_check(
-        options.scaler.cluster.clone(),
+        options.engine.cluster.clone(),
         options.namespace.clone(),
         documents.clone(),
     )
     .await?;
     let cases = input::cases(&options, documents, &cluster).await?;
     if cases.is_empty() {
-        return Err(Class::Invalid.error(
+        return Err(ErrorKind::Invalid.error(
             "found no azure-servicebus or gcp-pubsub trigger, built-in or for this scaler",
         ));
     }
-    let scaler = Scaler::new(options.scaler.clone(), Some(cluster), Arc::default())?;
+    let engine = Engine::new(options.engine.clone(), Some(cluster), Arc::default())?;
 
-    let mut reports = round(&scaler, &cases).await;
+    let mut reports = round(&engine, &cases).await;
     output::print(&if options.json { as_json(&reports) } else { text::full(&reports) })?;
     if options.watch {
         tokio::select! {
-            failed = watch(&scaler, &cases, &mut reports, options.json) => failed?,
+            failed = watch(&engine, &cases, &mut reports, options.json) => failed?,
             _ = tokio::signal::ctrl_c() => {}
         }
     }
@@ -84,20 +87,20 @@ pub(crate) async fn run(options: Options) -> Result<ExitCode> {
     })
 }
 
-async fn round(scaler: &Scaler, cases: &[Case]) -> Vec<Report> {
-    stream::iter(cases).map(|case| Report::of(case, scaler)).buffered(AT_ONCE).collect().await
+async fn round(engine: &Engine, cases: &[Case]) -> Vec<Report> {
+    stream::iter(cases).map(|case| Report::of(case, engine)).buffered(AT_ONCE).collect().await
 }
 
 /// Readings are reused as in the server, so the flags and not this loop set the cloud's load.
 async fn watch(
-    scaler: &Scaler,
+    engine: &Engine,
     cases: &[Case],
     reports: &mut Vec<Report>,
     json: bool,
 ) -> Result<()> {
     loop {
         tokio::time::sleep(WATCH_INTERVAL).await;
-        let latest = round(scaler, cases).await;
+        let latest = round(engine, cases).await;
         let changed = latest
             .iter()
             .zip(&*reports)

@@ -5,11 +5,11 @@ use serde_json::Value;
 
 use super::input::Case;
 use crate::{
+    base::text,
+    engine::{Answer, Engine},
     identity::Owner,
-    manifest::{self, text_at},
+    migrate::manifest::{self, text_at},
     resolve::{Form, Piece, Settings, is_variable_name, keys, pieces},
-    scaler::{Answer, Scaler},
-    text,
     trigger::{self, Source},
 };
 
@@ -58,7 +58,7 @@ pub(super) struct Fault {
 }
 
 impl Report {
-    pub(super) async fn of(case: &Case, scaler: &Scaler) -> Self {
+    pub(super) async fn of(case: &Case, engine: &Engine) -> Self {
         let trigger = &manifest::triggers(&case.object)[case.index];
         let mut report = Self {
             trigger: if case.from_arguments {
@@ -73,16 +73,21 @@ impl Report {
         };
         let outcome = match &case.matched {
             Ok(matched) => {
-                let probe = scaler.probe(matched).await;
-                probe.settings.iter().for_each(|settings| report.add_settings(settings, case));
-                report.warnings.extend(probe.doubts);
-                probe.outcome.and_then(|answer| {
+                let diagnosis = engine.diagnose(matched).await;
+                diagnosis.settings.iter().for_each(|settings| report.add_settings(settings, case));
+                report.warnings.extend(diagnosis.warnings);
+                diagnosis.outcome.and_then(|answer| {
                     report.warnings.extend(
-                        answer.covers.iter().map(|error| {
+                        answer.stale_because.iter().map(|error| {
                             format!("Reads fail, so the last reading answers: {error}")
                         }),
                     );
-                    Ok(reading(&answer, trigger::target(&probe.settings?)?, &case.object, trigger))
+                    Ok(reading(
+                        &answer,
+                        trigger::target(&diagnosis.settings?)?,
+                        &case.object,
+                        trigger,
+                    ))
                 })
             }
             Err(error) => Err(error.clone()),
@@ -97,7 +102,7 @@ impl Report {
                     error.to_string(),
                 );
                 let message = message.strip_prefix(&object).unwrap_or(&message).to_owned();
-                report.error = Some(Fault { class: error.class().label(), message });
+                report.error = Some(Fault { class: error.kind().label(), message });
             }
         }
         report
@@ -106,7 +111,7 @@ impl Report {
     fn add_settings(&mut self, settings: &Settings, case: &Case) {
         self.source = Some(settings.source.name());
         let literal = if case.from_arguments { "the arguments" } else { "the metadata" };
-        for value in keys::STEERING
+        for value in keys::COMMON_KEYS
             .iter()
             .chain(keys::of(settings.source))
             .filter_map(|key| settings.get(*key))
@@ -232,7 +237,7 @@ fn without_credentials(mut trigger: Value) -> Value {
         }
     }
     let known =
-        [&keys::STEERING[..], keys::of(Source::ServiceBus), keys::of(Source::PubSub)].concat();
+        [&keys::COMMON_KEYS[..], keys::of(Source::ServiceBus), keys::of(Source::PubSub)].concat();
     for (typed, value) in trigger["metadata"].as_object_mut().into_iter().flatten() {
         let given = text_at(value, "");
         let is_known =

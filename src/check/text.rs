@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use super::report::{HIDDEN, Reading, Report};
-use crate::text::quote;
+use crate::base::text::quote;
 
 pub(super) fn full(reports: &[Report]) -> String {
     reports.iter().map(one).collect::<Vec<_>>().join("\n")

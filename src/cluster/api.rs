@@ -6,10 +6,10 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::{sync::Semaphore, time::timeout};
 
-use super::Options;
-use crate::{
-    error::{Class, Error, Result, root_cause},
-    pace::Pace,
+use super::ClusterOptions;
+use crate::base::{
+    error::{Error, ErrorKind, Result, root_cause},
+    rate::RateLimiter,
     text::quote,
 };
 
@@ -76,7 +76,7 @@ impl Kind {
         let scope = namespace.into_iter().flat_map(|namespace| ["namespaces", namespace]);
         let segments: Vec<&str> = scope.chain([&*self.plural]).chain(name).collect();
         if !segments.iter().copied().all(is_name) {
-            return Err(Class::Invalid.error(format!("{description} is not a Kubernetes name; use lower-case letters, digits, '-' and '.'")));
+            return Err(ErrorKind::Invalid.error(format!("{description} is not a Kubernetes name; use lower-case letters, digits, '-' and '.'")));
         }
         let path = format!("{}/{}", Location::group(&self.api_version)?.path, segments.join("/"));
         Ok(Location { path, description, resource: self.resource() })
@@ -115,18 +115,20 @@ impl Location {
                 format!("/apis/{api_version}")
             }
             None if is_name(api_version) => format!("/api/{api_version}"),
-            _ => return Err(Class::Invalid.error(format!("{description} is not GROUP/VERSION"))),
+            _ => {
+                return Err(ErrorKind::Invalid.error(format!("{description} is not GROUP/VERSION")));
+            }
         };
         Ok(Self { description, resource: path.clone(), path })
     }
 
     fn misshapen(&self) -> Error {
-        Class::Unresolved
+        ErrorKind::Unresolved
             .error(format!("{self} has an unexpected shape; check it against its schema"))
     }
 
     pub(super) fn missing(&self) -> Error {
-        Class::Unresolved.error(format!("{self} does not exist; create it or correct the name"))
+        ErrorKind::Unresolved.error(format!("{self} does not exist; create it or correct the name"))
     }
 }
 
@@ -146,14 +148,14 @@ pub(super) struct Api {
     pub(super) given: Option<Arc<HashMap<String, serde_json::Value>>>,
     in_flight: Arc<Semaphore>,
     /// Fetches of objects that have not yet expired, over all kinds.
-    pub(super) refetches: Arc<Mutex<Pace>>,
+    pub(super) refetches: Arc<Mutex<RateLimiter>>,
 }
 
 impl Api {
-    pub(super) async fn configure(options: &Options) -> Result<Self> {
+    pub(super) async fn configure(options: &ClusterOptions) -> Result<Self> {
         options.validate()?;
         let unusable = |cause: String| {
-            Class::Unresolved.error(format!("--kubernetes finds no usable cluster configuration ({cause}); run in a pod, or set KUBECONFIG"))
+            ErrorKind::Unresolved.error(format!("--kubernetes finds no usable cluster configuration ({cause}); run in a pod, or set KUBECONFIG"))
         };
         let mut client = None;
         if options.kubernetes {
@@ -169,7 +171,7 @@ impl Api {
             client,
             given: None,
             in_flight: Arc::new(Semaphore::new(MAX_IN_FLIGHT)),
-            refetches: Arc::new(Mutex::new(Pace::new(Duration::from_millis(100), 50))),
+            refetches: Arc::new(Mutex::new(RateLimiter::new(Duration::from_millis(100), 50))),
         })
     }
 
@@ -215,7 +217,7 @@ impl Api {
         right: &str,
     ) -> Result<Option<T>> {
         let Some(client) = &self.client else {
-            return Err(Class::Unresolved.error(format!(
+            return Err(ErrorKind::Unresolved.error(format!(
                 "{location} is not in the input; add it there, or use --kubernetes"
             )));
         };
@@ -231,7 +233,7 @@ impl Api {
             Ok(Err(kube::Error::Api(status))) => match status.code {
                 404 => return Ok(None),
                 403 => {
-                    return Err(Class::Unresolved.error(format!(
+                    return Err(ErrorKind::Unresolved.error(format!(
                         "RBAC refuses the scaler access to {location}; grant its ServiceAccount {right}"
                     )));
                 }
@@ -240,6 +242,6 @@ impl Api {
             Ok(Err(error)) => root_cause(&error),
             Err(_) => "it did not answer in time".into(),
         };
-        Err(Class::Unavailable.error(format!("the Kubernetes API server did not give {location} ({cause}); check the scaler's access to it")))
+        Err(ErrorKind::Unavailable.error(format!("the Kubernetes API server did not give {location} ({cause}); check the scaler's access to it")))
     }
 }

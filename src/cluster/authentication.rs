@@ -5,7 +5,7 @@ use std::{collections::HashMap, fmt};
 use serde::{Deserialize, Deserializer};
 
 use super::{api::Kind, scalable::ObjectMeta};
-use crate::text::quote;
+use crate::base::text::quote;
 
 #[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(default)]

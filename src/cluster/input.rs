@@ -10,20 +10,22 @@ use futures::future::join_all;
 use serde_json::Value;
 
 use super::{
-    Cluster, Match, Options, Reader,
+    Cluster, ClusterOptions, Match, Reader,
     api::{Api, Kind, Location},
 };
 use crate::{
-    error::{Class, Result},
-    manifest::{self, text_at},
-    resolve::{Found, Request},
-    text::quote,
+    base::{
+        error::{ErrorKind, Result},
+        text::quote,
+    },
+    migrate::manifest::{self, text_at},
+    resolve::{Request, ResolvedText},
 };
 
 impl Cluster {
     /// With `--kubernetes`, what the documents lack is read from the API server.
     pub(crate) async fn for_check(
-        options: Options,
+        options: ClusterOptions,
         namespace: Option<String>,
         mut documents: Vec<Value>,
     ) -> Result<Arc<Self>> {
@@ -68,7 +70,7 @@ impl Cluster {
             "scaledobject" | "scaledobjects" | "so" => Kind::SCALED_OBJECT,
             "scaledjob" | "scaledjobs" | "sj" => Kind::SCALED_JOB,
             _ => {
-                return Err(Class::Invalid.error(format!(
+                return Err(ErrorKind::Invalid.error(format!(
                     "{} is neither scaledobject/NAME, scaledjob/NAME nor KEY=VALUE",
                     quote(reference)
                 )));
@@ -117,7 +119,7 @@ impl Cluster {
         alone["spec"]["triggers"] = vec![trigger].into();
         let object = serde_json::from_value(manifest::without_nulls(alone));
         let object = object.map_err(|_| {
-            Class::Invalid.error(
+            ErrorKind::Invalid.error(
                 "the object has an unexpected shape; see what kubectl apply --dry-run=server says",
             )
         })?;
@@ -138,13 +140,13 @@ impl Match {
 impl Reader<'_> {
     /// Where `check` has no cluster or no scale target, its own environment stands in for the
     /// container's. Always `None` in the server.
-    pub(super) fn callers_variable(self, name: &str) -> Option<Result<Found, String>> {
+    pub(super) fn callers_variable(self, name: &str) -> Option<Result<ResolvedText, String>> {
         let api = &self.cluster().api;
         let no_target =
             !self.matched.is_job() && self.matched.object.spec.scale_target_ref.name.is_empty();
         let absent = |_| format!("the environment has no variable {}", quote(name));
         (api.given.is_some() && (api.client.is_none() || no_target))
-            .then(|| std::env::var(name).map(Found::open).map_err(absent))
+            .then(|| std::env::var(name).map(ResolvedText::public).map_err(absent))
     }
 }
 

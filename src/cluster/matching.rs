@@ -5,14 +5,16 @@ use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 use tokio::time::{Instant, timeout};
 
 use super::{
-    Cluster, Freshness, Reader,
+    Cluster, Reader, Refetch,
     api::Kind,
     scalable::{Scalable, Trigger},
 };
 use crate::{
-    error::{Class, Error, Result},
+    base::{
+        error::{Error, ErrorKind, Result},
+        text::quote,
+    },
     resolve::Request,
-    text::quote,
 };
 
 /// A probe with its own credential must not wait long for an API server that is away.
@@ -39,8 +41,8 @@ impl Match {
         if self.is_job() { "ScaledJob" } else { "ScaledObject" }
     }
 
-    pub(crate) fn reader(&self, freshness: Freshness) -> Reader<'_> {
-        Reader { matched: self, freshness }
+    pub(crate) fn reader(&self, refetch: Refetch) -> Reader<'_> {
+        Reader { matched: self, refetch }
     }
 }
 
@@ -62,14 +64,14 @@ impl Cluster {
     pub(crate) async fn find(
         self: &Arc<Self>,
         request: &Request,
-        freshness: Freshness,
+        refetch: Refetch,
     ) -> Result<Vec<Match>> {
         self.require_watched(&request.namespace)?;
         let watched = [&self.scaled_objects, &self.scaled_jobs]
             .map(|mirror| mirror.get(&request.namespace, &request.name));
         let mut matches = self.matches(watched.into_iter().flatten(), request);
         // The object may have been made or changed a moment ago, ahead of its watch.
-        if matches.is_empty() && freshness != Freshness::Cached {
+        if matches.is_empty() && refetch != Refetch::Never {
             matches = self.matches(self.look_up(request).await?, request);
         }
         if matches.is_empty() { Err(self.unmatched(request)) } else { Ok(matches) }
@@ -99,7 +101,7 @@ impl Cluster {
         let [Ok(object), Ok(job)] = locations else {
             return Ok(Vec::new());
         };
-        if !self.misses.lock().admit(Instant::now()) {
+        if !self.misses.lock().try_acquire(Instant::now()) {
             return Ok(Vec::new());
         }
         let both = futures::future::join(self.api.get(&object), self.api.get(&job));
@@ -115,7 +117,7 @@ impl Cluster {
         if !self.is_synced() {
             return away();
         }
-        Class::Denied.error(format!(
+        ErrorKind::Denied.error(format!(
             "no ScaledObject or ScaledJob {} has a trigger with this metadata, so the request gets only \
              its own literal and FromEnv values; send exactly the trigger's metadata",
             quote(&format!("{}/{}", request.namespace, request.name))
@@ -124,7 +126,7 @@ impl Cluster {
 }
 
 fn away() -> Error {
-    Class::Unavailable.error("the Kubernetes API server has not said whether this trigger exists; check the scaler's access to it")
+    ErrorKind::Unavailable.error("the Kubernetes API server has not said whether this trigger exists; check the scaler's access to it")
 }
 
 pub(super) fn is_from_env(key: &str) -> bool {

@@ -1,16 +1,16 @@
 //! Kubernetes. KEDA's objects are watched; everything else is only ever fetched by name.
 
-mod account;
+mod access;
 mod api;
 mod authentication;
-mod container;
-mod fetch;
+mod cache;
+mod container_env;
+mod from_env;
 mod input;
 mod matching;
-mod mirror;
-mod reader;
 mod scalable;
-mod sent;
+mod service_account;
+mod watch;
 
 use std::{sync::Arc, time::Duration};
 
@@ -18,33 +18,35 @@ use clap::builder::BoolishValueParser;
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
-use self::{
-    account::ServiceAccount,
-    api::{Api, Kind, is_name},
-    container::Workload,
-    fetch::Fetcher,
-    mirror::Mirror,
-    reader::{ConfigMap, Discovery, Secret},
-    scalable::Scalable,
-    sent::Memory,
-};
 pub(crate) use self::{
+    access::Reader,
     authentication::{Authentication, AuthenticationRef, Parameter},
-    fetch::Freshness,
+    cache::Refetch,
+    from_env::closest,
     matching::Match,
-    reader::Reader,
-    sent::closest,
+};
+use self::{
+    access::{ConfigMap, Discovery, Secret},
+    api::{Api, Kind, is_name},
+    cache::ObjectCache,
+    container_env::Workload,
+    from_env::FromEnvHints,
+    scalable::Scalable,
+    service_account::ServiceAccount,
+    watch::WatchCache,
 };
 use crate::{
-    error::{Class, Result},
+    base::{
+        error::{ErrorKind, Result},
+        rate::RateLimiter,
+    },
     metrics::Metrics,
-    pace::Pace,
 };
 
 #[derive(clap::Args, Clone)]
 #[group(id = "cluster")]
 #[command(next_help_heading = "Kubernetes")]
-pub(crate) struct Options {
+pub(crate) struct ClusterOptions {
     /// Read the cluster, with the in-cluster configuration or KUBECONFIG
     #[arg(long, value_parser = BoolishValueParser::new())]
     pub(crate) kubernetes: bool,
@@ -62,14 +64,14 @@ pub(crate) struct Options {
     workload_identity: bool,
 }
 
-impl Options {
+impl ClusterOptions {
     fn validate(&self) -> Result<()> {
         let dependent = [
             ("--watch-namespace", !self.watch_namespace.is_empty()),
             ("--workload-identity", self.workload_identity),
         ];
         match dependent.into_iter().find(|(_, given)| *given && !self.kubernetes) {
-            Some((flag, _)) => Err(Class::Invalid.error(format!("{flag} needs --kubernetes"))),
+            Some((flag, _)) => Err(ErrorKind::Invalid.error(format!("{flag} needs --kubernetes"))),
             None => Ok(()),
         }
     }
@@ -81,47 +83,47 @@ pub(crate) fn namespace_flag(text: &str) -> Result<String, &'static str> {
 }
 
 pub(crate) struct Cluster {
-    options: Options,
+    options: ClusterOptions,
     api: Api,
-    scaled_objects: Arc<Mirror<Scalable>>,
-    scaled_jobs: Arc<Mirror<Scalable>>,
-    watched_authentications: Arc<Mirror<Authentication>>,
-    watched_cluster_authentications: Arc<Mirror<Authentication>>,
-    authentications: Fetcher<Authentication>,
-    secrets: Fetcher<Secret>,
-    config_maps: Fetcher<ConfigMap>,
-    workloads: Fetcher<Workload>,
-    accounts: Fetcher<ServiceAccount>,
-    discovery: Fetcher<Discovery>,
-    sent: Memory,
+    scaled_objects: Arc<WatchCache<Scalable>>,
+    scaled_jobs: Arc<WatchCache<Scalable>>,
+    watched_authentications: Arc<WatchCache<Authentication>>,
+    watched_cluster_authentications: Arc<WatchCache<Authentication>>,
+    authentications: ObjectCache<Authentication>,
+    secrets: ObjectCache<Secret>,
+    config_maps: ObjectCache<ConfigMap>,
+    workloads: ObjectCache<Workload>,
+    accounts: ObjectCache<ServiceAccount>,
+    discovery: ObjectCache<Discovery>,
+    sent: FromEnvHints,
     /// Direct look-ups for requests that the watches do not know. Anyone can send those.
-    misses: Mutex<Pace>,
+    misses: Mutex<RateLimiter>,
     /// The watches end when this is dropped.
     watches: Mutex<JoinSet<()>>,
 }
 
 impl Cluster {
     /// `None` without `--kubernetes`. Makes no request.
-    pub(crate) async fn configure(options: Options) -> Result<Option<Arc<Self>>> {
+    pub(crate) async fn configure(options: ClusterOptions) -> Result<Option<Arc<Self>>> {
         let api = Api::configure(&options).await?;
         Ok(options.kubernetes.then(|| Self::new(options, api)))
     }
 
-    fn new(options: Options, api: Api) -> Arc<Self> {
+    fn new(options: ClusterOptions, api: Api) -> Arc<Self> {
         Arc::new(Self {
             options,
             scaled_objects: Arc::default(),
             scaled_jobs: Arc::default(),
             watched_authentications: Arc::default(),
             watched_cluster_authentications: Arc::default(),
-            authentications: Fetcher::new(&api),
-            secrets: Fetcher::new(&api),
-            config_maps: Fetcher::new(&api),
-            workloads: Fetcher::new(&api),
-            accounts: Fetcher::new(&api),
-            discovery: Fetcher::new(&api),
-            sent: Memory::default(),
-            misses: Mutex::new(Pace::new(Duration::from_millis(500), 20)),
+            authentications: ObjectCache::new(&api),
+            secrets: ObjectCache::new(&api),
+            config_maps: ObjectCache::new(&api),
+            workloads: ObjectCache::new(&api),
+            accounts: ObjectCache::new(&api),
+            discovery: ObjectCache::new(&api),
+            sent: FromEnvHints::default(),
+            misses: Mutex::new(RateLimiter::new(Duration::from_millis(500), 20)),
             watches: Mutex::default(),
             api,
         })
@@ -176,14 +178,14 @@ impl Cluster {
     }
 
     /// Drops fetched objects that have expired, Secrets among them.
-    pub(crate) fn forget(&self) {
-        self.authentications.forget();
-        self.secrets.forget();
-        self.config_maps.forget();
-        self.workloads.forget();
-        self.accounts.forget();
-        self.discovery.forget();
-        self.sent.forget();
+    pub(crate) fn evict_idle(&self) {
+        self.authentications.evict_idle();
+        self.secrets.evict_idle();
+        self.config_maps.evict_idle();
+        self.workloads.evict_idle();
+        self.accounts.evict_idle();
+        self.discovery.evict_idle();
+        self.sent.evict_idle();
     }
 
     fn require_watched(&self, namespace: &str) -> Result<()> {
@@ -191,8 +193,8 @@ impl Cluster {
         if watched.is_empty() || watched.iter().any(|name| name == namespace) {
             return Ok(());
         }
-        let namespace = crate::text::quote(namespace);
-        Err(Class::Denied.error(format!(
+        let namespace = crate::base::text::quote(namespace);
+        Err(ErrorKind::Denied.error(format!(
             "the scaler does not read namespace {namespace}; add it to --watch-namespace"
         )))
     }

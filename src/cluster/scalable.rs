@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::{AuthenticationRef, container::Template};
+use super::{AuthenticationRef, container_env::Template};
 
 #[derive(Deserialize)]
 pub(crate) struct Scalable {

@@ -4,11 +4,14 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde_json::{Map, Value};
 
-use super::{notes, obstacles};
-use crate::{
-    cluster::Authentication,
-    error::{Class, Result},
+use super::{
+    blockers,
     manifest::{self, text_at},
+    notes,
+};
+use crate::{
+    base::error::{ErrorKind, Result},
+    cluster::Authentication,
     resolve::{Form, Metadata, keys},
     trigger::Source,
 };
@@ -129,9 +132,8 @@ impl<'a> Converter<'a> {
     ) -> Result<(Value, Vec<String>)> {
         let original = manifest::metadata(trigger)?;
         if original.keys().any(|key| keys::SOURCE.is_named(key) || key == "scalerAddress") {
-            return Err(
-                Class::Invalid.error("it already has a source or scalerAddress key; remove that")
-            );
+            return Err(ErrorKind::Invalid
+                .error("it already has a source or scalerAddress key; remove that"));
         }
         let mut metadata = Map::from_iter([
             ("scalerAddress".into(), self.address.into()),
@@ -169,7 +171,7 @@ impl<'a> Converter<'a> {
             has_reference: reference.is_some(),
             authentication,
         };
-        obstacles::find(&converted)?;
+        blockers::find(&converted)?;
         let mut notes = notes::of(&converted);
         if authentication.is_some_and(Authentication::has_empty_identity_id)
             && let Some(key) = name_authentication(&mut replacement)

@@ -1,17 +1,19 @@
 //! `queue-scaler migrate`: rewrites KEDA's built-in triggers for this scaler.
 
+mod blockers;
 mod convert;
+pub(crate) mod manifest;
 mod notes;
-mod obstacles;
+pub(crate) mod yaml;
 
 use std::path::PathBuf;
 
 pub(crate) use self::convert::Converter;
-use crate::{error::Result, manifest, output};
+use crate::base::{error::Result, output};
 
 #[derive(clap::Args)]
 #[group(skip)]
-pub(crate) struct Options {
+pub(crate) struct MigrateOptions {
     /// Where KEDA reaches the scaler, such as queue-scaler.keda:9090
     #[arg(long, value_name = "HOST:PORT", value_parser = address)]
     address: String,
@@ -30,8 +32,8 @@ pub(crate) fn address(text: &str) -> Result<String, &'static str> {
     }
 }
 
-pub(crate) fn run(options: &Options) -> Result<()> {
-    let mut documents = manifest::read(&options.files)?;
+pub(crate) fn run(options: &MigrateOptions) -> Result<()> {
+    let mut documents = yaml::read(&options.files)?;
     let mut objects = manifest::objects(&mut documents);
     let converter = Converter::new(&options.address, objects.iter().map(|object| &**object));
     let (mut migrated, mut left) = (0, 0);
@@ -54,5 +56,5 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         }
     }
     output::note(format_args!("Triggers migrated: {migrated}. Left as they are: {left}."));
-    output::print(&manifest::write(&documents)?)
+    output::print(&yaml::write(&documents)?)
 }

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use super::convert::Converted;
 use crate::{
+    base::text::{self, quote},
     pubsub::Metric,
     resolve::{Form, Piece, is_variable_name, keys, pieces},
     servicebus::{Cloud, Endpoint},
-    text::{self, quote},
     trigger::Source,
 };
 
@@ -108,7 +108,7 @@ fn leftovers(trigger: &Converted<'_>) -> Vec<String> {
         given.filter(|(typed, _)| !built_in_keys(source).contains(&typed.as_str()))
     {
         let (stem, form) = Form::split(typed);
-        let counts = keys::STEERING
+        let counts = keys::COMMON_KEYS
             .iter()
             .chain(keys::of(source))
             .find(|key| key.is_named(stem))

@@ -15,9 +15,11 @@ use super::{
     monitoring::timestamp,
 };
 use crate::{
-    error::{Class, Result},
+    base::{
+        cached::spawn_shared,
+        error::{ErrorKind, Result},
+    },
     metrics::Api,
-    task::detach,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -43,13 +45,13 @@ impl Client {
     pub(crate) async fn existence(self: &Arc<Self>, resource: &Resource) -> Result<Existence> {
         let ask = || {
             let (client, resource) = (self.clone(), resource.clone());
-            detach(async move {
+            spawn_shared(async move {
                 let found = match resource.kind {
                     Kind::Subscription => client.subscription(&resource).await.map(drop),
                     Kind::Topic => client.topic(&resource).await,
                 };
                 match found {
-                    Err(error) if error.class() == Class::NotFound => Ok(Existence::Missing),
+                    Err(error) if error.kind() == ErrorKind::NotFound => Ok(Existence::Missing),
                     found => found.map(|()| Existence::Exists),
                 }
             })
@@ -60,7 +62,7 @@ impl Client {
     pub(crate) async fn subscription(&self, resource: &Resource) -> Result<Subscription> {
         let request =
             self.subscriptions().await?.get_subscription().set_subscription(resource.url_path());
-        let found = self.settle(Api::PubSub, &DESCRIBE, request.send().await)?;
+        let found = self.record_outcome(Api::PubSub, &DESCRIBE, request.send().await)?;
         // Every kind of subscription has a `pushConfig`; only a push one has an endpoint in it.
         let push = found.push_config.is_some_and(|config| !config.push_endpoint.is_empty());
         let export = found.bigquery_config.is_some_and(|config| !config.table.is_empty())
@@ -78,7 +80,8 @@ impl Client {
     /// passed the safety check.
     pub(crate) async fn seek(&self, resource: &Resource, time: SystemTime) -> Result<()> {
         let request = self.subscriptions().await?.seek().set_subscription(resource.url_path());
-        self.settle(Api::PubSub, &CONSUME, request.set_time(timestamp(time)).send().await).map(drop)
+        self.record_outcome(Api::PubSub, &CONSUME, request.set_time(timestamp(time)).send().await)
+            .map(drop)
     }
 
     async fn topic(&self, resource: &Resource) -> Result<()> {
@@ -87,7 +90,7 @@ impl Client {
         let builder = builder.with_retry_policy(NeverRetry).with_attempt_timeout(TIMEOUT);
         let request =
             builder.build().await.map_err(unbuildable)?.get_topic().set_topic(resource.url_path());
-        self.settle(Api::PubSub, &DESCRIBE, request.send().await).map(drop)
+        self.record_outcome(Api::PubSub, &DESCRIBE, request.send().await).map(drop)
     }
 
     async fn subscriptions(&self) -> Result<&SubscriptionAdmin> {

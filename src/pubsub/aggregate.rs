@@ -3,7 +3,7 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use super::{Metric, distribution::Distribution};
-use crate::error::{Class, Result};
+use crate::base::error::{ErrorKind, Result};
 
 /// What an aggregation of a delta metric covers, as in KEDA's built-in trigger.
 pub(super) const WINDOW: Duration = Duration::from_mins(3);
@@ -103,7 +103,7 @@ pub(crate) fn measure(
         Some(aggregation) => aggregate(series, newest - WINDOW.as_secs_f64(), aggregation)
             .filter(|value| value.is_finite())
             .ok_or_else(|| {
-                Class::Invalid
+                ErrorKind::Invalid
                     .error("the metric's points do not support this aggregation; choose another")
             })?,
     };
@@ -114,7 +114,7 @@ fn newest_total(series: &[Series], metric: &Metric) -> Result<f64> {
     series.iter().try_fold(0.0, |total: f64, series| match series.newest.sample {
         Sample::Number(value) if metric.is_age() => Ok(total.max(value)),
         Sample::Number(value) => Ok(total + value),
-        Sample::Distribution(_) => Err(Class::Invalid.error(
+        Sample::Distribution(_) => Err(ErrorKind::Invalid.error(
             "the metric is a distribution; set aggregation, such as count, mean or percentile95",
         )),
     })

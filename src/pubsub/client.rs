@@ -10,15 +10,17 @@ use parking_lot::Mutex;
 use tokio::{sync::OnceCell, time::Instant};
 
 use super::{
-    Credential, Existence, Options, Resource, check_project, errors::Attempt, tokens::Tokens,
+    Credential, Existence, GoogleOptions, Resource, check_project, errors::Attempt, tokens::Tokens,
 };
 use crate::{
-    error::{Class, Error, Result},
-    fingerprint::Fingerprint,
+    base::{
+        cached::{SharedTask, spawn_shared},
+        error::{Error, ErrorKind, Result},
+        fingerprint::Fingerprint,
+        pool::Pool,
+    },
     identity::Owner,
     metrics::{Api, Metrics},
-    pool::Pool,
-    task::{Pending, detach},
 };
 
 const EXISTENCE_KEPT: Duration = Duration::from_mins(10);
@@ -29,26 +31,30 @@ const PROJECT_VARIABLES: [&str; 2] = ["CLOUDSDK_CORE_PROJECT", "GOOGLE_CLOUD_PRO
 
 /// What all projects share.
 pub(crate) struct PubSub {
-    options: Arc<Options>,
+    options: Arc<GoogleOptions>,
     http: reqwest::Client,
     clients: Pool<Fingerprint, Client>,
-    own_project: Mutex<Option<(Instant, Pending<Arc<str>>)>>,
+    own_project: Mutex<Option<(Instant, SharedTask<Arc<str>>)>>,
     metrics: Arc<Metrics>,
 }
 
 /// Monitoring and Pub/Sub under one credential. Each SDK client loads its own CA roots, so it is
 /// made when first needed.
 pub(crate) struct Client {
-    pub(super) options: Arc<Options>,
+    pub(super) options: Arc<GoogleOptions>,
     pub(super) tokens: Tokens,
     pub(super) monitoring: OnceCell<MetricService>,
     pub(super) subscriptions: OnceCell<SubscriptionAdmin>,
-    pub(super) existence: Cache<Resource, Pending<Existence>>,
+    pub(super) existence: Cache<Resource, SharedTask<Existence>>,
     metrics: Arc<Metrics>,
 }
 
 impl PubSub {
-    pub(crate) fn new(options: Options, http: reqwest::Client, metrics: Arc<Metrics>) -> Self {
+    pub(crate) fn new(
+        options: GoogleOptions,
+        http: reqwest::Client,
+        metrics: Arc<Metrics>,
+    ) -> Self {
         let (clients, own_project) = Default::default();
         Self { options: Arc::new(options), http, clients, own_project, metrics }
     }
@@ -90,15 +96,19 @@ impl PubSub {
             known.take_if(|(asked, lookup)| {
                 matches!(lookup.peek(), Some(Err(_))) && asked.elapsed() > METADATA_RETRY
             });
-            known.get_or_insert_with(|| (Instant::now(), detach(metadata_project()))).1.clone()
+            known
+                .get_or_insert_with(|| (Instant::now(), spawn_shared(metadata_project())))
+                .1
+                .clone()
         };
         lookup.await
     }
 }
 
 fn checked_project(project: &str, origin: &str) -> Result<Arc<str>> {
-    check_project(project.trim())
-        .map_err(|problem| Class::Invalid.error(format!("{origin} {problem}; or set projectId")))
+    check_project(project.trim()).map_err(|problem| {
+        ErrorKind::Invalid.error(format!("{origin} {problem}; or set projectId"))
+    })
 }
 
 /// <https://cloud.google.com/compute/docs/metadata/predefined-metadata-keys#project-metadata>
@@ -111,7 +121,7 @@ async fn metadata_project() -> Result<Arc<str>> {
         request.header("metadata-flavor", "Google").send().await?.error_for_status()?.text().await
     };
     let project = fetch.await.map_err(|_| {
-        Class::Unresolved.error(
+        ErrorKind::Unresolved.error(
             "the project is unknown, and no metadata server told it; set projectId, or the scaler's GOOGLE_CLOUD_PROJECT",
         )
     })?;
@@ -133,7 +143,7 @@ impl Client {
     }
 
     /// Classes and counts the outcome of one request.
-    pub(super) fn settle<T>(
+    pub(super) fn record_outcome<T>(
         &self,
         api: Api,
         attempt: &Attempt,
@@ -147,7 +157,7 @@ impl Client {
 
 #[expect(clippy::needless_pass_by_value, reason = "it is passed to `map_err`")]
 pub(super) fn unbuildable(error: google_cloud_gax::client_builder::Error) -> Error {
-    Class::Unresolved.error(format!(
+    ErrorKind::Unresolved.error(format!(
         "Google's client cannot be set up ({error}); check the endpoint flags and the CA roots"
     ))
 }

@@ -1,7 +1,7 @@
 //! The ways to prove a right to a project.
 
 use super::ServiceAccountKey;
-use crate::{fingerprint::Fingerprint, identity::Owner};
+use crate::{base::fingerprint::Fingerprint, identity::Owner};
 
 #[derive(Clone)]
 pub(crate) enum Credential {
@@ -16,7 +16,7 @@ impl Credential {
             Self::Key(key) => key.fingerprint(),
             Self::Identity(owner) => {
                 let impersonated = self.impersonated().unwrap_or_default();
-                Fingerprint::of(owner.distinction().into_iter().chain([impersonated]))
+                Fingerprint::of(owner.cache_key().into_iter().chain([impersonated]))
             }
         }
     }
@@ -33,9 +33,9 @@ impl Credential {
     pub(super) fn grantee(&self) -> String {
         match (self, self.impersonated()) {
             (Self::Key(_), _) => "the key's service account".into(),
-            (Self::Identity(owner), None) => format!("the identity of {}", owner.holder()),
+            (Self::Identity(owner), None) => format!("the identity of {}", owner.principal()),
             (Self::Identity(owner), Some(_)) => {
-                format!("the Google service account of {}", owner.holder())
+                format!("the Google service account of {}", owner.principal())
             }
         }
     }

@@ -7,9 +7,11 @@ use google_cloud_gax::error::{
 
 use super::tokens::Tokens;
 use crate::{
-    error::{Class, Error, root_cause},
+    base::{
+        error::{Error, ErrorKind, root_cause},
+        text,
+    },
     identity::own_error,
-    text,
 };
 
 /// What was attempted, for the words of an error.
@@ -53,32 +55,33 @@ impl Attempt {
         let reason = reason(error);
         let (class, fix) = match (code, reason) {
             (Code::Unauthenticated, _) => {
-                tokens.distrust();
+                tokens.invalidate();
                 (
-                    Class::Denied,
+                    ErrorKind::Denied,
                     format!(
                         "it does not accept {grantee}; check that the account and its key are not deleted or disabled"
                     ),
                 )
             }
-            (Code::PermissionDenied, Some("SERVICE_DISABLED")) => {
-                (Class::Denied, format!("enable the API with: gcloud services enable {}", self.api))
-            }
+            (Code::PermissionDenied, Some("SERVICE_DISABLED")) => (
+                ErrorKind::Denied,
+                format!("enable the API with: gcloud services enable {}", self.api),
+            ),
             (Code::PermissionDenied, Some("BILLING_DISABLED")) => {
-                (Class::Denied, "turn on billing for the project".into())
+                (ErrorKind::Denied, "turn on billing for the project".into())
             }
             (Code::PermissionDenied, _) => {
-                (Class::Denied, format!("grant {grantee} {}", self.role))
+                (ErrorKind::Denied, format!("grant {grantee} {}", self.role))
             }
-            (Code::NotFound, _) => (Class::NotFound, self.not_found.into()),
+            (Code::NotFound, _) => (ErrorKind::NotFound, self.not_found.into()),
             (Code::ResourceExhausted, _) => (
-                Class::Throttled,
+                ErrorKind::Throttled,
                 "it is throttling; raise --pubsub-refresh or the project's quota".into(),
             ),
             (Code::InvalidArgument | Code::FailedPrecondition | Code::OutOfRange, _) => {
-                (Class::Invalid, "it rejects the request; check the names and mode".into())
+                (ErrorKind::Invalid, "it rejects the request; check the names and mode".into())
             }
-            _ => (Class::Unavailable, "if it lasts, see Google Cloud's service health".into()),
+            _ => (ErrorKind::Unavailable, "if it lasts, see Google Cloud's service health".into()),
         };
         let http = error.http_status_code().map(|status| format!("HTTP {status}"));
         let signs: Vec<&str> =
@@ -90,7 +93,7 @@ impl Attempt {
     }
 
     pub(super) fn unreachable(&self, cause: &str) -> Error {
-        Class::Unavailable.error(format!(
+        ErrorKind::Unavailable.error(format!(
             "{} cannot be reached ({cause}); check the scaler's egress",
             self.service
         ))

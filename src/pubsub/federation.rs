@@ -15,14 +15,14 @@ use google_cloud_auth::{
 use http::HeaderMap;
 use secrecy::ExposeSecret;
 
-use super::{Options, tokens::SCOPE};
+use super::{GoogleOptions, tokens::SCOPE};
 use crate::{
-    error::{Class, Error, Result, root_cause},
+    base::error::{Error, ErrorKind, Result, root_cause},
     identity::{Account, TOKEN_TIMEOUT, Token},
 };
 
 /// Credentials for the account's own federated principal.
-pub(super) fn credentials(account: &Account, options: &Options) -> Result<Credentials> {
+pub(super) fn credentials(account: &Account, options: &GoogleOptions) -> Result<Credentials> {
     let (token_audience, exchange_audience) = match (
         &options.gke_cluster,
         &options.gcp_identity_provider,
@@ -41,12 +41,12 @@ pub(super) fn credentials(account: &Account, options: &Options) -> Result<Creden
             (audience.clone(), audience)
         }
         (None, None) => {
-            return Err(Class::Unresolved.error(
+            return Err(ErrorKind::Unresolved.error(
                 "identityOwner: workload needs the scaler to run with --gke-cluster or --gcp-identity-provider",
             ));
         }
     };
-    let subject = Subject { account: account.clone(), audience: token_audience };
+    let subject = SubjectTokens { account: account.clone(), audience: token_audience };
     ProgrammaticBuilder::new(Arc::new(subject))
         .with_audience(exchange_audience)
         .with_subject_token_type("urn:ietf:params:oauth:token-type:jwt")
@@ -54,17 +54,17 @@ pub(super) fn credentials(account: &Account, options: &Options) -> Result<Creden
         .with_scopes([SCOPE])
         .build()
         .map_err(|error| {
-            Class::Unresolved.error(format!("the token exchange cannot be set up: {error}"))
+            ErrorKind::Unresolved.error(format!("the token exchange cannot be set up: {error}"))
         })
 }
 
 #[derive(Debug)]
-struct Subject {
+struct SubjectTokens {
     account: Account,
     audience: String,
 }
 
-impl SubjectTokenProvider for Subject {
+impl SubjectTokenProvider for SubjectTokens {
     type Error = Error;
 
     async fn subject_token(&self) -> Result<SubjectToken> {
@@ -75,7 +75,7 @@ impl SubjectTokenProvider for Subject {
 
 impl SubjectTokenProviderError for Error {
     fn is_transient(&self) -> bool {
-        self.is_passing()
+        self.is_transient()
     }
 }
 
@@ -85,10 +85,10 @@ impl SubjectTokenProviderError for Error {
 /// <https://cloud.google.com/iam/docs/reference/credentials/rest/v1/projects.serviceAccounts/generateAccessToken>
 pub(super) async fn impersonate(
     http: &reqwest::Client,
-    options: &Options,
+    options: &GoogleOptions,
     federated: impl Future<Output = Result<HeaderMap>>,
     email: &str,
-    holder: &str,
+    principal: &str,
 ) -> Result<Token> {
     #[derive(serde::Deserialize)]
     #[serde(rename_all = "camelCase")]
@@ -98,8 +98,8 @@ pub(super) async fn impersonate(
     }
     let plain = |b: u8| b.is_ascii_alphanumeric() || b"-_.@".contains(&b);
     if !email.contains('@') || !email.bytes().all(plain) {
-        return Err(Class::Invalid.error(format!(
-            "the annotation iam.gke.io/gcp-service-account of {holder} is not an email address; correct it"
+        return Err(ErrorKind::Invalid.error(format!(
+            "the annotation iam.gke.io/gcp-service-account of {principal} is not an email address; correct it"
         )));
     }
     let url = format!(
@@ -112,11 +112,11 @@ pub(super) async fn impersonate(
         response.error_for_status()?.json::<Reply>().await
     };
     let reply = reply.await.map_err(|error| match error.status().map(|status| status.as_u16()) {
-        Some(status @ (400 | 401 | 403 | 404)) => Class::Denied.error(format!(
-            "{holder} may not act as its annotated Google service account (HTTP {status}); grant it \
+        Some(status @ (400 | 401 | 403 | 404)) => ErrorKind::Denied.error(format!(
+            "{principal} may not act as its annotated Google service account (HTTP {status}); grant it \
              roles/iam.workloadIdentityUser on that account, and enable iamcredentials.googleapis.com"
         )),
-        _ => Class::Unavailable.error(format!(
+        _ => ErrorKind::Unavailable.error(format!(
             "Google's IAM gave no token ({}); check the scaler's egress",
             root_cause(&error.without_url())
         )),

@@ -5,7 +5,7 @@ use rustls::pki_types::{PrivatePkcs8KeyDer, pem::PemObject};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
-use crate::{fingerprint::Fingerprint, text};
+use crate::base::{fingerprint::Fingerprint, text};
 
 #[derive(Clone)]
 pub(crate) struct ServiceAccountKey {

@@ -22,6 +22,6 @@ pub(crate) use self::{
     credential::Credential,
     key::ServiceAccountKey,
     monitoring::{BatchReply, Query},
-    options::Options,
+    options::GoogleOptions,
     resource::{Kind, Metric, Resource, check_project},
 };

@@ -27,7 +27,7 @@ use super::{
     errors::LIST_SERIES,
 };
 use crate::{
-    error::{Class, Result},
+    base::error::{ErrorKind, Result},
     metrics::Api,
 };
 
@@ -84,7 +84,7 @@ impl Client {
         let mut token = String::new();
         for _ in 0..MAX_PAGES {
             let page = request.clone().set_page_token(token).send().await;
-            let mut page = self.settle(Api::Monitoring, &LIST_SERIES, page)?;
+            let mut page = self.record_outcome(Api::Monitoring, &LIST_SERIES, page)?;
             token = std::mem::take(&mut page.next_page_token);
             fragments.add(query, page)?;
             if token.is_empty() {
@@ -94,7 +94,7 @@ impl Client {
                     .collect());
             }
         }
-        Err(Class::Limit.error(format!(
+        Err(ErrorKind::Limit.error(format!(
             "Cloud Monitoring's reply is over the limit of {MAX_PAGES} pages; shorten timeHorizon"
         )))
     }
@@ -111,7 +111,7 @@ impl Fragments {
         let rest = serde_json::to_value(&page).unwrap_or_default();
         let unreachable = rest["unreachable"].as_array().is_some_and(|regions| !regions.is_empty());
         if unreachable || !page.execution_errors.is_empty() {
-            return Err(Class::Unavailable.error(
+            return Err(ErrorKind::Unavailable.error(
                 "Cloud Monitoring gave a partial reply, so the value could be too low; if it lasts, see Google Cloud's service health",
             ));
         }
@@ -137,7 +137,7 @@ impl Fragments {
             let (Some(points), MetricKind::Gauge | MetricKind::Delta) =
                 (points, &series.metric_kind)
             else {
-                return Err(Class::Invalid.error("the metric is not a gauge or delta of numbers or distributions; choose another mode"));
+                return Err(ErrorKind::Invalid.error("the metric is not a gauge or delta of numbers or distributions; choose another mode"));
             };
             recent.extend(Series::recent(series.metric_kind == MetricKind::Gauge, points, oldest));
         }

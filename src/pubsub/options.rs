@@ -7,7 +7,7 @@ use url::Url;
 #[derive(clap::Args, Clone)]
 #[group(id = "google")]
 #[command(next_help_heading = "Google Cloud")]
-pub(crate) struct Options {
+pub(crate) struct GoogleOptions {
     /// Cloud Monitoring's URL
     #[arg(long, value_name = "URL", value_parser = endpoint, default_value = "https://monitoring.googleapis.com")]
     pub(super) monitoring_endpoint: String,

@@ -14,9 +14,9 @@ use parking_lot::Mutex;
 use secrecy::ExposeSecret;
 use tokio::time::{Instant, timeout};
 
-use super::{Credential, Options, federation};
+use super::{Credential, GoogleOptions, federation};
 use crate::{
-    error::{Class, Error, Result, chain, root_cause},
+    base::error::{Error, ErrorKind, Result, chain, root_cause},
     identity::{Owner, TOKEN_TIMEOUT, TokenCache, own_error},
 };
 
@@ -31,7 +31,7 @@ pub(super) struct Tokens(Arc<Inner>);
 
 struct Inner {
     credential: Credential,
-    options: Arc<Options>,
+    options: Arc<GoogleOptions>,
     http: reqwest::Client,
     built: Mutex<Option<Built>>,
     impersonated: TokenCache,
@@ -46,7 +46,7 @@ struct Built {
 impl Tokens {
     pub(super) fn new(
         credential: Credential,
-        options: Arc<Options>,
+        options: Arc<GoogleOptions>,
         http: reqwest::Client,
     ) -> Self {
         let (built, impersonated) = Default::default();
@@ -58,7 +58,7 @@ impl Tokens {
     }
 
     /// Has the SDK's credentials made anew soon, which reads a rotated key file again.
-    pub(super) fn distrust(&self) {
+    pub(super) fn invalidate(&self) {
         if let Some(built) = &mut *self.0.built.lock() {
             built.failed = true;
         }
@@ -70,7 +70,8 @@ impl Tokens {
         else {
             return self.direct().await;
         };
-        let exchange = federation::impersonate(http, options, self.direct(), email, owner.holder());
+        let exchange =
+            federation::impersonate(http, options, self.direct(), email, owner.principal());
         let token = impersonated.get(exchange).await?;
         let mut value = HeaderValue::try_from(format!("Bearer {}", token.expose_secret()))
             .map_err(|_| no_token("it is not fit for a header"))?;
@@ -86,7 +87,7 @@ impl Tokens {
             Ok(Err(error)) => self.explain(&error),
             Err(_) => no_token("it did not answer in time"),
         };
-        self.distrust();
+        self.invalidate();
         Err(error)
     }
 
@@ -108,11 +109,11 @@ impl Tokens {
             Credential::Key(key) => service_account::Builder::new(key.to_json())
                 .with_access_specifier(AccessSpecifier::from_scopes([SCOPE]))
                 .build()
-                .map_err(|_| Class::Invalid.error("the key cannot be used; store the key file as it was downloaded")),
+                .map_err(|_| ErrorKind::Invalid.error("the key cannot be used; store the key file as it was downloaded")),
             // The SDK's message may quote the file.
             Credential::Identity(Owner::Scaler) => credentials::Builder::default().with_scopes([SCOPE]).build().map_err(|error| {
                 let problem = if error.is_loading() { "cannot be read" } else { "is not a credential file" };
-                Class::Unresolved.error(format!(
+                ErrorKind::Unresolved.error(format!(
                     "the file in the scaler's GOOGLE_APPLICATION_CREDENTIALS {problem}; mount it, or unset the variable"
                 ))
             }),
@@ -141,7 +142,7 @@ impl Tokens {
         let cause = status.map_or_else(|| root_cause(error), |status| format!("HTTP {status}"));
         let has_file = env::var_os("GOOGLE_APPLICATION_CREDENTIALS").is_some();
         let fix = match &self.0.credential {
-            Credential::Key(_) => return Class::Invalid.error("the key cannot sign; create a new one"),
+            Credential::Key(_) => return ErrorKind::Invalid.error("the key cannot sign; create a new one"),
             Credential::Identity(Owner::Scaler) if has_file => {
                 "check the file in GOOGLE_APPLICATION_CREDENTIALS, and that its pool trusts this cluster".into()
             }
@@ -155,10 +156,10 @@ impl Tokens {
             ),
         };
         let class = match status {
-            _ if error.is_transient() => Class::Unavailable,
-            Some(_) => Class::Denied,
+            _ if error.is_transient() => ErrorKind::Unavailable,
+            Some(_) => ErrorKind::Denied,
             // Nobody was asked: a file that the credentials name is missing, say.
-            None => Class::Unresolved,
+            None => ErrorKind::Unresolved,
         };
         class.error(format!(
             "Google gave no token for {} ({cause}): {fix}",
@@ -168,7 +169,7 @@ impl Tokens {
 }
 
 fn no_token(cause: &str) -> Error {
-    Class::Unavailable.error(format!(
+    ErrorKind::Unavailable.error(format!(
         "Google's token endpoint or metadata server gave no token ({cause}); check the scaler's egress"
     ))
 }
@@ -180,7 +181,7 @@ impl CredentialsProvider for Tokens {
     ) -> Result<CacheableResource<HeaderMap>, CredentialsError> {
         match self.authorization().await {
             Ok(data) => Ok(CacheableResource::New { entity_tag: EntityTag::new(), data }),
-            Err(error) => Err(CredentialsError::from_source(error.is_passing(), error)),
+            Err(error) => Err(CredentialsError::from_source(error.is_transient(), error)),
         }
     }
 

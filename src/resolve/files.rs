@@ -5,26 +5,27 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-use crate::error::{Class, Result};
+use crate::base::error::{ErrorKind, Result};
 
 /// As much as a whole request may hold.
 const MAX_SIZE: u64 = 256 << 10;
 
 pub(super) async fn read(root: Option<&Path>, name: &str) -> Result<String> {
     let root = root.ok_or_else(|| {
-        Class::Unresolved.error("the scaler reads no files; start it with --secrets-dir")
+        ErrorKind::Unresolved.error("the scaler reads no files; start it with --secrets-dir")
     })?;
     let (root, name) = (root.to_owned(), PathBuf::from(name));
     let read = tokio::task::spawn_blocking(move || read_under(&root, &name)).await;
     read.unwrap_or_else(|_| {
-        Err(Class::Unavailable.error("the file was not read; the scaler is stopping"))
+        Err(ErrorKind::Unavailable.error("the file was not read; the scaler is stopping"))
     })
 }
 
 fn read_under(root: &Path, name: &Path) -> Result<String> {
-    let outside = || Class::Denied.error("the path leads outside --secrets-dir; give one under it");
+    let outside =
+        || ErrorKind::Denied.error("the path leads outside --secrets-dir; give one under it");
     let unreadable = |error: io::Error| {
-        Class::Unresolved.error(format!(
+        ErrorKind::Unresolved.error(format!(
             "the file cannot be read ({error}); check what is mounted under --secrets-dir"
         ))
     };
@@ -41,12 +42,12 @@ fn read_under(root: &Path, name: &Path) -> Result<String> {
     let metadata = fs::metadata(&path).map_err(unreadable)?;
     if !metadata.is_file() {
         return Err(
-            Class::Unresolved.error("it is not a file; for a mounted Secret give FOLDER/KEY")
+            ErrorKind::Unresolved.error("it is not a file; for a mounted Secret give FOLDER/KEY")
         );
     }
     if metadata.len() > MAX_SIZE {
         return Err(
-            Class::Limit.error("the file is over the limit of 256 KiB; name the right file")
+            ErrorKind::Limit.error("the file is over the limit of 256 KiB; name the right file")
         );
     }
     fs::read_to_string(path).map_err(unreadable)

@@ -62,10 +62,10 @@ pub(crate) const CREDENTIALS: Key =
     Key { alias: Some("GoogleApplicationCredentials"), ..key("credentials", Role::Credential) };
 
 /// The keys that decide how the others are found.
-pub(crate) const STEERING: [Key; 5] =
+pub(crate) const COMMON_KEYS: [Key; 5] =
     [SOURCE, TRIGGER_AUTHENTICATION, CLUSTER_TRIGGER_AUTHENTICATION, POD_IDENTITY, IDENTITY_OWNER];
 
-/// A source's keys, beside [`STEERING`].
+/// A source's keys, beside [`COMMON_KEYS`].
 pub(crate) fn of(source: Source) -> &'static [Key] {
     match source {
         Source::ServiceBus => &[
@@ -147,7 +147,7 @@ mod tests {
         for (source, heading) in [(Source::ServiceBus, "Service Bus"), (Source::PubSub, "Pub/Sub")]
         {
             let known: BTreeSet<_> =
-                STEERING.iter().chain(of(source)).map(|key| key.name).collect();
+                COMMON_KEYS.iter().chain(of(source)).map(|key| key.name).collect();
             assert_eq!(
                 documented("Both").chain(documented(heading)).collect::<BTreeSet<_>>(),
                 known

@@ -5,23 +5,25 @@ use std::{collections::BTreeMap, env, sync::Arc};
 use secrecy::ExposeSecret;
 
 use super::{
-    Found, Settings, Standing, Subject, Value, files,
+    Caller, ResolvedText, Settings, Trust, Value, files,
     keys::{self, Key, Role},
     metadata::{Form, Metadata},
     template::{self, Piece},
 };
 use crate::{
-    cluster::{Authentication, AuthenticationRef, Freshness, Reader},
-    error::{Class, Error, Result},
+    base::{
+        error::{Error, ErrorKind, Result},
+        text::quote,
+    },
+    cluster::{Authentication, AuthenticationRef, Reader, Refetch},
     identity::Owner,
     policy::Policy,
-    text::quote,
 };
 
 pub(super) struct Lookup<'a> {
     policy: &'a Policy,
-    subject: &'a Subject<'a>,
-    freshness: Freshness,
+    caller: &'a Caller<'a>,
+    refetch: Refetch,
     metadata: Metadata<'a>,
     authentication: Option<Arc<Authentication>>,
     settings: Settings,
@@ -30,10 +32,10 @@ pub(super) struct Lookup<'a> {
 impl<'a> Lookup<'a> {
     pub(super) async fn run(
         policy: &'a Policy,
-        subject: &'a Subject<'a>,
-        freshness: Freshness,
+        caller: &'a Caller<'a>,
+        refetch: Refetch,
     ) -> Result<Settings> {
-        let mut metadata = Metadata::parse(subject.metadata())?;
+        let mut metadata = Metadata::parse(caller.metadata())?;
         if let Some(fault) = metadata.fault.take() {
             return Err(fault);
         }
@@ -41,13 +43,12 @@ impl<'a> Lookup<'a> {
             source: metadata.source,
             values: BTreeMap::new(),
             identity: None,
-            of_scaled_job: matches!(&subject.standing, Standing::Matched(matched) if matched.is_job()),
+            of_scaled_job: matches!(&caller.trust, Trust::Matched(matched) if matched.is_job()),
             unknown: metadata.unknown.iter().map(|key| (*key).to_owned()).collect(),
-            passed_over: Vec::new(),
-            blind_spot: None,
+            skipped: Vec::new(),
+            missing_key_hint: None,
         };
-        let mut lookup =
-            Self { policy, subject, freshness, metadata, authentication: None, settings };
+        let mut lookup = Self { policy, caller, refetch, metadata, authentication: None, settings };
         lookup.authentication = lookup.authentication().await?;
         lookup.settings.identity = lookup.identity().await?;
         let unused =
@@ -55,7 +56,7 @@ impl<'a> Lookup<'a> {
         for key in keys::of(lookup.settings.source).iter().filter(|key| key.role != unused) {
             lookup.find(*key).await?;
         }
-        lookup.settings.blind_spot = lookup.blind_spot();
+        lookup.settings.missing_key_hint = lookup.missing_key_hint();
         Ok(lookup.settings)
     }
 
@@ -79,7 +80,7 @@ impl<'a> Lookup<'a> {
                         .authentication(reference)
                         .await
                         .map(Some)
-                        .map_err(|error| error.about("authenticationRef"));
+                        .map_err(|error| error.context("authenticationRef"));
                 }
             };
         // Every later message names the authentication, so its name must be fit to show.
@@ -88,7 +89,7 @@ impl<'a> Lookup<'a> {
         }
         let reference = AuthenticationRef::new(named.text(), cluster_wide);
         let read = async { self.reader()?.authentication(&reference).await };
-        read.await.map(Some).map_err(|error| error.about(&named))
+        read.await.map(Some).map_err(|error| error.context(&named))
     }
 
     async fn identity(&mut self) -> Result<Option<Owner>> {
@@ -110,7 +111,7 @@ impl<'a> Lookup<'a> {
                     return account
                         .await
                         .map(|account| Some(Owner::Workload(account)))
-                        .map_err(|error| error.about(&owner));
+                        .map_err(|error| error.context(&owner));
                 }
                 // The last two are leftovers from other scalers, which KEDA ignores here too.
                 "keda" | "operator" | "pod" => {}
@@ -120,7 +121,9 @@ impl<'a> Lookup<'a> {
         let Some(provider) = provider else {
             return Ok(None);
         };
-        self.trust("identity").map(|()| Some(Owner::Scaler)).map_err(|error| error.about(&provider))
+        self.trust("identity")
+            .map(|()| Some(Owner::Scaler))
+            .map_err(|error| error.context(&provider))
     }
 
     /// Also files the value in the settings.
@@ -142,7 +145,11 @@ impl<'a> Lookup<'a> {
                 (Step::PodIdentity, Some(authentication)) => {
                     let text = authentication.identity_key(key.name);
                     text.map(|text| {
-                        Value::new(key, Found::open(text), Some(authentication.to_string()))
+                        Value::new(
+                            key,
+                            ResolvedText::public(text),
+                            Some(authentication.to_string()),
+                        )
                     })
                 }
                 (Step::Parameter, Some(authentication)) => {
@@ -152,7 +159,7 @@ impl<'a> Lookup<'a> {
             };
             match value {
                 Some(value) if value.text().is_empty() => {
-                    self.settings.passed_over.push((key, format!("The value of {value} is empty")));
+                    self.settings.skipped.push((key, format!("The value of {value} is empty")));
                 }
                 Some(value) => {
                     self.settings.values.insert(key, value.clone());
@@ -171,10 +178,10 @@ impl<'a> Lookup<'a> {
             Form::Literal => return self.literal(key, given).await,
             // In a request, KEDA has already put the value in place of the name.
             Form::Env if self.reader().is_err() => {
-                return Ok(Some(Value::new(key, Found::confidential(given), Some(typed()))));
+                return Ok(Some(Value::new(key, ResolvedText::confidential(given), Some(typed()))));
             }
             Form::Env => {
-                async { self.reader()?.sent_variable(self.subject.request, given).await }.await
+                async { self.reader()?.sent_variable(self.caller.request, given).await }.await
             }
             Form::Secret | Form::File if key.role == Role::Target => Err(fixed_target(key)),
             Form::Secret => async { self.reader()?.secret_reference(given).await }.await,
@@ -183,12 +190,12 @@ impl<'a> Lookup<'a> {
                     self.trust("files")?;
                     files::read(self.policy.secrets_dir.as_deref(), given).await
                 };
-                text.await.map(Found::confidential)
+                text.await.map(ResolvedText::confidential)
             }
         };
         Ok(Some(Value::new(
             key,
-            found.map_err(|error| error.about(reference()))?,
+            found.map_err(|error| error.context(reference()))?,
             Some(reference()),
         )))
     }
@@ -200,7 +207,7 @@ impl<'a> Lookup<'a> {
                 let note = format!(
                     "The literal {key} is only a variable's name, as KEDA 1 took it, and is passed over; use {key}FromEnv"
                 );
-                self.settings.passed_over.push((key, note));
+                self.settings.skipped.push((key, note));
                 return Ok(None);
             }
             // A signature is full of percent signs.
@@ -218,18 +225,18 @@ impl<'a> Lookup<'a> {
                         _ => self.variable(name).await,
                     };
                     let found = found
-                        .map_err(|error| error.about(format_args!("{key} {}", quote(given))))?;
-                    text.push_str(crate::text::trim(found.text.expose_secret()));
+                        .map_err(|error| error.context(format_args!("{key} {}", quote(given))))?;
+                    text.push_str(crate::base::text::trim(found.text.expose_secret()));
                     confidential |= found.confidential;
                     reference = Some(quote(given));
                 }
             }
         }
-        Ok(Some(Value::new(key, Found { text: text.into(), confidential }, reference)))
+        Ok(Some(Value::new(key, ResolvedText { text: text.into(), confidential }, reference)))
     }
 
     /// `%NAME%`: the scale target's variable, else one of the scaler's own.
-    async fn variable(&self, name: &str) -> Result<Found> {
+    async fn variable(&self, name: &str) -> Result<ResolvedText> {
         let mut names = vec![name.to_owned(), name.replace(':', "__")];
         names.dedup();
         let mut searched = String::from("without --kubernetes the workload's are not read");
@@ -248,13 +255,14 @@ impl<'a> Lookup<'a> {
             self.trust("variables")?;
         }
         let found = own.iter().find_map(|name| env::var(name).ok());
-        found.map(Found::confidential).ok_or_else(|| {
+        found.map(ResolvedText::confidential).ok_or_else(|| {
             let own = if own.is_empty() {
                 "it is not in the scaler's --allow-env"
             } else {
                 "the scaler's own is unset"
             };
-            Class::Unresolved.error(format!("variable {name} is not found: {searched}, and {own}"))
+            ErrorKind::Unresolved
+                .error(format!("variable {name} is not found: {searched}, and {own}"))
         })
     }
 
@@ -267,37 +275,38 @@ impl<'a> Lookup<'a> {
             Role::Target => Err(fixed_target(key)),
             _ => self.reader()?.parameter(authentication, parameter).await,
         };
-        let found = found.map_err(|error| error.about(format_args!("{key} (from {reference})")))?;
+        let found =
+            found.map_err(|error| error.context(format_args!("{key} (from {reference})")))?;
         Ok(Some(Value::new(key, found, Some(reference))))
     }
 
-    fn blind_spot(&self) -> Option<Error> {
+    fn missing_key_hint(&self) -> Option<Error> {
         const DROPPED: &str = "KEDA drops a FromEnv key whose variable is unset or empty";
-        match &self.subject.standing {
-            Standing::Trusted => Some(Class::Invalid.error(format!("{DROPPED}, and an authenticationRef is read only with --kubernetes"))),
-            Standing::Unmatched(why) => {
-                let class = if why.class() == Class::Denied { Class::Invalid } else { why.class() };
+        match &self.caller.trust {
+            Trust::NoCluster => Some(ErrorKind::Invalid.error(format!("{DROPPED}, and an authenticationRef is read only with --kubernetes"))),
+            Trust::Unmatched(why) => {
+                let class = if why.kind() == ErrorKind::Denied { ErrorKind::Invalid } else { why.kind() };
                 Some(class.error(format!("{DROPPED}, and no authenticationRef was read: {why}")))
             }
-            Standing::Matched(matched) => self.authentication.as_ref().filter(|found| found.has_file_path()).map(|authentication| {
-                Class::Unresolved.error(format!("The filePath of {authentication}, which {matched} uses, is not supported; use secretTargetRef, or a FromFile key"))
+            Trust::Matched(matched) => self.authentication.as_ref().filter(|found| found.has_file_path()).map(|authentication| {
+                ErrorKind::Unresolved.error(format!("The filePath of {authentication}, which {matched} uses, is not supported; use secretTargetRef, or a FromFile key"))
             }),
         }
     }
 
     /// The cluster, as far as this trigger may read it.
     fn reader(&self) -> Result<Reader<'a>> {
-        match &self.subject.standing {
-            Standing::Matched(matched) => Ok(matched.reader(self.freshness)),
-            Standing::Unmatched(why) => Err(why.clone()),
-            Standing::Trusted => Err(Class::Unresolved
+        match &self.caller.trust {
+            Trust::Matched(matched) => Ok(matched.reader(self.refetch)),
+            Trust::Unmatched(why) => Err(why.clone()),
+            Trust::NoCluster => Err(ErrorKind::Unresolved
                 .error("this needs the cluster; start the scaler with --kubernetes")),
         }
     }
 
     fn require_match(&self) -> Result<()> {
-        match &self.subject.standing {
-            Standing::Unmatched(why) => Err(why.clone()),
+        match &self.caller.trust {
+            Trust::Unmatched(why) => Err(why.clone()),
             _ => Ok(()),
         }
     }
@@ -305,7 +314,7 @@ impl<'a> Lookup<'a> {
     /// Refuses a trigger that may not use the scaler's own `asset`.
     fn trust(&self, asset: &str) -> Result<()> {
         self.require_match()?;
-        self.policy.trust(&self.subject.request.namespace, asset)
+        self.policy.trust(&self.caller.request.namespace, asset)
     }
 }
 
@@ -318,6 +327,6 @@ enum Step {
 }
 
 fn fixed_target(key: Key) -> Error {
-    Class::Invalid
+    ErrorKind::Invalid
         .error(format!("the HPA keeps its target, so give it as a literal or as {key}FromEnv"))
 }

@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 
 use super::keys::{self, Key};
 use crate::{
-    error::{Class, Error, Result},
-    text::{self, quote},
+    base::{
+        error::{Error, ErrorKind, Result},
+        text::{self, quote},
+    },
     trigger::Source,
 };
 
@@ -51,7 +53,7 @@ pub(crate) struct Metadata<'a> {
 impl<'a> Metadata<'a> {
     pub(crate) fn parse(raw: &'a BTreeMap<String, String>) -> Result<Self> {
         if raw.len() > MAX_KEYS {
-            return Err(Class::Limit.error(format!(
+            return Err(ErrorKind::Limit.error(format!(
                 "the trigger has over {MAX_KEYS} keys; remove those that it does not use"
             )));
         }
@@ -65,7 +67,7 @@ impl<'a> Metadata<'a> {
         };
         for (typed, value) in entries {
             if let Err(fault) = metadata.add(typed, value) {
-                metadata.fault.get_or_insert(Class::Invalid.error(fault));
+                metadata.fault.get_or_insert(ErrorKind::Invalid.error(fault));
             }
         }
         Ok(metadata)
@@ -82,7 +84,7 @@ impl<'a> Metadata<'a> {
                 .into());
         }
         let (stem, form) = Form::split(typed);
-        let mut known = keys::STEERING.iter().chain(keys::of(self.source));
+        let mut known = keys::COMMON_KEYS.iter().chain(keys::of(self.source));
         let Some(&key) = known.find(|key| key.is_named(stem)) else {
             if !keys::is_ignored(stem) {
                 self.unknown.push(typed);
@@ -108,12 +110,13 @@ impl<'a> Metadata<'a> {
 fn source(entries: &[(&str, &str)]) -> Result<Source> {
     let advice = "set source to azure-servicebus or gcp-pubsub, as a literal";
     let Some((_, name)) = entries.iter().find(|(key, _)| keys::SOURCE.is_named(key)) else {
-        let error = Class::Invalid.error(format!("source is missing; {advice}"));
+        let error = ErrorKind::Invalid.error(format!("source is missing; {advice}"));
         let typed = entries.iter().map(|(key, _)| *key);
-        return Err(near_miss(keys::SOURCE, typed).into_iter().fold(error, Error::and));
+        return Err(near_miss(keys::SOURCE, typed).into_iter().fold(error, Error::hint));
     };
-    Source::named(name)
-        .ok_or_else(|| Class::Invalid.error(format!("source {} is unknown; {advice}", quote(name))))
+    Source::named(name).ok_or_else(|| {
+        ErrorKind::Invalid.error(format!("source {} is unknown; {advice}", quote(name)))
+    })
 }
 
 /// A sentence about the unknown key that was most likely meant as `key`.

@@ -15,12 +15,14 @@ pub(crate) use self::{
     metadata::{Form, Metadata},
     settings::Settings,
     template::{Piece, is_variable_name, pieces},
-    value::{Found, Value},
+    value::{ResolvedText, Value},
 };
 use crate::{
-    cluster::{Cluster, Freshness, Match, closest},
-    error::{Class, Error, Result},
-    fingerprint::Fingerprint,
+    base::{
+        error::{Error, ErrorKind, Result},
+        fingerprint::Fingerprint,
+    },
+    cluster::{Cluster, Match, Refetch, closest},
     policy::Policy,
 };
 
@@ -33,51 +35,51 @@ pub(crate) struct Request {
 }
 
 /// A request, and how far it is believed.
-pub(crate) struct Subject<'a> {
+pub(crate) struct Caller<'a> {
     pub(crate) request: &'a Request,
-    pub(crate) standing: Standing,
+    pub(crate) trust: Trust,
 }
 
-pub(crate) enum Standing {
+pub(crate) enum Trust {
     /// There is no cluster to ask, so whoever reaches the port is trusted as KEDA is.
-    Trusted,
+    NoCluster,
     /// The cluster has no such trigger. The error says so, for anything but the request's own values.
     Unmatched(Error),
     /// Served from the cluster's copy of the trigger.
     Matched(Match),
 }
 
-impl Subject<'_> {
+impl Caller<'_> {
     fn metadata(&self) -> &BTreeMap<String, String> {
-        match &self.standing {
-            Standing::Matched(matched) => &matched.trigger().metadata,
+        match &self.trust {
+            Trust::Matched(matched) => &matched.trigger().metadata,
             _ => &self.request.metadata,
         }
     }
 
     /// Equal for requests that are about the same trigger.
     pub(crate) fn fingerprint(&self) -> Fingerprint {
-        let standing = match &self.standing {
-            Standing::Matched(matched) => matched.kind(),
+        let trust = match &self.trust {
+            Trust::Matched(matched) => matched.kind(),
             _ => "",
         };
         let metadata = self.metadata().iter().flat_map(|(key, value)| [key.as_str(), value]);
         Fingerprint::of(
-            [standing, &self.request.namespace, &self.request.name].into_iter().chain(metadata),
+            [trust, &self.request.namespace, &self.request.name].into_iter().chain(metadata),
         )
     }
 
     /// Whether resolving it again cannot give another result.
-    pub(crate) fn is_fixed(&self) -> bool {
-        let reads_file = |key: &String| Form::split(crate::text::trim(key)).1 == Form::File;
-        matches!(self.standing, Standing::Trusted) && !self.request.metadata.keys().any(reads_file)
+    pub(crate) fn is_static(&self) -> bool {
+        let reads_file = |key: &String| Form::split(crate::base::text::trim(key)).1 == Form::File;
+        matches!(self.trust, Trust::NoCluster) && !self.request.metadata.keys().any(reads_file)
     }
 }
 
 /// The settings of a request that has no references, and so needs nothing but itself.
 pub(crate) fn literal_settings(request: &Request) -> Result<Settings> {
-    let subject = Subject { request, standing: Standing::Trusted };
-    futures::executor::block_on(Lookup::run(&Policy::default(), &subject, Freshness::Cached))
+    let caller = Caller { request, trust: Trust::NoCluster };
+    futures::executor::block_on(Lookup::run(&Policy::default(), &caller, Refetch::Never))
 }
 
 pub(crate) struct Resolver {
@@ -86,31 +88,27 @@ pub(crate) struct Resolver {
 }
 
 impl Resolver {
-    /// With [`Freshness::Afresh`], a request that the watches do not know is looked up directly.
+    /// With [`Refetch::IfOlderThan`], a request that the watches do not know is looked up directly.
     pub(crate) async fn identify<'a>(
         &self,
         request: &'a Request,
-        freshness: Freshness,
-    ) -> Result<Subject<'a>> {
+        refetch: Refetch,
+    ) -> Result<Caller<'a>> {
         let Some(cluster) = &self.cluster else {
-            return Ok(Subject { request, standing: Standing::Trusted });
+            return Ok(Caller { request, trust: Trust::NoCluster });
         };
         // The futures here are boxed, because every open stream would otherwise carry room for them.
-        let standing = match Box::pin(cluster.find(request, freshness)).await {
-            Ok(matches) => Standing::Matched(Box::pin(self.choose(request, matches)).await?),
-            Err(why) => Standing::Unmatched(why),
+        let trust = match Box::pin(cluster.find(request, refetch)).await {
+            Ok(matches) => Trust::Matched(Box::pin(self.choose(request, matches)).await?),
+            Err(why) => Trust::Unmatched(why),
         };
-        Ok(Subject { request, standing })
+        Ok(Caller { request, trust })
     }
 
-    pub(crate) async fn resolve(
-        &self,
-        subject: &Subject<'_>,
-        freshness: Freshness,
-    ) -> Result<Settings> {
-        let settings = Box::pin(Lookup::run(&self.policy, subject, freshness)).await;
-        match &subject.standing {
-            Standing::Matched(matched) => settings.map_err(|error| error.about(matched)),
+    pub(crate) async fn resolve(&self, caller: &Caller<'_>, refetch: Refetch) -> Result<Settings> {
+        let settings = Box::pin(Lookup::run(&self.policy, caller, refetch)).await;
+        match &caller.trust {
+            Trust::Matched(matched) => settings.map_err(|error| error.context(matched)),
             _ => settings,
         }
     }
@@ -132,11 +130,11 @@ impl Resolver {
         rival: Match,
     ) -> Result<()> {
         let ambiguous = |difference: &str, fix: &str| {
-            Class::Invalid.error(format!("two triggers of {first} look the same in a request but have different {difference}; {fix}"))
+            ErrorKind::Invalid.error(format!("two triggers of {first} look the same in a request but have different {difference}; {fix}"))
         };
         let settings = async |matched: Match| {
-            let subject = Subject { request, standing: Standing::Matched(matched) };
-            self.resolve(&subject, Freshness::Cached).await
+            let caller = Caller { request, trust: Trust::Matched(matched) };
+            self.resolve(&caller, Refetch::Never).await
         };
         let authentications = [keys::TRIGGER_AUTHENTICATION, keys::CLUSTER_TRIGGER_AUTHENTICATION];
         let overridden = Metadata::parse(&request.metadata).is_ok_and(|metadata| {
@@ -150,7 +148,7 @@ impl Resolver {
         }
         let own = match settings(first.clone()).await {
             // Its own look-up will fail too, and only settings that once passed here can then serve.
-            Err(error) if error.is_passing() => return Ok(()),
+            Err(error) if error.is_transient() => return Ok(()),
             own => own?,
         };
         if own.fingerprint() != settings(rival).await?.fingerprint() {

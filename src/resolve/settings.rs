@@ -8,10 +8,12 @@ use super::{
     metadata::near_miss,
 };
 use crate::{
-    error::{Class, Error},
-    fingerprint::Fingerprint,
+    base::{
+        error::{Error, ErrorKind},
+        fingerprint::Fingerprint,
+        text::quote,
+    },
     identity::Owner,
-    text::quote,
     trigger::Source,
 };
 
@@ -23,9 +25,9 @@ pub(crate) struct Settings {
     pub(crate) of_scaled_job: bool,
     pub(super) unknown: Vec<String>,
     /// Forms that were given and yielded nothing, each as a sentence.
-    pub(super) passed_over: Vec<(Key, String)>,
+    pub(super) skipped: Vec<(Key, String)>,
     /// Why a key that the user did give may be missing all the same.
-    pub(super) blind_spot: Option<Error>,
+    pub(super) missing_key_hint: Option<Error>,
 }
 
 impl Settings {
@@ -35,17 +37,14 @@ impl Settings {
 
     /// The error for a trigger that needs one of `keys`, with every clue to where it went.
     pub(crate) fn missing(&self, keys: &[Key], message: &str) -> Error {
-        let passed_over = self
-            .passed_over
-            .iter()
-            .filter(|(key, _)| keys.contains(key))
-            .map(|(_, note)| note.clone());
+        let skipped =
+            self.skipped.iter().filter(|(key, _)| keys.contains(key)).map(|(_, note)| note.clone());
         let near_miss =
             keys.iter().find_map(|key| near_miss(*key, self.unknown.iter().map(String::as_str)));
-        let blind_spot = self.blind_spot.as_ref();
-        let class = blind_spot.map_or(Class::Invalid, Error::class);
-        let clues = passed_over.chain(blind_spot.map(Error::to_string)).chain(near_miss);
-        clues.fold(class.error(message), Error::and)
+        let missing_key_hint = self.missing_key_hint.as_ref();
+        let class = missing_key_hint.map_or(ErrorKind::Invalid, Error::kind);
+        let clues = skipped.chain(missing_key_hint.map(Error::to_string)).chain(near_miss);
+        clues.fold(class.error(message), Error::hint)
     }
 
     /// What is amiss but does not stop the trigger.
@@ -58,7 +57,7 @@ impl Settings {
         let wake = wake.map(|wake| {
             format!("The {wake} is ignored, because a ScaledJob would start empty Jobs")
         });
-        unknown.chain(self.passed_over.iter().map(|(_, note)| note.clone())).chain(wake)
+        unknown.chain(self.skipped.iter().map(|(_, note)| note.clone())).chain(wake)
     }
 
     /// Equal for settings that read the same thing in the same way.
@@ -72,7 +71,7 @@ impl Settings {
         };
         let annotations = annotations.map(|annotation| annotation.as_deref().unwrap_or_default());
         Fingerprint::of(
-            values.chain(self.identity.iter().flat_map(Owner::distinction)).chain(annotations),
+            values.chain(self.identity.iter().flat_map(Owner::cache_key)).chain(annotations),
         )
     }
 

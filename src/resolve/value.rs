@@ -5,21 +5,21 @@ use std::fmt::{self, Display};
 use secrecy::{ExposeSecret, SecretString};
 
 use super::keys::{Key, Role};
-use crate::{
-    error::{Class, Error},
+use crate::base::{
+    error::{Error, ErrorKind},
     text::{self, quote},
 };
 
 /// Text that a reference gave.
 #[derive(Clone)]
-pub(crate) struct Found {
+pub(crate) struct ResolvedText {
     pub(crate) text: SecretString,
     /// Whether a Secret or a file had a part in it.
     pub(crate) confidential: bool,
 }
 
-impl Found {
-    pub(crate) fn open(text: impl Into<SecretString>) -> Self {
+impl ResolvedText {
+    pub(crate) fn public(text: impl Into<SecretString>) -> Self {
         Self { text: text.into(), confidential: false }
     }
 
@@ -33,13 +33,13 @@ impl Found {
 #[derive(Clone)]
 pub(crate) struct Value {
     pub(crate) key: Key,
-    found: Found,
+    found: ResolvedText,
     /// `None` for literal metadata.
     pub(crate) reference: Option<String>,
 }
 
 impl Value {
-    pub(super) fn new(key: Key, found: Found, reference: Option<String>) -> Self {
+    pub(super) fn new(key: Key, found: ResolvedText, reference: Option<String>) -> Self {
         Self { key, found, reference }
     }
 
@@ -61,7 +61,7 @@ impl Value {
 
     /// `problem` completes the sentence that this value begins.
     pub(crate) fn invalid(&self, problem: impl Display) -> Error {
-        Class::Invalid.error(format!("{self} {problem}"))
+        ErrorKind::Invalid.error(format!("{self} {problem}"))
     }
 }
 

@@ -9,7 +9,7 @@ use quick_xml::{
 };
 
 use super::{Count, Counts, Name, Page, Parent};
-use crate::error::{Class, Error, Result};
+use crate::base::error::{Error, ErrorKind, Result};
 
 /// The title of the feed that comes, with status 200, for a queue or topic that does not exist.
 const NOT_FOUND_TITLE: &str = "Publicly Listed Services";
@@ -19,7 +19,7 @@ pub(super) fn entity(body: &str, parent: &Parent) -> Result<Counts> {
     let document = Document::parse(body)?.found(parent)?;
     match (document.root, document.entries.as_slice()) {
         (Tag::Entry, [entry]) => entry.counts(parent),
-        _ => Err(Class::Invalid.error("this names a list and not an entity; correct the name")),
+        _ => Err(ErrorKind::Invalid.error("this names a list and not an entity; correct the name")),
     }
 }
 
@@ -181,7 +181,7 @@ impl Document {
         if self.title != NOT_FOUND_TITLE {
             return Ok(self);
         }
-        Err(Class::NotFound.error(match parent {
+        Err(ErrorKind::NotFound.error(match parent {
             Parent::Namespace => "the namespace has no such queue; create it or correct queueName",
             Parent::Topic(_) => "the namespace has no such topic; create it or correct topicName",
         }))
@@ -201,7 +201,7 @@ impl Entry {
             return Ok(Counts::default());
         }
         if self.limited {
-            return Err(Class::Unavailable.error(
+            return Err(ErrorKind::Unavailable.error(
                 "a partition is unavailable, so the count would be too low; see the namespace's Resource health",
             ));
         }
@@ -216,23 +216,23 @@ impl Entry {
 
 /// Whether a failed read proves that the entity is deleted, or that a topic now has its name.
 pub(crate) fn is_gone(error: &Error) -> bool {
-    error.class() == Class::NotFound || *error == wrong_kind("topic")
+    error.kind() == ErrorKind::NotFound || *error == wrong_kind("topic")
 }
 
 fn wrong_kind(kind: &str) -> Error {
-    Class::Invalid
+    ErrorKind::Invalid
         .error(format!("it is a {kind}, not a queue; give topicName and subscriptionName"))
 }
 
 fn countless() -> Error {
-    Class::Unavailable.error(
+    ErrorKind::Unavailable.error(
         "Service Bus left the message counts out of its reply, which it does while throttling; \
          lower the load on the namespace or move it to the Premium tier",
     )
 }
 
 pub(super) fn malformed() -> Error {
-    Class::Unavailable.error(
+    ErrorKind::Unavailable.error(
         "the reply is cut short or is not from the Service Bus management API; \
          check the host, and any proxy on the way",
     )
@@ -253,8 +253,8 @@ mod tests {
         )
     }
 
-    fn read(body: &str) -> Result<[u64; 5], Class> {
-        entity(body, &Parent::Namespace).map(|counts| counts.0).map_err(|error| error.class())
+    fn read(body: &str) -> Result<[u64; 5], ErrorKind> {
+        entity(body, &Parent::Namespace).map(|counts| counts.0).map_err(|error| error.kind())
     }
 
     #[test]
@@ -263,17 +263,17 @@ mod tests {
             format!("<feed><title>Queues</title>{}{}</feed>", queue("3", ""), queue("4", ""));
         assert_eq!(page(&body, &Parent::Namespace).unwrap().entries.len(), 2);
         for end in 0..body.len() {
-            assert!(page(&body[..end], &Parent::Namespace).err().unwrap().is_passing(), "{end}");
+            assert!(page(&body[..end], &Parent::Namespace).err().unwrap().is_transient(), "{end}");
         }
     }
 
     #[test]
     fn a_count_that_cannot_be_trusted_is_never_zero() {
-        assert_eq!(read(&queue("", "")), Err(Class::Unavailable));
-        assert_eq!(read(&queue("many", "")), Err(Class::Unavailable));
+        assert_eq!(read(&queue("", "")), Err(ErrorKind::Unavailable));
+        assert_eq!(read(&queue("many", "")), Err(ErrorKind::Unavailable));
         let limited = "<EntityAvailabilityStatus>Limited</EntityAvailabilityStatus>";
-        assert_eq!(read(&queue("3", limited)), Err(Class::Unavailable));
-        assert_eq!(read("<html><body>Sign in</body></html>"), Err(Class::Unavailable));
+        assert_eq!(read(&queue("3", limited)), Err(ErrorKind::Unavailable));
+        assert_eq!(read("<html><body>Sign in</body></html>"), Err(ErrorKind::Unavailable));
     }
 
     #[test]

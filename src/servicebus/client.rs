@@ -12,11 +12,13 @@ use url::Url;
 
 use super::{Counts, Credential, Endpoint, Name, Page, Parent, atom, errors, sas};
 use crate::{
-    error::{Class, Result},
-    fingerprint::Fingerprint,
+    base::{
+        error::{ErrorKind, Result},
+        fingerprint::Fingerprint,
+        pool::Pool,
+    },
     identity::TokenCache,
     metrics::{Api, Metrics},
-    pool::Pool,
 };
 
 const API_VERSION: &str = "2021-05";
@@ -128,7 +130,7 @@ impl Client {
             }
         };
         let mut header = HeaderValue::try_from(value).map_err(|_| {
-            Class::Invalid
+            ErrorKind::Invalid
                 .error("the access token is not fit for a header; check the authority host")
         })?;
         header.set_sensitive(true);
@@ -144,7 +146,7 @@ impl Client {
             response.chunk().await.map_err(|error| errors::transport(error, host))?
         {
             if body.len() + chunk.len() > MAX_REPLY {
-                return Err(Class::Limit.error("the reply is over the limit of 16 MiB; check that the host is a Service Bus namespace"));
+                return Err(ErrorKind::Limit.error("the reply is over the limit of 16 MiB; check that the host is a Service Bus namespace"));
             }
             body.extend_from_slice(&chunk);
         }

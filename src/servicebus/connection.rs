@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::{Credential, Endpoint};
-use crate::text;
+use crate::base::text;
 
 pub(crate) struct Connection {
     pub(crate) endpoint: Endpoint,

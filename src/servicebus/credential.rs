@@ -3,7 +3,7 @@
 use secrecy::{ExposeSecret, SecretString};
 
 use super::Identity;
-use crate::fingerprint::Fingerprint;
+use crate::base::fingerprint::Fingerprint;
 
 #[derive(Clone)]
 pub(crate) enum Credential {

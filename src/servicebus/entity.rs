@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use crate::error::Result;
+use crate::base::error::Result;
 
 const MAX_PATH: usize = 260;
 

@@ -8,7 +8,6 @@ use std::{env, sync::Arc};
 use azure_core::{
     cloud::CustomConfiguration,
     credentials::TokenCredential,
-    error::ErrorKind,
     http::{
         ClientMethodOptions, ClientOptions, Context, Request, RetryOptions, Transport,
         policies::{Policy, PolicyResult},
@@ -23,8 +22,10 @@ use tokio::time::timeout;
 
 use super::Endpoint;
 use crate::{
-    error::{Class, Error, Result, root_cause},
-    fingerprint::Fingerprint,
+    base::{
+        error::{Error, ErrorKind, Result, root_cause},
+        fingerprint::Fingerprint,
+    },
     identity::{Owner, TOKEN_TIMEOUT, Token, own_error},
 };
 
@@ -44,7 +45,7 @@ pub(crate) struct Identity {
 impl Identity {
     pub(super) fn fingerprint(&self) -> Fingerprint {
         let rest = [&self.client_id, &self.tenant_id, self.authority.url().as_str()];
-        Fingerprint::of(self.owner.distinction().into_iter().chain(rest))
+        Fingerprint::of(self.owner.cache_key().into_iter().chain(rest))
     }
 
     pub(super) async fn exchange(&self, http: &reqwest::Client) -> Result<Token> {
@@ -53,7 +54,7 @@ impl Identity {
         let client_options = ClientOptions {
             cloud: Some(Arc::new(cloud.into())),
             per_call_policies: vec![Arc::new(ExplainRefusal {
-                holder: self.owner.holder().into(),
+                principal: self.owner.principal().into(),
             })],
             retry: RetryOptions::none(),
             transport: Some(Transport::new(Arc::new(http.clone()))),
@@ -93,7 +94,7 @@ impl Identity {
 /// that holds a JSON escape, as real ones do, and the status and code are lost with it.
 #[derive(Debug)]
 struct ExplainRefusal {
-    holder: String,
+    principal: String,
 }
 
 #[async_trait::async_trait]
@@ -126,7 +127,7 @@ impl ExplainRefusal {
             return unreachable_authority(&format!("HTTP {status}"));
         }
         if (300..400).contains(&status) {
-            return Class::Denied.error(format!(
+            return ErrorKind::Denied.error(format!(
                 "the authority redirects (HTTP {status}), and redirects are never followed; name Microsoft Entra's own host"
             ));
         }
@@ -143,20 +144,20 @@ impl ExplainRefusal {
             ),
         };
         let code = code.map(|code| format!(", AADSTS{code}")).unwrap_or_default();
-        Class::Denied.error(format!(
+        ErrorKind::Denied.error(format!(
             "Microsoft Entra refused the token of {} (HTTP {status}{code}): {fix}",
-            self.holder
+            self.principal
         ))
     }
 }
 
 /// Carries the scaler's own error through the SDK, for [`own_error`] to find.
 fn wrap(error: Error) -> azure_core::Error {
-    azure_core::Error::new(ErrorKind::Credential, error)
+    azure_core::Error::new(azure_core::error::ErrorKind::Credential, error)
 }
 
 fn unreachable_authority(cause: &str) -> Error {
-    Class::Unavailable.error(format!(
+    ErrorKind::Unavailable.error(format!(
         "Microsoft Entra gave no token ({cause}); check the authority host and the scaler's egress"
     ))
 }
@@ -178,7 +179,7 @@ impl ClientAssertion for Assertion {
 /// Read at each exchange, because the kubelet rotates the file.
 async fn projected_token() -> Result<SecretString> {
     let unresolved = |problem: String| {
-        Class::Unresolved.error(format!(
+        ErrorKind::Unresolved.error(format!(
             "{problem}; label the scaler's pod azure.workload.identity/use: \"true\" and restart it"
         ))
     };
@@ -187,5 +188,5 @@ async fn projected_token() -> Result<SecretString> {
     let token = tokio::fs::read_to_string(path).await.map_err(|error| {
         unresolved(format!("the file in {TOKEN_FILE_VARIABLE} cannot be read ({error})"))
     })?;
-    Ok(crate::text::trim(&token).into())
+    Ok(crate::base::text::trim(&token).into())
 }

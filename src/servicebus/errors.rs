@@ -3,7 +3,7 @@
 use http::{HeaderMap, StatusCode};
 
 use super::{Credential, Parent, atom};
-use crate::error::{Class, Error, root_cause};
+use crate::base::error::{Error, ErrorKind, root_cause};
 
 /// No reply came, or it broke off.
 pub(super) fn transport(error: reqwest::Error, host: &str) -> Error {
@@ -11,7 +11,7 @@ pub(super) fn transport(error: reqwest::Error, host: &str) -> Error {
         true => "it did not answer in time".into(),
         false => root_cause(&error.without_url()).replace(host, "…"),
     };
-    Class::Unavailable.error(format!(
+    ErrorKind::Unavailable.error(format!(
         "Service Bus cannot be reached ({cause}); check the namespace's name and the scaler's egress"
     ))
 }
@@ -40,33 +40,33 @@ impl Refusal<'_> {
         let status = format!("HTTP {}", self.status.as_u16());
         let (class, message) = match self.status.as_u16() {
             401 | 403 => (
-                Class::Denied,
+                ErrorKind::Denied,
                 format!("Service Bus refused the credential ({status}): {}", self.denial(&detail)),
             ),
             // The text of these adds only the namespace's name, which may be from a Secret.
             404 | 410 => return self.not_found(),
             // 503 is "server busy". The words are those of every code for spent credits.
             code if code == 429 || code == 503 || detail.contains("is being throttled") => (
-                Class::Throttled,
+                ErrorKind::Throttled,
                 format!(
                     "Service Bus is busy or throttling ({status}); lower the load on the namespace, \
                      raise --refresh, or move to the Premium tier"
                 ),
             ),
             300..=399 => (
-                Class::Denied,
+                ErrorKind::Denied,
                 format!(
                     "the host redirects ({status}), and redirects are never followed; name the namespace itself"
                 ),
             ),
             408 | 409 | 500.. => (
-                Class::Unavailable,
+                ErrorKind::Unavailable,
                 format!(
                     "Service Bus failed ({status}); if it lasts, see the namespace's Resource health"
                 ),
             ),
             _ => (
-                Class::Invalid,
+                ErrorKind::Invalid,
                 format!("Service Bus rejected the request ({status}); check the entity's name"),
             ),
         };
@@ -85,7 +85,7 @@ impl Refusal<'_> {
                 "there is no such subscription; create it or correct topicName and subscriptionName"
             }
         };
-        Class::NotFound.error(format!("{problem} (HTTP {})", self.status.as_u16()))
+        ErrorKind::NotFound.error(format!("{problem} (HTTP {})", self.status.as_u16()))
     }
 
     /// Service Bus answers 401 for a missing right as for a bad key, and sometimes with no body.
@@ -99,7 +99,7 @@ impl Refusal<'_> {
                 return format!(
                     "give the identity of {} the role Azure Service Bus Data Receiver on the entity \
                      (on its namespace or topic for useRegex), in the namespace's own tenant",
-                    identity.owner.holder()
+                    identity.owner.principal()
                 );
             }
             _ if says("claims required") => {
@@ -147,6 +147,6 @@ mod tests {
         let error = refusal.explain().with_cloud_text_shown();
         let ending = "the namespace … is being throttled. Error code : 50009. See …";
         assert!(error.to_string().ends_with(ending), "{error}");
-        assert_eq!(error.class(), Class::Throttled);
+        assert_eq!(error.kind(), ErrorKind::Throttled);
     }
 }

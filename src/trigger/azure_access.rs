@@ -6,7 +6,7 @@ mod tests;
 use std::env;
 
 use crate::{
-    error::{Class, Result},
+    base::error::{ErrorKind, Result},
     identity::Owner,
     policy::Policy,
     resolve::{Settings, Value, keys},
@@ -42,7 +42,7 @@ fn with_string(string: &Value, policy: &Policy) -> Result<Connection> {
     } else {
         "a host outside Azure's Service Bus domains"
     };
-    Err(Class::Denied
+    Err(ErrorKind::Denied
         .error(format!("{string} names {what}; add its host to the scaler's --allow-host")))
 }
 
@@ -62,7 +62,7 @@ fn with_identity(owner: &Owner, settings: &Settings, policy: &Policy) -> Result<
             .iter()
             .all(|key| settings.get(*key).is_none_or(Value::is_literal));
         let host = if host_is_literal { endpoint.host() } else { "its host" };
-        return Err(Class::Denied.error(format!("{namespace} may not be sent an identity's token; add {host} to the scaler's --allow-host")));
+        return Err(ErrorKind::Denied.error(format!("{namespace} may not be sent an identity's token; add {host} to the scaler's --allow-host")));
     }
     let (client_id, tenant_id) = match owner {
         Owner::Scaler => (
@@ -155,7 +155,7 @@ fn id(
         (Some(given), _) if is_id(given.text()) => Ok(given.text().to_ascii_lowercase()),
         (Some(given), _) => Err(given.invalid("is not an ID; give the GUID")),
         (None, Some(default)) if is_id(&default) => Ok(default.to_ascii_lowercase()),
-        (None, _) => Err(Class::Unresolved.error(format!(
+        (None, _) => Err(ErrorKind::Unresolved.error(format!(
             "{key} is not given, and the scaler finds no ID in the {origin}; set one of them"
         ))),
     }
@@ -173,7 +173,7 @@ fn authority(
         let named = settings.get(keys::CLOUD).and_then(|cloud| Cloud::named(cloud.text()));
         let cloud = Cloud::hosting(namespace.host()).or(named).unwrap_or(Cloud::public());
         return Endpoint::https(operators.unwrap_or(cloud.authority)).ok_or_else(|| {
-            Class::Unresolved
+            ErrorKind::Unresolved
                 .error(format!("the scaler's {AUTHORITY_VARIABLE} is not an https URL; correct it"))
         });
     };
@@ -190,7 +190,7 @@ fn authority(
             "a workload's token goes only to those, or to the scaler's {AUTHORITY_VARIABLE}"
         ),
     };
-    Err(Class::Denied.error(format!("{given} is not one of Azure's authorities; {fix}")))
+    Err(ErrorKind::Denied.error(format!("{given} is not one of Azure's authorities; {fix}")))
 }
 
 fn own(variable: &str) -> Option<String> {

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 pub(crate) use self::{pubsub::PubSubTrigger, servicebus::ServiceBusTrigger, spec::Spec};
 use crate::{
-    error::{Error, Result},
+    base::error::{Error, Result},
     policy::Policy,
     resolve::{
         Settings, Value,
@@ -101,14 +101,14 @@ pub(crate) fn target(settings: &Settings) -> Result<f64> {
 }
 
 /// How errors from a cloud speak of a trigger's entity.
-pub(crate) struct Naming {
+pub(crate) struct ErrorContext {
     subject: String,
     /// Whether every name in the request is literal metadata, so that the cloud's text can repeat
     /// nothing from a Secret.
     literal: bool,
 }
 
-impl Naming {
+impl ErrorContext {
     /// `subject` is what the error is about; `others` also go into the request.
     fn new<'a>(subject: &[&Value], others: impl IntoIterator<Item = Option<&'a Value>>) -> Self {
         Self {
@@ -119,7 +119,7 @@ impl Naming {
     }
 
     pub(crate) fn explain(&self, error: Error) -> Error {
-        let error = error.about(&self.subject);
+        let error = error.context(&self.subject);
         if self.literal { error.with_cloud_text_shown() } else { error }
     }
 }

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use crate::{error::Result, resolve::Value, text};
+use crate::{
+    base::{error::Result, text},
+    resolve::Value,
+};
 
 pub(super) fn number(value: &Value) -> Result<f64> {
     let number = value.text().parse().ok().filter(|number: &f64| number.is_finite());

@@ -2,9 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Naming, parse};
+use super::{ErrorContext, parse};
 use crate::{
-    error::Result,
+    base::error::Result,
     pubsub::{self, Aggregation, Credential, Kind, Metric, Resource, ServiceAccountKey},
     resolve::{Settings, Value, keys},
 };
@@ -24,7 +24,7 @@ pub(crate) struct PubSubTrigger {
     pub(crate) horizon: Duration,
     pub(crate) value_if_null: Option<f64>,
     pub(crate) wake: Option<WakeSubscription>,
-    pub(crate) naming: Naming,
+    pub(crate) context: ErrorContext,
 }
 
 pub(crate) struct WakeSubscription {
@@ -61,9 +61,9 @@ impl PubSubTrigger {
         });
         let project = in_name.or(given.transpose()?);
 
-        let mut naming = Naming::new(&[name], [project_id, settings.get(keys::MODE)]);
+        let mut context = ErrorContext::new(&[name], [project_id, settings.get(keys::MODE)]);
         // A project that the trigger does not give comes from the key.
-        naming.literal &= project.is_some();
+        context.literal &= project.is_some();
         Ok(Self {
             metric: metric(settings.get(keys::MODE), kind, name)?,
             aggregation: settings.get(keys::AGGREGATION).map_or(Ok(None), aggregation)?,
@@ -78,7 +78,7 @@ impl PubSubTrigger {
             kind,
             project,
             id,
-            naming,
+            context,
         })
     }
 }
@@ -121,7 +121,9 @@ fn aggregation(value: &Value) -> Result<Option<Aggregation>> {
 fn horizon(value: &Value) -> Result<Duration> {
     let milliseconds = value.text().bytes().all(|b| b.is_ascii_digit());
     let text = format!("{}{}", value.text(), if milliseconds { "ms" } else { "" });
-    Ok(crate::text::duration(&text).map_err(|problem| value.invalid(problem))?.max(MIN_HORIZON))
+    Ok(crate::base::text::duration(&text)
+        .map_err(|problem| value.invalid(problem))?
+        .max(MIN_HORIZON))
 }
 
 fn value_if_null(value: &Value) -> Result<f64> {

@@ -2,11 +2,11 @@
 
 use regex::bytes::{Regex, RegexBuilder};
 
-use super::{Naming, azure_access, parse};
+use super::{ErrorContext, azure_access, parse};
 use crate::{
-    error::{Class, Error, Result},
+    base::error::{Error, ErrorKind, Result},
     policy::Policy,
-    readings::Selector,
+    poller::Selector,
     resolve::{Settings, Value, keys},
     servicebus::{Count, Counts, Credential, Endpoint, Name, Parent},
 };
@@ -39,7 +39,7 @@ pub(crate) struct ServiceBusTrigger {
     pub(crate) selector: Selector,
     counts: Vec<Count>,
     operation: Operation,
-    naming: Naming,
+    context: ErrorContext,
     /// Whether the connection string has an `EntityPath` that does not cover the entity.
     off_entity_path: bool,
 }
@@ -108,14 +108,14 @@ impl ServiceBusTrigger {
 
         let off_entity_path =
             entity_path.is_some_and(|path| !path.is_ok_and(|path| path.covers(&parent, &selector)));
-        let mut naming = Naming::new(
+        let mut context = ErrorContext::new(
             &named,
             [keys::NAMESPACE, keys::ENDPOINT_SUFFIX].map(|key| settings.get(key)),
         );
         if named.iter().any(|value| value.key == keys::CONNECTION) {
-            naming.literal = false;
-            naming.subject =
-                naming.subject.replacen("connection", "the EntityPath of connection", 1);
+            context.literal = false;
+            context.subject =
+                context.subject.replacen("connection", "the EntityPath of connection", 1);
         }
         Ok(Self {
             endpoint: connection.endpoint,
@@ -124,7 +124,7 @@ impl ServiceBusTrigger {
             selector,
             counts,
             operation,
-            naming,
+            context,
             off_entity_path,
         })
     }
@@ -142,9 +142,9 @@ impl ServiceBusTrigger {
     }
 
     pub(crate) fn explain(&self, error: Error) -> Error {
-        self.naming.explain(match error.class() {
-            Class::Denied if self.off_entity_path => {
-                error.and("The connection string's EntityPath names another entity")
+        self.context.explain(match error.kind() {
+            ErrorKind::Denied if self.off_entity_path => {
+                error.hint("The connection string's EntityPath names another entity")
             }
             _ => error,
         })
@@ -194,7 +194,7 @@ fn counts(value: &Value) -> Result<Vec<Count>> {
 /// Matches whole names, in any letter case.
 fn regex(value: &Value) -> Result<Regex> {
     if value.text().len() > MAX_REGEX {
-        return Err(Class::Limit
+        return Err(ErrorKind::Limit
             .error(format!("{value} is over the limit of 1 KiB for a regex; shorten it")));
     }
     let compile = |pattern: &str| {
@@ -207,7 +207,7 @@ fn regex(value: &Value) -> Result<Regex> {
     // Compiled alone first, because `a)|(b` would be valid inside the anchors, and escape them.
     let anchored = compile(value.text()).and_then(|_| compile(&format!("^(?:{})$", value.text())));
     anchored.map_err(|error| match error {
-        regex::Error::CompiledTooBig(_) => Class::Limit
+        regex::Error::CompiledTooBig(_) => ErrorKind::Limit
             .error(format!("{value} is too complex a regex; lower its repetition counts")),
         // Only the last line is free of the pattern.
         error => {

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 
 use super::{Source, parse::target_in};
 use crate::{
+    base::text,
     pubsub::{Kind, Resource},
     resolve::{Form, Metadata, Piece, keys, pieces},
     servicebus::Name,
-    text,
 };
 
 pub(crate) struct Spec {

@@ -17,7 +17,9 @@ fn parse(metadata: &BTreeMap<String, String>) -> Result<Trigger> {
 }
 
 fn key(source: Source) -> impl Strategy<Value = &'static str> {
-    select(keys::of(source).iter().chain(&keys::STEERING).map(|key| key.name).collect::<Vec<_>>())
+    select(
+        keys::of(source).iter().chain(&keys::COMMON_KEYS).map(|key| key.name).collect::<Vec<_>>(),
+    )
 }
 
 /// Literal entries hold anything but the secret; `FromEnv` ones hold it among anything.
@@ -69,7 +71,7 @@ proptest! {
     fn no_metadata_panics_or_shows_a_value_from_a_variable(metadata in select(&Source::ALL[..]).prop_flat_map(metadata)) {
         let message = match parse(&metadata) {
             Ok(Trigger { backlog: Backlog::ServiceBus(trigger), .. }) => {
-                trigger.explain(crate::error::Class::Denied.error("refused").with_cloud_text(SECRET)).to_string()
+                trigger.explain(crate::base::error::ErrorKind::Denied.error("refused").with_cloud_text(SECRET)).to_string()
             }
             Ok(_) => String::new(),
             Err(error) => error.to_string(),

@@ -14,11 +14,13 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, info, info_span, warn};
 
-use super::guard::Guard;
+use super::safety::SafetyCheck;
 use crate::{
-    error::{Class, Error, Result},
-    metrics::{Counted, Metrics},
-    pace::pause,
+    base::{
+        error::{Error, ErrorKind, Result},
+        rate::backoff_delay,
+    },
+    metrics::{GaugeGuard, Metrics},
 };
 
 pub(super) struct Listener {
@@ -34,7 +36,7 @@ pub(super) struct Listener {
 #[derive(Default)]
 struct Members {
     /// One for each open stream.
-    guards: Vec<Arc<Guard>>,
+    guards: Vec<Arc<SafetyCheck>>,
     /// Runs while there is a stream.
     task: Option<AbortOnDropHandle<()>>,
 }
@@ -55,7 +57,10 @@ impl Listener {
         self.hold_ends.borrow().filter(|end| Instant::now() < *end)
     }
 
-    pub(super) fn join(self: &Arc<Self>, guard: Arc<Guard>) -> watch::Receiver<Option<Instant>> {
+    pub(super) fn join(
+        self: &Arc<Self>,
+        guard: Arc<SafetyCheck>,
+    ) -> watch::Receiver<Option<Instant>> {
         let changed = self.hold_ends.subscribe();
         let mut members = self.members.lock();
         members.guards.push(guard);
@@ -69,7 +74,7 @@ impl Listener {
         changed
     }
 
-    pub(super) fn leave(&self, guard: &Arc<Guard>) {
+    pub(super) fn leave(&self, guard: &Arc<SafetyCheck>) {
         let mut members = self.members.lock();
         if let Some(index) = members.guards.iter().position(|member| Arc::ptr_eq(member, guard)) {
             members.guards.remove(index);
@@ -92,7 +97,7 @@ impl Listener {
     }
 
     /// Checks every member, each with its own credential.
-    async fn check(&self, max_age: Duration) -> Vec<(Arc<Guard>, Result<()>)> {
+    async fn check(&self, max_age: Duration) -> Vec<(Arc<SafetyCheck>, Result<()>)> {
         let mut guards = self.members.lock().guards.clone();
         guards.sort_by_key(Arc::as_ptr);
         guards.dedup_by_key(|guard| Arc::as_ptr(guard));
@@ -109,7 +114,7 @@ struct Task {
     failures: u32,
     /// Which member's credential to use. It moves on only after a failure.
     turn: usize,
-    failing: Option<Counted>,
+    failing: Option<GaugeGuard>,
 }
 
 /// Why listening ended.
@@ -121,7 +126,7 @@ enum End {
 
 impl Task {
     async fn run(mut self) {
-        let _listening = Counted::on(&self.listener.metrics.wake_listeners);
+        let _listening = GaugeGuard::on(&self.listener.metrics.wake_listeners);
         loop {
             match self.listen().await {
                 Ok(End::Message) => {
@@ -134,7 +139,7 @@ impl Task {
                     self.failed(&error);
                     // A new member may have the right that the others lack.
                     timeout(
-                        pause(self.failures, fastrand::f64(), None),
+                        backoff_delay(self.failures, fastrand::f64(), None),
                         self.listener.members_changed.notified(),
                     )
                     .await
@@ -181,9 +186,9 @@ impl Task {
     }
 
     /// Takes turns among the members that passed, since passing does not prove the right to pull.
-    fn choose(&self, verdicts: Vec<(Arc<Guard>, Result<()>)>) -> Result<Arc<Guard>> {
+    fn choose(&self, verdicts: Vec<(Arc<SafetyCheck>, Result<()>)>) -> Result<Arc<SafetyCheck>> {
         let mut passed = Vec::new();
-        let mut fault = Class::Unavailable.error("no stream is open");
+        let mut fault = ErrorKind::Unavailable.error("no stream is open");
         for (guard, verdict) in verdicts {
             match verdict {
                 Ok(()) => passed.push(guard),
@@ -199,7 +204,7 @@ impl Task {
         self.turn = self.turn.wrapping_add(1);
         if self.failing.is_none() {
             warn!(%error, "not listening, so only Monitoring wakes the workload");
-            self.failing = Some(Counted::on(&self.listener.metrics.failing_wake_listeners));
+            self.failing = Some(GaugeGuard::on(&self.listener.metrics.failing_wake_listeners));
         }
     }
 

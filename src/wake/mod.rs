@@ -4,8 +4,8 @@
 //! A message there keeps the trigger active for a *hold*. The workload's own subscription is never
 //! pulled from.
 
-mod guard;
 mod listener;
+mod safety;
 #[cfg(test)]
 mod tests;
 
@@ -19,18 +19,16 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use self::{guard::Guard, listener::Listener};
+use self::{listener::Listener, safety::SafetyCheck};
 use crate::{
-    error::Result,
-    fingerprint::Fingerprint,
+    base::{error::Result, fingerprint::Fingerprint, pool::Pool},
     metrics::Metrics,
-    pool::Pool,
     pubsub::{Client, Resource, Subscription},
 };
 
 /// Pub/Sub under one credential. The tests of the rule have another, on a paused clock.
 #[async_trait::async_trait]
-pub(crate) trait Line: Send + Sync {
+pub(crate) trait WakeClient: Send + Sync {
     /// The clock that publish times are compared with.
     fn now(&self) -> SystemTime;
     async fn describe(&self, subscription: &Resource) -> Result<Subscription>;
@@ -39,7 +37,7 @@ pub(crate) trait Line: Send + Sync {
 }
 
 #[async_trait::async_trait]
-impl Line for Client {
+impl WakeClient for Client {
     fn now(&self) -> SystemTime {
         SystemTime::now()
     }
@@ -59,14 +57,14 @@ impl Line for Client {
 
 /// What a trigger asks for.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(crate) struct Pair {
+pub(crate) struct WakeKey {
     pub(crate) credential: Fingerprint,
     pub(crate) workload: Resource,
     pub(crate) wake: Resource,
 }
 
 pub(crate) struct Wakes {
-    guards: Pool<Pair, Guard>,
+    guards: Pool<WakeKey, SafetyCheck>,
     listeners: Pool<Resource, Listener>,
     hold: Duration,
     metrics: Arc<Metrics>,
@@ -78,12 +76,12 @@ impl Wakes {
     }
 
     /// `label` names the wake subscription in errors and in the log.
-    pub(crate) fn open(&self, pair: Pair, line: Arc<dyn Line>, label: &str) -> Wake {
+    pub(crate) fn open(&self, pair: WakeKey, line: Arc<dyn WakeClient>, label: &str) -> Wake {
         Wake {
             listener: self
                 .listeners
                 .share(pair.wake.clone(), || Listener::new(self.hold, label, self.metrics.clone())),
-            guard: self.guards.share(pair.clone(), || Guard::new(pair, line)),
+            guard: self.guards.share(pair.clone(), || SafetyCheck::new(pair, line)),
             label: label.into(),
         }
     }
@@ -91,7 +89,7 @@ impl Wakes {
 
 /// One trigger's share in a wake subscription.
 pub(crate) struct Wake {
-    guard: Arc<Guard>,
+    guard: Arc<SafetyCheck>,
     listener: Arc<Listener>,
     label: String,
 }
@@ -104,7 +102,7 @@ impl Wake {
 
     /// Whether a message came within the hold. Failing the safety check is the trigger's error.
     pub(crate) fn is_held(&self) -> Result<bool> {
-        let admitted = self.guard.is_admitted().map_err(|error| error.about(&self.label))?;
+        let admitted = self.guard.is_admitted().map_err(|error| error.context(&self.label))?;
         Ok(admitted && self.listener.held_until().is_some())
     }
 
@@ -123,7 +121,7 @@ impl Wake {
 
 /// A stream's standing demand on a wake subscription.
 pub(crate) struct Listening {
-    guard: Arc<Guard>,
+    guard: Arc<SafetyCheck>,
     listener: Arc<Listener>,
     changed: watch::Receiver<Option<Instant>>,
     /// The end of the hold, until it has been reported.

@@ -7,7 +7,7 @@ use tokio::time::sleep;
 
 use super::*;
 use crate::{
-    error::{Class, Error},
+    base::error::{Error, ErrorKind},
     pubsub::Kind,
 };
 
@@ -38,13 +38,13 @@ impl Access {
         Ok(())
     }
 
-    fn refuse(&self, kind: &'static str, class: Class) {
+    fn refuse(&self, kind: &'static str, class: ErrorKind) {
         self.refusals.lock().insert(kind, class.error("refused"));
     }
 }
 
 #[async_trait::async_trait]
-impl Line for Access {
+impl WakeClient for Access {
     fn now(&self) -> SystemTime {
         self.topic.now()
     }
@@ -108,7 +108,7 @@ impl Topic {
     fn trigger(self: &Arc<Self>, credential: &str) -> (Wake, Arc<Access>) {
         let resource =
             |id: &str| Resource { kind: Kind::Subscription, project: "p".into(), id: id.into() };
-        let pair = Pair {
+        let pair = WakeKey {
             credential: Fingerprint::of([credential]),
             workload: resource("orders"),
             wake: resource("wake"),
@@ -200,13 +200,13 @@ async fn a_subscription_that_stops_being_safe_is_left_alone_and_fails_its_trigge
     sleep(HOLD / 4).await;
     topic.publish().await;
     sleep(HOLD).await;
-    assert_eq!(wake.is_held().unwrap_err().class(), Class::Denied);
+    assert_eq!(wake.is_held().unwrap_err().kind(), ErrorKind::Denied);
     assert_eq!((topic.count("seek"), topic.count("pull")), (1, 1));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_check_that_cannot_be_run_fails_closed_and_is_no_error() {
-    for class in [Class::Unavailable, Class::Denied, Class::NotFound] {
+    for class in [ErrorKind::Unavailable, ErrorKind::Denied, ErrorKind::NotFound] {
         let topic = Topic::new();
         let (wake, access) = topic.trigger("a");
         access.refuse("describe", class);
@@ -229,8 +229,8 @@ async fn triggers_share_one_listener_and_only_those_that_pass_are_woken() {
     let topic = Topic::new();
     let triggers =
         ["may only look", "may pull", "may do nothing"].map(|credential| topic.trigger(credential));
-    triggers[0].1.refuse("seek", Class::Denied);
-    triggers[2].1.refuse("describe", Class::Denied);
+    triggers[0].1.refuse("seek", ErrorKind::Denied);
+    triggers[2].1.refuse("describe", ErrorKind::Denied);
     let _streams = triggers.each_ref().map(|(wake, _)| wake.listen());
     sleep(Duration::from_secs(10)).await;
     topic.publish().await;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::*;
 use crate::{
-    cluster::Freshness,
+    cluster::Refetch,
     identity::Account,
     resolve::{Request, Resolver},
 };
@@ -26,8 +26,8 @@ async fn settings(keys: &[(&str, &str)]) -> Settings {
         ..Request::default()
     };
     let resolver = Resolver { policy: Policy::default(), cluster: None };
-    let subject = resolver.identify(&request, Freshness::Cached).await.unwrap();
-    resolver.resolve(&subject, Freshness::Cached).await.unwrap()
+    let caller = resolver.identify(&request, Refetch::Never).await.unwrap();
+    resolver.resolve(&caller, Refetch::Never).await.unwrap()
 }
 
 /// The URL that the credential would go to.
@@ -36,10 +36,10 @@ async fn destination(keys: &[(&str, &str)], hosts: &[&str]) -> Result<String> {
     Ok(connection.endpoint.url().to_string())
 }
 
-async fn of_string(host: &str, rest: &str, hosts: &[&str]) -> Result<String, Class> {
+async fn of_string(host: &str, rest: &str, hosts: &[&str]) -> Result<String, ErrorKind> {
     let string = format!("Endpoint=sb://{host}/;SharedAccessKeyName=a;SharedAccessKey=b{rest}");
     let outcome = destination(&[("connection", &string)], hosts).await;
-    outcome.map_err(|error| error.class())
+    outcome.map_err(|error| error.kind())
 }
 
 async fn of_identity(keys: &[(&str, &str)], hosts: &[&str]) -> Result<String> {
@@ -51,12 +51,12 @@ async fn authority_of(
     owner: &Owner,
     keys: &[(&str, &str)],
     operators: Option<&str>,
-) -> Result<String, Class> {
+) -> Result<String, ErrorKind> {
     let settings = settings(&[&IDENTITY, keys, &[("namespaceFromEnv", "bus")]].concat()).await;
     let namespace = endpoint(settings.get(keys::NAMESPACE).unwrap(), &settings).unwrap();
     let policy = allowing(&["allowed.example"]);
     let authority = authority(owner, &namespace, &settings, &policy, operators);
-    authority.map(|found| found.host().into()).map_err(|error| error.class())
+    authority.map(|found| found.host().into()).map_err(|error| error.kind())
 }
 
 fn workload() -> Owner {
@@ -86,7 +86,7 @@ async fn a_connection_string_may_name_azure_or_an_allowed_host() {
         "busservicebus.windows.net",
         "bus.servicebus.windows.net.example",
     ] {
-        assert_eq!(of_string(host, "", &[]).await, Err(Class::Denied), "{host}");
+        assert_eq!(of_string(host, "", &[]).await, Err(ErrorKind::Denied), "{host}");
         assert!(of_string(host, "", &[host]).await.is_ok(), "{host}");
     }
 }
@@ -94,7 +94,7 @@ async fn a_connection_string_may_name_azure_or_an_allowed_host() {
 #[tokio::test]
 async fn azures_suffix_does_not_allow_plain_http() {
     let outcome = of_string("bus.servicebus.windows.net", ";UseDevelopmentEmulator=true", &[]);
-    assert_eq!(outcome.await, Err(Class::Denied));
+    assert_eq!(outcome.await, Err(ErrorKind::Denied));
 }
 
 #[tokio::test]
@@ -114,14 +114,14 @@ async fn an_identitys_token_goes_only_to_an_allowed_namespace_even_in_azure() {
     ] {
         assert_eq!(of_identity(keys, &[host]).await, Ok(format!("https://{host}/")));
         let refusal = of_identity(keys, &["other.servicebus.windows.net"]).await.unwrap_err();
-        assert_eq!(refusal.class(), Class::Denied);
+        assert_eq!(refusal.kind(), ErrorKind::Denied);
         assert!(refusal.to_string().contains(&format!("add {host} to")), "{refusal}");
     }
 
     let mut settings = settings(&[&IDENTITY[..], &[("namespace", "bus")]].concat()).await;
     settings.identity = Some(workload());
     let refusal = connection(&settings, &Policy::default()).err().unwrap();
-    assert_eq!(refusal.class(), Class::Denied);
+    assert_eq!(refusal.kind(), ErrorKind::Denied);
 }
 
 #[tokio::test]
@@ -146,7 +146,7 @@ async fn a_refusal_shows_no_part_of_a_host_that_is_not_literal() {
         ),
     ] {
         let refusal = of_identity(keys, &["bus.example"]).await.unwrap_err();
-        assert_eq!(refusal.class(), Class::Denied);
+        assert_eq!(refusal.kind(), ErrorKind::Denied);
         assert!(!refusal.to_string().contains(part), "{refusal}");
     }
 }
@@ -168,7 +168,7 @@ async fn the_authority_is_the_scalers_own_or_else_the_clouds() {
 
 #[tokio::test]
 async fn a_triggers_authority_is_azures_or_allowed_and_a_workloads_token_skips_the_allowed() {
-    let (denied, invalid) = (Some(Class::Denied), Some(Class::Invalid));
+    let (denied, invalid) = (Some(ErrorKind::Denied), Some(ErrorKind::Invalid));
     for (given, for_scaler, for_workload) in [
         ("https://login.microsoftonline.us/", None, None),
         ("login.partner.microsoftonline.cn", None, None),

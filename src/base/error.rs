@@ -1,0 +1,178 @@
+//! The one error type. Its class picks the gRPC code, whether to retry, and the metric label.
+
+use std::{fmt::Display, time::Duration};
+
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Enough for a cloud's explanation, and short enough for a Kubernetes Event.
+const MAX_CLOUD_TEXT: usize = 300;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ErrorKind {
+    /// The metadata or a credential is malformed.
+    Invalid,
+    /// A reference cannot be resolved, or a piece of set-up is missing.
+    Unresolved,
+    /// The cloud or this scaler's policy refuses.
+    Denied,
+    /// The entity does not exist.
+    NotFound,
+    /// An outage, a time-out, an incomplete reply, or no data.
+    Unavailable,
+    /// The cloud asks for fewer requests.
+    Throttled,
+    /// Past a stated limit.
+    Limit,
+}
+
+impl ErrorKind {
+    pub(crate) fn label(self) -> &'static str {
+        match self {
+            Self::Invalid => "invalid",
+            Self::Unresolved => "unresolved",
+            Self::Denied => "denied",
+            Self::NotFound => "not_found",
+            Self::Unavailable => "unavailable",
+            Self::Throttled => "throttled",
+            Self::Limit => "limit",
+        }
+    }
+
+    /// Whether the fault may end by itself, so that an earlier reading may cover it.
+    pub(crate) fn is_transient(self) -> bool {
+        matches!(self, Self::Unavailable | Self::Throttled)
+    }
+
+    pub(crate) fn error(self, message: impl AsRef<str>) -> Error {
+        Error {
+            kind: self,
+            message: one_line(message.as_ref()),
+            cloud_text: None,
+            retry_after: None,
+        }
+    }
+}
+
+/// One line that names a cause and its fix.
+///
+/// The message is safe to show to anyone. What a cloud wrote may repeat a name that came from a
+/// Secret, so it travels beside the message until [`Error::with_cloud_text_shown`] joins them.
+#[derive(Clone, PartialEq, thiserror::Error)]
+#[error("{message}")]
+pub(crate) struct Error {
+    kind: ErrorKind,
+    message: String,
+    cloud_text: Option<String>,
+    retry_after: Option<Duration>,
+}
+
+impl Error {
+    pub(crate) fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    pub(crate) fn is_transient(&self) -> bool {
+        self.kind.is_transient()
+    }
+
+    pub(crate) fn retry_after(&self) -> Option<Duration> {
+        self.retry_after
+    }
+
+    /// Says what the error is about: `subject: message`.
+    pub(crate) fn context(mut self, subject: impl Display) -> Self {
+        self.message = one_line(&format!("{subject}: {}", self.message));
+        self
+    }
+
+    /// Adds a further sentence.
+    pub(crate) fn hint(mut self, more: impl Display) -> Self {
+        self.message = one_line(&format!("{}. {more}", self.message));
+        self
+    }
+
+    pub(crate) fn with_cloud_text(mut self, text: &str) -> Self {
+        let text: String = one_line(text).chars().take(MAX_CLOUD_TEXT).collect();
+        self.cloud_text = Some(text).filter(|text| !text.is_empty());
+        self
+    }
+
+    /// For an error that also goes to other triggers: the text may repeat any name in the request.
+    pub(crate) fn without_cloud_text(mut self) -> Self {
+        self.cloud_text = None;
+        self
+    }
+
+    /// Takes the delay that a reply's `Retry-After` header asks for, in seconds or as a date.
+    pub(crate) fn with_retry_after(mut self, headers: &http::HeaderMap) -> Self {
+        let value = headers.get(http::header::RETRY_AFTER);
+        self.retry_after = value.and_then(|value| {
+            let text = value.to_str().ok()?.trim();
+            text.parse().map(Duration::from_secs).ok().or_else(|| {
+                let date = httpdate::parse_http_date(text).ok()?;
+                date.duration_since(std::time::SystemTime::now()).ok()
+            })
+        });
+        self
+    }
+
+    /// Only for a trigger whose names are all literal.
+    pub(crate) fn with_cloud_text_shown(mut self) -> Self {
+        match self.cloud_text.take() {
+            Some(text) => self.hint(format_args!("The cloud said: {text}")),
+            None => self,
+        }
+    }
+}
+
+impl std::fmt::Debug for Error {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{:?}: {}", self.kind, self.message)
+    }
+}
+
+fn one_line(text: &str) -> String {
+    let words = text.split(|c: char| c.is_whitespace() || c.is_control());
+    let words: Vec<&str> = words.filter(|word| !word.is_empty()).collect();
+    words.join(" ")
+}
+
+/// An error and its sources, outermost first.
+pub(crate) fn chain<'a>(
+    error: &'a (dyn std::error::Error + 'static),
+) -> impl Iterator<Item = &'a (dyn std::error::Error + 'static)> {
+    std::iter::successors(Some(error), |error| error.source())
+}
+
+/// The innermost source, such as "Connection refused". The outer ones repeat the URL.
+pub(crate) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    chain(error).last().unwrap_or(error).to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::SystemTime;
+
+    use super::*;
+
+    #[test]
+    fn cloud_text_stays_hidden_until_shown_and_is_one_line() {
+        let error = ErrorKind::Denied.error("refused").with_cloud_text("no\r\n\u{1b}entry");
+        assert_eq!(format!("{error} {error:?}"), "refused Denied: refused");
+        let shown = error.with_cloud_text_shown().to_string();
+        assert_eq!(shown, "refused. The cloud said: no entry");
+    }
+
+    #[test]
+    fn retry_after_is_read_as_seconds_or_as_a_date() {
+        let read = |value: &str| {
+            let headers = [(http::header::RETRY_AFTER, value.parse().unwrap())];
+            let error = ErrorKind::Throttled.error("busy");
+            error.with_retry_after(&headers.into_iter().collect()).retry_after()
+        };
+        assert_eq!(read("7"), Some(Duration::from_secs(7)));
+        assert_eq!(read("soon"), None);
+        let date = httpdate::fmt_http_date(SystemTime::now() + Duration::from_hours(2));
+        assert!(read(&date).unwrap() > Duration::from_hours(1));
+    }
+}

@@ -1,0 +1,129 @@
+//! The command line.
+
+mod log;
+
+use std::process::ExitCode;
+
+use clap::{Arg, ArgAction, Args, CommandFactory, FromArgMatches};
+
+use crate::{
+    base::{
+        error::{Error, ErrorKind},
+        output,
+    },
+    check, engine, migrate, server,
+};
+
+/// The exit code for wrong use, as in most tools.
+const WRONG_USE: u8 = 2;
+
+/// A KEDA external scaler for Azure Service Bus and Google Pub/Sub
+#[derive(clap::Parser)]
+#[command(name = "queue-scaler", version)]
+enum Command {
+    /// Answer KEDA over gRPC
+    Serve {
+        #[command(flatten)]
+        log: log::LogOptions,
+        #[command(flatten)]
+        server: server::ServerOptions,
+    },
+    /// Run triggers once, with no server, and show where each value comes from
+    Check(check::CheckOptions),
+    /// Rewrite KEDA's built-in triggers for this scaler, from YAML to YAML
+    Migrate(migrate::MigrateOptions),
+}
+
+pub(crate) fn main() -> ExitCode {
+    let command = match parse() {
+        Ok(command) => command,
+        Err(error)
+            if !error.use_stderr()
+                || error.kind()
+                    == clap::error::ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand =>
+        {
+            error.exit()
+        }
+        Err(error) => {
+            output::note(format_args!("queue-scaler: {}", one_line(&error)));
+            return WRONG_USE.into();
+        }
+    };
+    // A burst of calls takes a connection each, and container runtimes may start a process with
+    // only 1,024 files. If the limit stays, that shows in the errors of those calls.
+    rlimit::increase_nofile_limit(u64::MAX).ok();
+    // Fails only if a provider is installed already.
+    rustls::crypto::aws_lc_rs::default_provider().install_default().ok();
+    let Ok(runtime) = tokio::runtime::Runtime::new()
+        .inspect_err(|error| output::note(format_args!("queue-scaler: cannot start: {error}")))
+    else {
+        return ExitCode::FAILURE;
+    };
+    let code = runtime.block_on(run(command));
+    // Dropping it would wait for name look-ups that are still under way.
+    runtime.shutdown_background();
+    code
+}
+
+async fn run(command: Command) -> ExitCode {
+    let outcome = match command {
+        Command::Serve { log, server } => {
+            log::install(&log);
+            server::run(server).await.map(|()| ExitCode::SUCCESS)
+        }
+        Command::Check(options) => check::run(options).await,
+        Command::Migrate(options) => migrate::run(&options).map(|()| ExitCode::SUCCESS),
+    };
+    outcome.unwrap_or_else(|error: Error| {
+        output::note(format_args!("queue-scaler: {error}"));
+        match error.kind() {
+            ErrorKind::Invalid | ErrorKind::Limit => WRONG_USE.into(),
+            _ => ExitCode::FAILURE,
+        }
+    })
+}
+
+fn parse() -> Result<Command, clap::Error> {
+    Command::from_arg_matches(&definition().try_get_matches()?)
+}
+
+fn definition() -> clap::Command {
+    let shared = engine::EngineOptions::augment_args(clap::Command::default());
+    let is_shared =
+        |flag: &Arg| shared.get_arguments().any(|shared| shared.get_id() == flag.get_id());
+    // In `check`, a flag with many values would swallow the arguments after it.
+    Command::command()
+        .mut_subcommand("serve", |serve| {
+            serve.mut_args(|flag| with_many_values(with_variable(flag)))
+        })
+        .mut_subcommand("check", |check| {
+            check.mut_args(|flag| if is_shared(&flag) { with_variable(flag) } else { flag })
+        })
+}
+
+/// Each flag is also `QUEUE_SCALER_<FLAG>`. An empty variable is an unset one.
+fn with_variable(flag: Arg) -> Arg {
+    let Some(long) = flag.get_long() else {
+        return flag;
+    };
+    let variable = format!("QUEUE_SCALER_{}", long.to_ascii_uppercase().replace('-', "_"));
+    if std::env::var_os(&variable).is_some_and(|value| value.is_empty()) {
+        return flag;
+    }
+    flag.env(variable).hide_env_values(true)
+}
+
+fn with_many_values(flag: Arg) -> Arg {
+    if matches!(flag.get_action(), ArgAction::Append) { flag.num_args(1..) } else { flag }
+}
+
+/// Clap's message and its tip, without the usage text.
+fn one_line(error: &clap::Error) -> String {
+    let text = error.to_string();
+    let lines = text
+        .lines()
+        .take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
+    let words: Vec<_> =
+        lines.flat_map(str::split_whitespace).skip_while(|word| *word == "error:").collect();
+    words.join(" ")
+}

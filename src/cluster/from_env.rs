@@ -1,0 +1,136 @@
+//! What a matched request's `FromEnv` values tell. They are never served, but they can show that a
+//! fetched copy is old, and which of several like triggers is meant.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use futures::future::try_join_all;
+use moka::sync::Cache;
+use secrecy::ExposeSecret;
+use tokio::time::{Instant, timeout};
+
+use super::{Match, Reader, Refetch, container_env::required, matching::is_from_env};
+use crate::{
+    base::{error::Result, fingerprint::Fingerprint, text},
+    resolve::{Request, ResolvedText},
+};
+
+const IDLE_TIMEOUT: Duration = Duration::from_mins(10);
+/// Any caller can send new values.
+const MAX_REMEMBERED: u64 = 50_000;
+/// How long a request that has been placed before waits for the API server.
+const RECHECK_TIMEOUT: Duration = Duration::from_secs(1);
+
+pub(super) struct FromEnvHints {
+    /// When a request first had a value that its variable did not.
+    first_mismatch_at: Cache<Fingerprint, Instant>,
+    /// The triggers whose variables last held all of a request's values.
+    last_match: Cache<Fingerprint, Vec<Fingerprint>>,
+}
+
+impl Default for FromEnvHints {
+    fn default() -> Self {
+        fn cache<V: Clone + Send + Sync + 'static>() -> Cache<Fingerprint, V> {
+            let builder = Cache::builder().max_capacity(MAX_REMEMBERED);
+            builder.time_to_idle(IDLE_TIMEOUT).build()
+        }
+        Self { first_mismatch_at: cache(), last_match: cache() }
+    }
+}
+
+impl FromEnvHints {
+    pub(super) fn evict_idle(&self) {
+        self.first_mismatch_at.run_pending_tasks();
+        self.last_match.run_pending_tasks();
+    }
+}
+
+impl Reader<'_> {
+    /// The variable `name`, which one of the trigger's `FromEnv` keys names.
+    pub(crate) async fn sent_variable(self, request: &Request, name: &str) -> Result<ResolvedText> {
+        let mut entries = self.trigger().metadata.iter();
+        let entry = entries.find(|(key, given)| is_from_env(key) && text::trim(given) == name);
+        let sent = entry.and_then(|(key, _)| request.metadata.get(key));
+        required(self.checked_variable(name, sent).await?)
+    }
+
+    /// Another value in the request means that KEDA's copy or the scaler's is old. KEDA repeats an
+    /// old value until the object changes, so each value is cause for one early fetch only.
+    async fn checked_variable(
+        self,
+        name: &str,
+        sent: Option<&String>,
+    ) -> Result<Result<ResolvedText, String>> {
+        let variable = self.variable(None, name).await;
+        if self.refetch != Refetch::Never || agrees(&variable, sent) {
+            return variable;
+        }
+        let object = self.matched.to_string();
+        let key = Fingerprint::of([object.as_str(), name, sent.map_or("", String::as_str)]);
+        let since = self.cluster().sent.first_mismatch_at.get_with(key, Instant::now);
+        let afresh = self.matched.reader(Refetch::IfOlderThan(since));
+        match afresh.variable(None, name).await {
+            Err(error) if error.is_transient() => variable,
+            fresh => fresh,
+        }
+    }
+
+    /// How many of the trigger's `FromEnv` keys KEDA would not send as the request has them.
+    async fn disagreements(self, request: &Request) -> Result<usize> {
+        let mut count = 0;
+        let entries = self.trigger().metadata.iter();
+        for (key, name) in entries.filter(|(key, _)| is_from_env(key)) {
+            let sent = request.metadata.get(key);
+            match self.checked_variable(name, sent).await {
+                Err(error) if error.is_transient() => return Err(error),
+                variable => count += usize::from(!agrees(&variable, sent)),
+            }
+        }
+        Ok(count)
+    }
+}
+
+/// KEDA drops the key of a variable that is unset or empty.
+fn agrees(variable: &Result<Result<ResolvedText, String>>, sent: Option<&String>) -> bool {
+    let value = match variable {
+        Ok(Ok(found)) => found.text.expose_secret(),
+        _ => "",
+    };
+    value == sent.map_or("", String::as_str)
+}
+
+/// Keeps those of several matches whose variables hold the request's `FromEnv` values best. A
+/// request whose values have grown old, or cannot be checked just now, stays with those it had.
+pub(crate) async fn closest(matches: Vec<Match>, request: &Request) -> Result<Vec<Match>> {
+    let [first, _, ..] = &matches[..] else {
+        return Ok(matches);
+    };
+    let last_match = &first.cluster.sent.last_match;
+    let key = fingerprint([&request.namespace, &request.name], &request.metadata);
+    let mark = |matched: &Match| fingerprint([matched.kind(), ""], &matched.trigger().metadata);
+    let marks = last_match.get(&key).unwrap_or_default();
+    let earlier = matches.iter().filter(|matched| marks.contains(&mark(matched)));
+    let earlier: Vec<_> = earlier.cloned().collect();
+
+    let readers = matches.iter().map(|matched| matched.reader(Refetch::Never));
+    let scores = try_join_all(readers.map(|reader| reader.disagreements(request)));
+    let scores = if earlier.is_empty() {
+        scores.await?
+    } else {
+        match timeout(RECHECK_TIMEOUT, scores).await {
+            Ok(Ok(scores)) if scores.contains(&0) => scores,
+            _ => return Ok(earlier),
+        }
+    };
+    let best = scores.iter().min();
+    let pairs = matches.iter().zip(&scores).filter(|(_, score)| Some(*score) == best);
+    let closest: Vec<_> = pairs.map(|(matched, _)| matched.clone()).collect();
+    if best == Some(&0) {
+        last_match.insert(key, closest.iter().map(mark).collect());
+    }
+    Ok(closest)
+}
+
+fn fingerprint(head: [&str; 2], metadata: &BTreeMap<String, String>) -> Fingerprint {
+    let entries = metadata.iter().flat_map(|(key, value)| [key.as_str(), value]);
+    Fingerprint::of(head.into_iter().chain(entries))
+}

@@ -1,0 +1,200 @@
+//! The triggers that somebody has asked about lately.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use tokio::{sync::watch, time::Instant};
+use tracing::{info, warn};
+
+use super::{Answer, ResolvedTrigger};
+use crate::{
+    base::{
+        error::{ErrorKind, Result},
+        fingerprint::Fingerprint,
+        text::quote,
+    },
+    metrics::{GaugeGuard, Metrics},
+    resolve::{Caller, Settings, Trust},
+};
+
+pub(crate) const MAX_TRIGGERS: usize = 50_000;
+const MAX_UNMATCHED: usize = 1_000;
+const IDLE_TIMEOUT: Duration = Duration::from_mins(10);
+
+pub(super) struct Registry {
+    entries: Mutex<Registrations>,
+    metrics: Arc<Metrics>,
+}
+
+#[derive(Default)]
+struct Registrations {
+    by_caller: HashMap<Fingerprint, Registration>,
+    unmatched: usize,
+}
+
+struct Registration {
+    state: Arc<TriggerState>,
+    asked: Instant,
+    unmatched: bool,
+}
+
+impl Registry {
+    pub(super) fn new(metrics: Arc<Metrics>) -> Self {
+        Self { entries: Mutex::default(), metrics }
+    }
+
+    /// Past a limit only a new trigger is refused.
+    pub(super) fn admit(&self, caller: &Caller<'_>) -> Result<Arc<TriggerState>> {
+        let (key, asked) = (caller.fingerprint(), Instant::now());
+        let mut entries = self.entries.lock();
+        if let Some(entry) = entries.by_caller.get_mut(&key) {
+            entry.asked = asked;
+            return Ok(entry.state.clone());
+        }
+        let unmatched = matches!(caller.trust, Trust::Unmatched(_));
+        if entries.by_caller.len() >= MAX_TRIGGERS {
+            return Err(ErrorKind::Limit.error(format!("the scaler is at its limit of {MAX_TRIGGERS} live triggers; split them over releases by namespace")));
+        }
+        if unmatched && entries.unmatched >= MAX_UNMATCHED {
+            return Err(ErrorKind::Limit.error(format!(
+                "the scaler is at its limit of {MAX_UNMATCHED} requests that match no trigger in the cluster; each is forgotten after 10 minutes"
+            )));
+        }
+        let request = caller.request;
+        let state = Arc::new(TriggerState {
+            object: quote(&format!("{}/{}", request.namespace, request.name)),
+            metrics: self.metrics.clone(),
+            state: Mutex::default(),
+            told_inactive: watch::Sender::default(),
+        });
+        entries.unmatched += usize::from(unmatched);
+        entries.by_caller.insert(key, Registration { state: state.clone(), asked, unmatched });
+        self.metrics.triggers.inc();
+        Ok(state)
+    }
+
+    /// An open stream holds its trigger, which counts as asking.
+    pub(super) fn evict_idle(&self) {
+        let mut entries = self.entries.lock();
+        let forgotten = entries.by_caller.extract_if(|_, entry| {
+            if Arc::strong_count(&entry.state) > 1 {
+                entry.asked = Instant::now();
+            }
+            entry.asked.elapsed() > IDLE_TIMEOUT
+        });
+        let forgotten: Vec<_> = forgotten.map(|(_, entry)| entry).collect();
+        entries.unmatched -= forgotten.iter().filter(|entry| entry.unmatched).count();
+        drop(entries);
+        self.metrics.triggers.dec_by(forgotten.len().try_into().unwrap_or_default());
+    }
+}
+
+pub(super) struct TriggerState {
+    /// The ScaledObject or ScaledJob, quoted for the log.
+    object: String,
+    metrics: Arc<Metrics>,
+    state: Mutex<Status>,
+    /// Sent whenever a call is told "inactive", so that streams push the next activity.
+    pub(super) told_inactive: watch::Sender<()>,
+}
+
+#[derive(Default)]
+struct Status {
+    resolved: Option<Arc<ResolvedTrigger>>,
+    warned: bool,
+    health: Health,
+}
+
+#[derive(Default)]
+enum Health {
+    #[default]
+    Good,
+    Stale,
+    Failing(ErrorKind, #[expect(dead_code, reason = "it is held for its drop")] GaugeGuard),
+}
+
+impl TriggerState {
+    pub(super) fn resolved(&self) -> Option<Arc<ResolvedTrigger>> {
+        self.state.lock().resolved.clone()
+    }
+
+    pub(super) fn set_resolved(&self, resolved: Option<Arc<ResolvedTrigger>>) {
+        self.state.lock().resolved = resolved;
+    }
+
+    pub(super) fn warn_once(&self, settings: &Settings) {
+        if !std::mem::replace(&mut self.state.lock().warned, true) {
+            settings.warnings().for_each(|warning| warn!(object = %self.object, "{warning}"));
+        }
+    }
+
+    /// Logs a fault when it starts, changes class or ends, and not at every poll.
+    pub(super) fn update_health(&self, outcome: &Result<Answer>) {
+        let object = &self.object;
+        let health = &mut self.state.lock().health;
+        *health = match (outcome.as_ref().map(|answer| &answer.stale_because), &*health) {
+            (Ok(None), Health::Good) | (Ok(Some(_)), Health::Stale) => return,
+            (Err(error), Health::Failing(class, _))
+                if *class == error.kind() || (error.is_transient() && class.is_transient()) =>
+            {
+                return;
+            }
+            (Ok(None), _) => {
+                info!(%object, "the trigger reads again");
+                Health::Good
+            }
+            (Ok(Some(error)), _) => {
+                warn!(%object, %error, "reads fail, so the last reading answers");
+                Health::Stale
+            }
+            (Err(error), _) => {
+                warn!(%object, class = error.kind().label(), %error, "the trigger fails");
+                Health::Failing(error.kind(), GaugeGuard::on(&self.metrics.failing_triggers))
+            }
+        };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::resolve::Request;
+
+    fn admit(registry: &Registry, number: usize, trust: Trust) -> Result<Arc<TriggerState>> {
+        let request = Request { name: number.to_string(), ..Request::default() };
+        registry.admit(&Caller { request: &request, trust })
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn past_the_limit_a_new_trigger_is_refused_and_those_in_service_go_on() {
+        let registry = Registry::new(Arc::default());
+        (0..MAX_TRIGGERS)
+            .for_each(|number| drop(admit(&registry, number, Trust::NoCluster).unwrap()));
+        assert_eq!(
+            admit(&registry, MAX_TRIGGERS, Trust::NoCluster).err().unwrap().kind(),
+            ErrorKind::Limit
+        );
+        let streamed = admit(&registry, 0, Trust::NoCluster).unwrap();
+
+        tokio::time::advance(IDLE_TIMEOUT + Duration::from_secs(1)).await;
+        registry.evict_idle();
+        assert_eq!(registry.metrics.triggers.get(), 1);
+        assert!(Arc::ptr_eq(&streamed, &admit(&registry, 0, Trust::NoCluster).unwrap()));
+        assert!(admit(&registry, MAX_TRIGGERS, Trust::NoCluster).is_ok());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn unmatched_requests_have_a_limit_of_their_own() {
+        let registry = Registry::new(Arc::default());
+        let unmatched = |number| {
+            admit(&registry, number, Trust::Unmatched(ErrorKind::Denied.error("no match")))
+        };
+        (0..MAX_UNMATCHED).for_each(|number| drop(unmatched(number).unwrap()));
+        assert_eq!(unmatched(MAX_UNMATCHED).err().unwrap().kind(), ErrorKind::Limit);
+        assert!(admit(&registry, MAX_UNMATCHED + 1, Trust::NoCluster).is_ok());
+
+        tokio::time::advance(IDLE_TIMEOUT + Duration::from_secs(1)).await;
+        registry.evict_idle();
+        assert!(unmatched(MAX_UNMATCHED).is_ok());
+    }
+}

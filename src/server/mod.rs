@@ -1,0 +1,177 @@
+//! `queue-engine serve`: binds, runs, and stops in order.
+
+mod admin;
+mod grpc;
+mod middleware;
+mod service;
+mod tls;
+
+use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+
+use futures::{FutureExt, Stream, StreamExt};
+use tokio::{
+    net::TcpListener,
+    signal::unix::{Signal, SignalKind, signal},
+    time::sleep,
+};
+use tokio_util::sync::CancellationToken;
+use tonic::transport::server::TcpIncoming;
+use tracing::{info, warn};
+
+use crate::{
+    base::error::{ErrorKind, Result, root_cause},
+    cluster::Cluster,
+    engine::{self, Engine},
+    metrics::Metrics,
+};
+
+/// Longer than any call, and well within Kubernetes' default grace period of 30 seconds.
+const DRAIN_DEADLINE: Duration = Duration::from_secs(10);
+const ACCEPT_PAUSE: Duration = Duration::from_secs(1);
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub(crate) struct ServerOptions {
+    /// The address for gRPC
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:9090")]
+    listen: String,
+
+    /// The address for /healthz, /readyz and /metrics
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:9091")]
+    admin_listen: String,
+
+    #[command(flatten)]
+    tls: tls::TlsOptions,
+    #[command(flatten)]
+    engine: engine::EngineOptions,
+}
+
+pub(crate) async fn run(options: ServerOptions) -> Result<()> {
+    let mut signals = Signals::install()?;
+    let metrics = Arc::new(Metrics::default());
+    let tls = tls::Tls::load(options.tls).await?;
+    let cluster = Cluster::configure(options.engine.cluster.clone()).await?;
+    let engine = Arc::new(Engine::new(options.engine, cluster, metrics.clone())?);
+    let (grpc_listener, grpc_address) = bind("--listen", &options.listen).await?;
+    let (admin_listener, admin_address) = bind("--admin-listen", &options.admin_listen).await?;
+    if let Some(cluster) = &engine.resolver.cluster {
+        cluster.watch(&metrics);
+    }
+
+    let stopping = CancellationToken::new();
+    let admin = admin::serve(admin_listener, engine.clone(), metrics.clone(), stopping.clone());
+    let connections = pausing(TcpIncoming::from(grpc_listener).with_nodelay(Some(true)));
+    let grpc = match &tls {
+        Some(tls) => {
+            grpc::serve(tls.accept(connections), engine.clone(), metrics.clone(), stopping.clone())
+                .left_future()
+        }
+        None => grpc::serve(connections, engine.clone(), metrics.clone(), stopping.clone())
+            .right_future(),
+    };
+    let reload = async {
+        match &tls {
+            Some(tls) => tls.reload(&metrics).await,
+            None => std::future::pending().await,
+        }
+    };
+    let stop = async {
+        signals.next().await;
+        info!("stopping");
+        stopping.cancel();
+        tokio::select! {
+            () = sleep(DRAIN_DEADLINE) => warn!("connections are still open at the deadline, and are dropped"),
+            () = signals.next() => warn!("stopping at once, on a second signal"),
+        }
+    };
+    info!(grpc = %grpc_address, admin = %admin_address, tls = tls.is_some(), version = env!("CARGO_PKG_VERSION"), "listening");
+    let failed = |server: &str, cause: String| {
+        ErrorKind::Unavailable.error(format!("the {server} server failed: {cause}"))
+    };
+    tokio::select! {
+        served = grpc => served.map_err(|error| failed("gRPC", root_cause(&*error))),
+        served = admin => served.map_err(|error| failed("admin", error.to_string())),
+        () = stop => Ok(()),
+        never = reload => never,
+        never = engine.run_eviction() => never,
+    }
+}
+
+/// With no file descriptor left, accepting fails at once every time, and tonic would spin in silence.
+fn pausing<C>(connections: impl Stream<Item = io::Result<C>>) -> impl Stream<Item = io::Result<C>> {
+    let mut failing = false;
+    connections.then(move |accepted| {
+        let fault = accepted.as_ref().err();
+        let fault = fault.filter(|error| error.kind() != io::ErrorKind::ConnectionAborted);
+        match (fault, std::mem::replace(&mut failing, fault.is_some())) {
+            (Some(error), false) => {
+                warn!(%error, "connections cannot be accepted; check the limit on open files");
+            }
+            (None, true) => info!("connections are accepted again"),
+            _ => {}
+        }
+        async move {
+            if failing {
+                sleep(ACCEPT_PAUSE).await;
+            }
+            accepted
+        }
+    })
+}
+
+/// Takes `:9090` as Go programs do, for every IPv4 address.
+async fn bind(flag: &str, address: &str) -> Result<(TcpListener, SocketAddr)> {
+    let host = if address.starts_with(':') { "0.0.0.0" } else { "" };
+    let bound = async {
+        let listener = TcpListener::bind(format!("{host}{}", address.trim())).await?;
+        listener.local_addr().map(|address| (listener, address))
+    };
+    bound.await.map_err(|error| {
+        let class = if error.kind() == io::ErrorKind::InvalidInput {
+            ErrorKind::Invalid
+        } else {
+            ErrorKind::Unavailable
+        };
+        class.error(format!("cannot listen on {address} ({error}); give {flag} a free HOST:PORT"))
+    })
+}
+
+struct Signals {
+    terminate: Signal,
+    interrupt: Signal,
+}
+
+impl Signals {
+    fn install() -> Result<Self> {
+        let install = |kind| {
+            signal(kind).map_err(|error| {
+                ErrorKind::Unavailable.error(format!("cannot handle signals: {error}"))
+            })
+        };
+        Ok(Self {
+            terminate: install(SignalKind::terminate())?,
+            interrupt: install(SignalKind::interrupt())?,
+        })
+    }
+
+    async fn next(&mut self) {
+        tokio::select! {
+            _ = self.terminate.recv() => {}
+            _ = self.interrupt.recv() => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn accepting_pauses_after_a_failure_that_is_not_the_peers() {
+        let aborted = io::ErrorKind::ConnectionAborted.into();
+        let outcomes = [Ok(()), Err(aborted), Err(io::Error::other("no files"))];
+        let start = tokio::time::Instant::now();
+        let times = pausing(futures::stream::iter(outcomes)).map(|_| start.elapsed());
+        assert_eq!(times.collect::<Vec<_>>().await, [Duration::ZERO, Duration::ZERO, ACCEPT_PAUSE]);
+    }
+}

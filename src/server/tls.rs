@@ -1,0 +1,175 @@
+//! TLS and mutual TLS on the gRPC port, reloaded when the files change.
+
+use std::{io, path::PathBuf, sync::Arc, time::Duration};
+
+use futures::{Stream, StreamExt};
+use parking_lot::Mutex;
+use rustls::{
+    RootCertStore, ServerConfig,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    server::WebPkiClientVerifier,
+};
+use tokio::{
+    net::TcpStream,
+    time::{sleep, timeout},
+};
+use tokio_rustls::{TlsAcceptor, server::TlsStream};
+use tracing::{debug, info, warn};
+
+use crate::{
+    base::{
+        error::{Error, ErrorKind, Result},
+        text,
+    },
+    metrics::Metrics,
+};
+
+/// The files are polled, because Kubernetes swaps a symlink above them.
+const RELOAD_INTERVAL: Duration = Duration::from_secs(2);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_HANDSHAKES: usize = 1024;
+
+#[derive(clap::Args)]
+#[group(id = "tls")]
+#[command(next_help_heading = "TLS")]
+pub(super) struct TlsOptions {
+    /// The server's certificate chain, in PEM
+    #[arg(long = "tls-cert", id = "tls_cert", value_name = "FILE", requires = "tls_key")]
+    cert: Option<PathBuf>,
+
+    /// Its private key, in PEM
+    #[arg(long = "tls-key", id = "tls_key", value_name = "FILE", requires = "tls_cert")]
+    key: Option<PathBuf>,
+
+    /// CAs in PEM; a client must present a certificate from one of them
+    #[arg(
+        long = "tls-client-ca",
+        id = "tls_client_ca",
+        value_name = "FILE",
+        requires = "tls_cert"
+    )]
+    client_ca: Option<PathBuf>,
+}
+
+pub(super) struct Tls {
+    options: TlsOptions,
+    current: Mutex<(Files, TlsAcceptor)>,
+}
+
+#[derive(PartialEq)]
+struct Files {
+    cert: Option<String>,
+    key: Option<String>,
+    client_ca: Option<String>,
+}
+
+impl Tls {
+    /// `None` if no certificate is given.
+    pub(super) async fn load(options: TlsOptions) -> Result<Option<Self>> {
+        if options.cert.is_none() {
+            return Ok(None);
+        }
+        let files = Files::read(&options).await?;
+        let acceptor = files.acceptor()?;
+        Ok(Some(Self { options, current: Mutex::new((files, acceptor)) }))
+    }
+
+    /// New files are validated and then swapped in. Broken ones leave the last good ones serving.
+    pub(super) async fn reload(&self, metrics: &Metrics) -> ! {
+        loop {
+            sleep(RELOAD_INTERVAL).await;
+            let outcome = Files::read(&self.options).await.and_then(|files| {
+                if files != self.current.lock().0 {
+                    let acceptor = files.acceptor()?;
+                    *self.current.lock() = (files, acceptor);
+                    info!("the TLS files were reloaded");
+                }
+                Ok(())
+            });
+            let was_failing = metrics.tls_reload_failing.set(outcome.is_err().into()) == 1;
+            match outcome {
+                Err(error) if !was_failing => {
+                    warn!(%error, "the TLS files are unusable, so the last good ones serve");
+                }
+                Ok(()) if was_failing => info!("the TLS files are usable again"),
+                _ => {}
+            }
+        }
+    }
+
+    /// Handshakes run side by side, so a silent client holds up nobody.
+    pub(super) fn accept(
+        &self,
+        connections: impl Stream<Item = io::Result<TcpStream>>,
+    ) -> impl Stream<Item = io::Result<TlsStream<TcpStream>>> {
+        let handshakes = connections.map(|connection| {
+            let acceptor = self.current.lock().1.clone();
+            async move { timeout(HANDSHAKE_TIMEOUT, acceptor.accept(connection?)).await? }
+        });
+        handshakes.buffer_unordered(MAX_HANDSHAKES).inspect(|outcome| {
+            if let Err(error) = outcome {
+                debug!(%error, "a TLS handshake failed");
+            }
+        })
+    }
+}
+
+impl Files {
+    async fn read(options: &TlsOptions) -> Result<Self> {
+        let read = async |flag: &str, path: &Option<PathBuf>| match path {
+            Some(path) => tokio::fs::read_to_string(path)
+                .await
+                .map(Some)
+                .map_err(|error| unusable(flag, format_args!("{}: {error}", path.display()))),
+            None => Ok(None),
+        };
+        Ok(Self {
+            cert: read("--tls-cert", &options.cert).await?,
+            key: read("--tls-key", &options.key).await?,
+            client_ca: read("--tls-client-ca", &options.client_ca).await?,
+        })
+    }
+
+    fn acceptor(&self) -> Result<TlsAcceptor> {
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let verifier = match &self.client_ca {
+            None => WebPkiClientVerifier::no_client_auth(),
+            Some(pem) => {
+                let mut roots = RootCertStore::empty();
+                for certificate in certificates("--tls-client-ca", pem)? {
+                    roots.add(certificate).map_err(|error| unusable("--tls-client-ca", error))?;
+                }
+                WebPkiClientVerifier::builder_with_provider(Arc::new(roots), provider.clone())
+                    .build()
+                    .map_err(|error| unusable("--tls-client-ca", error))?
+            }
+        };
+        let chain = certificates("--tls-cert", self.cert.as_deref().unwrap_or_default())?;
+        let key = PrivateKeyDer::from_pem_slice(
+            text::trim(self.key.as_deref().unwrap_or_default()).as_bytes(),
+        );
+        let key =
+            key.map_err(|_| unusable("--tls-key", "it holds no unencrypted private key in PEM"))?;
+        let config =
+            ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+        let config = config.and_then(|config| {
+            config.with_client_cert_verifier(verifier).with_single_cert(chain, key)
+        });
+        let mut config = config.map_err(|error| unusable("--tls-cert with --tls-key", error))?;
+        config.alpn_protocols = vec![b"h2".into()];
+        Ok(Arc::new(config).into())
+    }
+}
+
+fn certificates(flag: &str, pem: &str) -> Result<Vec<CertificateDer<'static>>> {
+    let certificates =
+        CertificateDer::pem_slice_iter(text::trim(pem).as_bytes()).collect::<Result<Vec<_>, _>>();
+    certificates
+        .ok()
+        .filter(|found| !found.is_empty())
+        .ok_or_else(|| unusable(flag, "it holds no whole certificate in PEM"))
+}
+
+fn unusable(flag: &str, cause: impl std::fmt::Display) -> Error {
+    ErrorKind::Invalid.error(format!("{flag} is unusable: {cause}"))
+}
