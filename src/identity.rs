@@ -5,14 +5,17 @@ use std::{sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
 use secrecy::SecretString;
-use tokio::{sync::Mutex, time::Instant};
+use tokio::time::Instant;
 
-use crate::base::error::{Error, Result, chain};
+use crate::base::{
+    cached::{Cached, Loaded},
+    error::{Error, Result, chain},
+};
 
 /// Both clouds' SDKs renew about this early.
 const RENEW_EARLY: Duration = Duration::from_mins(4);
 /// The least time between two exchanges, whether the first failed or gave a short-lived token.
-const EXCHANGE_PAUSE: Duration = Duration::from_secs(2);
+const MIN_INTERVAL: Duration = Duration::from_secs(2);
 /// How long a token endpoint may take. A call must still have time to use the token.
 pub(crate) const TOKEN_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -69,57 +72,32 @@ pub(crate) fn own_error(error: &(dyn std::error::Error + 'static)) -> Option<Err
     chain(error).find_map(|error| error.downcast_ref::<Error>().cloned())
 }
 
+#[derive(Clone)]
 pub(crate) struct Token {
     pub(crate) secret: SecretString,
-    pub(crate) lifetime: Duration,
+    pub(crate) expires: Instant,
 }
 
 /// Keeps an access token, renews it early, and rides out a token endpoint's outage on it.
 #[derive(Default)]
-pub(crate) struct TokenCache(Mutex<Cached>);
-
-#[derive(Default)]
-struct Cached {
-    token: Option<(SecretString, Instant)>,
-    last_exchange: Option<(Instant, Option<Error>)>,
-}
+pub(crate) struct TokenCache(Cached<Token>);
 
 impl TokenCache {
-    pub(crate) async fn get(
+    pub(crate) async fn get<F: Future<Output = Result<Token>> + Send + 'static>(
         &self,
-        exchange: impl Future<Output = Result<Token>>,
+        exchange: impl FnOnce() -> F,
     ) -> Result<SecretString> {
-        // Held over the exchange on purpose: concurrent reads are to share one.
-        let mut cached = self.0.lock().await;
-        let now = Instant::now();
-        let paused = cached.last_exchange.as_ref().filter(|(at, _)| now < *at + EXCHANGE_PAUSE);
-        let margin = if paused.is_some() { Duration::ZERO } else { RENEW_EARLY };
-        if let Some(token) = cached.valid_at(now + margin) {
-            return Ok(token);
-        }
-        if let Some((_, Some(error))) = paused {
-            return Err(error.clone());
-        }
-        let outcome = exchange.await;
-        cached.last_exchange = Some((Instant::now(), outcome.as_ref().err().cloned()));
-        match outcome {
-            Ok(token) => {
-                cached.token = Some((token.secret.clone(), now + token.lifetime));
-                Ok(token.secret)
+        let is_due = |last: &Loaded<Token>| {
+            let margin = if last.ended.elapsed() < MIN_INTERVAL { None } else { Some(RENEW_EARLY) };
+            match &last.outcome {
+                Ok(token) => token.expires <= Instant::now() + margin.unwrap_or_default(),
+                Err(_) => margin.is_some(),
             }
-            Err(error) if error.is_transient() => cached.valid_at(Instant::now()).ok_or(error),
-            Err(error) => {
-                cached.token = None;
-                Err(error)
-            }
-        }
-    }
-}
-
-impl Cached {
-    fn valid_at(&self, time: Instant) -> Option<SecretString> {
-        let (token, expires) = self.token.as_ref()?;
-        (time < *expires).then(|| token.clone())
+        };
+        let token = self.0.get(is_due, exchange).await.or_else(|error| {
+            self.0.last_good().filter(|token| Instant::now() < token.expires).ok_or(error)
+        });
+        token.map(|token| token.secret)
     }
 }
 
@@ -135,10 +113,11 @@ mod tests {
         cache: &TokenCache,
         outcome: Result<&str, ErrorKind>,
     ) -> Result<String, ErrorKind> {
-        let token = outcome
-            .map_err(|class| class.error("no token"))
-            .map(|text| Token { secret: text.into(), lifetime: Duration::from_hours(1) });
-        let got = cache.get(async { token }).await;
+        let token = outcome.map_err(|class| class.error("no token")).map(|text| Token {
+            secret: text.into(),
+            expires: Instant::now() + Duration::from_hours(1),
+        });
+        let got = cache.get(async || token).await;
         got.map(|secret| secret.expose_secret().into()).map_err(|error| error.kind())
     }
 
@@ -158,10 +137,10 @@ mod tests {
         get(&cache, Ok("first")).await.unwrap();
         advance(Duration::from_mins(57)).await;
         assert_eq!(get(&cache, Err(ErrorKind::Unavailable)).await.unwrap(), "first");
-        advance(EXCHANGE_PAUSE).await;
+        advance(MIN_INTERVAL).await;
         assert_eq!(get(&cache, Err(ErrorKind::Denied)).await, Err(ErrorKind::Denied));
         assert_eq!(get(&cache, Ok("too soon")).await, Err(ErrorKind::Denied));
-        advance(EXCHANGE_PAUSE).await;
+        advance(MIN_INTERVAL).await;
         assert_eq!(get(&cache, Ok("second")).await.unwrap(), "second");
     }
 }

@@ -9,7 +9,7 @@ use super::{
     Authentication, AuthenticationRef, Cluster, Match, Refetch,
     api::{Kind, Location},
     authentication::Parameter,
-    container_env::Template,
+    container_env::{Template, Workload},
     scalable::Trigger,
 };
 use crate::{
@@ -108,24 +108,9 @@ impl<'a> Reader<'a> {
             }
         };
         match mirror.get(namespace.unwrap_or_default(), &reference.name) {
-            Some(watched) if self.refetch == Refetch::Never => Ok(watched),
-            // A fetch that the pace holds back gives an older copy than the watch has.
-            Some(watched) => {
-                let fetched = cluster
-                    .authentications
-                    .get(&kind.object(namespace, &reference.name)?, self.refetch)
-                    .await;
-                Ok(fetched
-                    .ok()
-                    .flatten()
-                    .filter(|fetched| fetched.supersedes(&watched))
-                    .unwrap_or(watched))
-            }
+            Some(watched) => Ok(watched),
             None => {
-                cluster
-                    .authentications
-                    .require(&kind.object(namespace, &reference.name)?, self.refetch)
-                    .await
+                cluster.cache.require(&kind.object(namespace, &reference.name)?, self.refetch).await
             }
         }
     }
@@ -174,7 +159,7 @@ impl<'a> Reader<'a> {
         let (location, value) = match kind {
             DataKind::Secret => {
                 let location = Kind::SECRET.object(Some(namespace), name)?;
-                let secret = self.cluster().secrets.get(&location, self.refetch).await?;
+                let secret = self.cluster().cache.get::<Secret>(&location, self.refetch).await?;
                 let text = |bytes: &ByteString| {
                     ResolvedText::confidential(&*String::from_utf8_lossy(&bytes.0))
                 };
@@ -182,7 +167,7 @@ impl<'a> Reader<'a> {
             }
             DataKind::ConfigMap => {
                 let location = Kind::CONFIG_MAP.object(Some(namespace), name)?;
-                let map = self.cluster().config_maps.get(&location, self.refetch).await?;
+                let map = self.cluster().cache.get::<ConfigMap>(&location, self.refetch).await?;
                 (
                     location,
                     map.map(|map| {
@@ -209,7 +194,7 @@ impl<'a> Reader<'a> {
             .target_kind()
             .await?
             .object(Some(self.namespace()), &spec.scale_target_ref.name)?;
-        let workload = self.cluster().workloads.require(&location, self.refetch).await?;
+        let workload = self.cluster().cache.require::<Workload>(&location, self.refetch).await?;
         Ok((workload.template(), location.to_string()))
     }
 
@@ -225,7 +210,7 @@ impl<'a> Reader<'a> {
             _ => {}
         }
         let group = Location::group(api_version)?;
-        let discovery = self.cluster().discovery.require(&group, self.refetch).await?;
+        let discovery = self.cluster().cache.require::<Discovery>(&group, self.refetch).await?;
         let mut kinds = discovery.resources.iter().filter(|found| !found.name.contains('/'));
         let found = kinds.find(|found| found.kind.eq_ignore_ascii_case(kind));
         let found = found.ok_or_else(|| {

@@ -2,14 +2,12 @@
 
 use std::{borrow::Cow, collections::HashMap, fmt, sync::Arc, time::Duration};
 
-use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::{sync::Semaphore, time::timeout};
 
 use super::ClusterOptions;
 use crate::base::{
     error::{Error, ErrorKind, Result, root_cause},
-    rate::RateLimiter,
     text::quote,
 };
 
@@ -147,8 +145,6 @@ pub(super) struct Api {
     /// Only for `check`: the objects in its input, by their locations' descriptions.
     pub(super) given: Option<Arc<HashMap<String, serde_json::Value>>>,
     in_flight: Arc<Semaphore>,
-    /// Fetches of objects that have not yet expired, over all kinds.
-    pub(super) refetches: Arc<Mutex<RateLimiter>>,
 }
 
 impl Api {
@@ -171,7 +167,6 @@ impl Api {
             client,
             given: None,
             in_flight: Arc::new(Semaphore::new(MAX_IN_FLIGHT)),
-            refetches: Arc::new(Mutex::new(RateLimiter::new(Duration::from_millis(100), 50))),
         })
     }
 

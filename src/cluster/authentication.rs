@@ -116,11 +116,6 @@ impl Authentication {
         !self.spec.file_path.is_empty()
     }
 
-    pub(super) fn supersedes(&self, other: &Self) -> bool {
-        self.metadata.uid == other.metadata.uid
-            && self.metadata.generation > other.metadata.generation
-    }
-
     pub(super) fn is_cluster_wide(&self) -> bool {
         self.metadata.namespace.is_empty()
     }

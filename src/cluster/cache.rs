@@ -1,8 +1,11 @@
 //! Objects that are fetched by name and kept for at most a minute.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    any::{Any, TypeId},
+    sync::Arc,
+    time::Duration,
+};
 
-use futures::FutureExt;
 use moka::sync::Cache;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
@@ -10,22 +13,23 @@ use tokio::time::Instant;
 
 use super::api::{Api, Location};
 use crate::base::{
-    cached::{SharedTask, spawn_shared},
+    cached::{Cached, Loaded},
     error::Result,
     rate::RateLimiter,
 };
 
-const KEPT: Duration = Duration::from_mins(1);
-/// How long an absence or a failure stands without being asked for afresh.
-const FAILURE_KEPT: Duration = Duration::from_secs(5);
+const TTL: Duration = Duration::from_mins(1);
+/// The same for a missing object or a failure.
+const FAILURE_TTL: Duration = Duration::from_secs(5);
 /// One object's early fetches. The burst lets someone who is mending a trigger see each step at once.
 const REFETCH_INTERVAL: Duration = Duration::from_secs(2);
 const REFETCH_BURST: u32 = 8;
 
+/// Whether to fetch an object again before it expires.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Refetch {
     Never,
-    /// Ask the API server again if the pace allows, because what is cached has led to an error.
+    /// If the rate limits allow, because what is cached has led to an error.
     IfOlderThan(Instant),
 }
 
@@ -35,63 +39,63 @@ impl Refetch {
     }
 }
 
-pub(super) struct ObjectCache<T> {
+pub(super) struct ObjectCache {
     api: Api,
-    entries: Cache<String, Arc<Mutex<Entry<T>>>>,
+    /// By type too, because a scale target may be of any kind.
+    entries: Cache<(String, TypeId), Arc<CachedObject>>,
+    /// Early fetches of all objects together.
+    refetches: Mutex<RateLimiter>,
 }
 
-struct Entry<T> {
-    fetch: SharedTask<Option<Arc<T>>>,
-    started: Instant,
-    refetches: RateLimiter,
+struct CachedObject {
+    object: Cached<Option<AnyObject>>,
+    refetches: Mutex<RateLimiter>,
 }
 
-impl<T: DeserializeOwned + Send + Sync + 'static> ObjectCache<T> {
-    pub(super) fn new(api: &Api) -> Self {
-        Self { api: api.clone(), entries: Cache::builder().time_to_live(KEPT).build() }
+type AnyObject = Arc<dyn Any + Send + Sync>;
+
+impl ObjectCache {
+    pub(super) fn new(api: Api) -> Self {
+        let refetches = Mutex::new(RateLimiter::new(Duration::from_millis(100), 50));
+        Self { api, entries: Cache::builder().time_to_live(TTL).build(), refetches }
     }
 
     /// `None` if there is no such object. Concurrent callers share one request.
-    pub(super) async fn get(
+    pub(super) async fn get<T: DeserializeOwned + Any + Send + Sync>(
         &self,
         location: &Location,
         refetch: Refetch,
     ) -> Result<Option<Arc<T>>> {
-        let now = Instant::now();
-        let entry = self.entries.get_with_by_ref(&location.path, || {
-            let refetches = RateLimiter::new(REFETCH_INTERVAL, REFETCH_BURST);
-            Arc::new(Mutex::new(Entry { fetch: self.start(location), started: now, refetches }))
+        let entry = self.entries.get_with((location.path.clone(), TypeId::of::<T>()), || {
+            let refetches = Mutex::new(RateLimiter::new(REFETCH_INTERVAL, REFETCH_BURST));
+            Arc::new(CachedObject { object: Cached::default(), refetches })
         });
-        let fetch = {
-            let mut entry = entry.lock();
-            let doubted = match (entry.fetch.clone().now_or_never(), refetch) {
-                (None, _) => false,
-                (Some(_), Refetch::IfOlderThan(since)) => entry.started < since,
-                (Some(outcome), Refetch::Never) => {
-                    !matches!(outcome, Ok(Some(_))) && now > entry.started + FAILURE_KEPT
+        let is_expired = |last: &Loaded<_>| {
+            let (now, limiters) = (Instant::now(), [&entry.refetches, &self.refetches]);
+            let wanted = match refetch {
+                Refetch::IfOlderThan(time) => last.started < time,
+                Refetch::Never => {
+                    !matches!(last.outcome, Ok(Some(_))) && now > last.started + FAILURE_TTL
                 }
             };
-            if doubted
-                && entry.refetches.try_acquire(now)
-                && self.api.refetches.lock().try_acquire(now)
-            {
-                (entry.fetch, entry.started) = (self.start(location), now);
-            }
-            entry.fetch.clone()
+            wanted && limiters.iter().all(|limiter| limiter.lock().try_acquire(now))
         };
-        fetch.await
+        let fetch = || {
+            let (api, location) = (self.api.clone(), location.clone());
+            async move { Ok(api.get::<T>(&location).await?.map(|found| Arc::new(found) as AnyObject)) }
+        };
+        Ok(entry.object.get(is_expired, fetch).await?.and_then(|found| found.downcast().ok()))
     }
 
-    pub(super) async fn require(&self, location: &Location, refetch: Refetch) -> Result<Arc<T>> {
+    pub(super) async fn require<T: DeserializeOwned + Any + Send + Sync>(
+        &self,
+        location: &Location,
+        refetch: Refetch,
+    ) -> Result<Arc<T>> {
         self.get(location, refetch).await?.ok_or_else(|| location.missing())
     }
 
     pub(super) fn evict_idle(&self) {
         self.entries.run_pending_tasks();
-    }
-
-    fn start(&self, location: &Location) -> SharedTask<Option<Arc<T>>> {
-        let (api, location) = (self.api.clone(), location.clone());
-        spawn_shared(async move { Ok(api.get(&location).await?.map(Arc::new)) })
     }
 }

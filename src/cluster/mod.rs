@@ -26,13 +26,10 @@ pub(crate) use self::{
     matching::Match,
 };
 use self::{
-    access::{ConfigMap, Discovery, Secret},
     api::{Api, Kind, is_name},
     cache::ObjectCache,
-    container_env::Workload,
     from_env::FromEnvHints,
     scalable::Scalable,
-    service_account::ServiceAccount,
     watch::WatchCache,
 };
 use crate::{
@@ -89,12 +86,7 @@ pub(crate) struct Cluster {
     scaled_jobs: Arc<WatchCache<Scalable>>,
     watched_authentications: Arc<WatchCache<Authentication>>,
     watched_cluster_authentications: Arc<WatchCache<Authentication>>,
-    authentications: ObjectCache<Authentication>,
-    secrets: ObjectCache<Secret>,
-    config_maps: ObjectCache<ConfigMap>,
-    workloads: ObjectCache<Workload>,
-    accounts: ObjectCache<ServiceAccount>,
-    discovery: ObjectCache<Discovery>,
+    cache: ObjectCache,
     sent: FromEnvHints,
     /// Direct look-ups for requests that the watches do not know. Anyone can send those.
     misses: Mutex<RateLimiter>,
@@ -116,12 +108,7 @@ impl Cluster {
             scaled_jobs: Arc::default(),
             watched_authentications: Arc::default(),
             watched_cluster_authentications: Arc::default(),
-            authentications: ObjectCache::new(&api),
-            secrets: ObjectCache::new(&api),
-            config_maps: ObjectCache::new(&api),
-            workloads: ObjectCache::new(&api),
-            accounts: ObjectCache::new(&api),
-            discovery: ObjectCache::new(&api),
+            cache: ObjectCache::new(api.clone()),
             sent: FromEnvHints::default(),
             misses: Mutex::new(RateLimiter::new(Duration::from_millis(500), 20)),
             watches: Mutex::default(),
@@ -179,12 +166,7 @@ impl Cluster {
 
     /// Drops fetched objects that have expired, Secrets among them.
     pub(crate) fn evict_idle(&self) {
-        self.authentications.evict_idle();
-        self.secrets.evict_idle();
-        self.config_maps.evict_idle();
-        self.workloads.evict_idle();
-        self.accounts.evict_idle();
-        self.discovery.evict_idle();
+        self.cache.evict_idle();
         self.sent.evict_idle();
     }
 

@@ -17,8 +17,6 @@ pub(crate) struct Scalable {
 pub(super) struct ObjectMeta {
     pub(super) name: String,
     pub(super) namespace: String,
-    pub(super) uid: String,
-    pub(super) generation: i64,
 }
 
 #[derive(Default, Deserialize)]

@@ -48,7 +48,7 @@ impl Reader<'_> {
             .find(|name| !name.is_empty());
         let name = name.map_or("default", String::as_str);
         let location = Kind::SERVICE_ACCOUNT.object(Some(self.namespace()), name)?;
-        let found = cluster.accounts.require(&location, self.refetch).await?;
+        let found = cluster.cache.require::<ServiceAccount>(&location, self.refetch).await?;
         let annotation = |key: &str| {
             let value = found.metadata.annotations.get(key).map(|value| value.trim().to_owned());
             value.filter(|value| !value.is_empty())

@@ -10,7 +10,7 @@ use crate::{
     poller::{BatchPlanner, EntryWatch, ListPlanner},
     resolve::Settings,
     trigger::Source,
-    wake::{Listening, Wake},
+    wake::{Wake, WakeWatch},
 };
 
 pub(super) struct ResolvedTrigger {
@@ -70,7 +70,7 @@ impl ResolvedTrigger {
 /// A stream's standing demand on a trigger's readings and wake subscription.
 pub(super) enum Watch {
     ServiceBus(Arc<ServiceBusFeed>, EntryWatch<ListPlanner>),
-    PubSub(Arc<PubSubFeed>, EntryWatch<BatchPlanner>, Option<Listening>),
+    PubSub(Arc<PubSubFeed>, EntryWatch<BatchPlanner>, Option<WakeWatch>),
 }
 
 impl Watch {

@@ -17,7 +17,7 @@ use crate::{
     resolve::Settings,
     servicebus::ServiceBus,
     trigger::{Backlog, PubSubTrigger, ServiceBusTrigger, Trigger},
-    wake::{WakeKey, Wakes},
+    wake::{WakeKey, WakeListeners},
 };
 
 pub(super) struct Clouds {
@@ -25,7 +25,7 @@ pub(super) struct Clouds {
     servicebus_readings: Poller<ListPlanner>,
     pubsub: PubSub,
     pubsub_readings: Poller<BatchPlanner>,
-    wakes: Wakes,
+    wakes: WakeListeners,
     max_stale: Duration,
 }
 
@@ -50,7 +50,7 @@ impl Clouds {
             servicebus_readings: Poller::new(tuning.refresh, Some(tuning.servicebus_rate)),
             pubsub: PubSub::new(google, http, metrics.clone()),
             pubsub_readings: Poller::new(tuning.pubsub_refresh, None),
-            wakes: Wakes::new(tuning.wake_hold, metrics.clone()),
+            wakes: WakeListeners::new(tuning.wake_hold, metrics.clone()),
             max_stale: tuning.max_stale,
         })
     }

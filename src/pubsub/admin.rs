@@ -10,13 +10,13 @@ use google_cloud_pubsub::client::{SubscriptionAdmin, TopicAdmin};
 
 use super::{
     Client, Kind, Resource,
-    client::unbuildable,
+    client::{EXISTENCE_KEPT, unbuildable},
     errors::{CONSUME, DESCRIBE},
     monitoring::timestamp,
 };
 use crate::{
     base::{
-        cached::spawn_shared,
+        cached::ttl,
         error::{ErrorKind, Result},
     },
     metrics::Api,
@@ -45,7 +45,7 @@ impl Client {
     pub(crate) async fn existence(self: &Arc<Self>, resource: &Resource) -> Result<Existence> {
         let ask = || {
             let (client, resource) = (self.clone(), resource.clone());
-            spawn_shared(async move {
+            async move {
                 let found = match resource.kind {
                     Kind::Subscription => client.subscription(&resource).await.map(drop),
                     Kind::Topic => client.topic(&resource).await,
@@ -54,9 +54,10 @@ impl Client {
                     Err(error) if error.kind() == ErrorKind::NotFound => Ok(Existence::Missing),
                     found => found.map(|()| Existence::Exists),
                 }
-            })
+            }
         };
-        self.existence.get_with_by_ref(resource, ask).await
+        let cached = self.existence.get_with_by_ref(resource, Arc::default);
+        cached.get(ttl(EXISTENCE_KEPT, EXISTENCE_KEPT), ask).await
     }
 
     pub(crate) async fn subscription(&self, resource: &Resource) -> Result<Subscription> {

@@ -6,15 +6,15 @@ use google_cloud_auth::credentials::{Credentials, anonymous};
 use google_cloud_monitoring_v3::client::MetricService;
 use google_cloud_pubsub::client::SubscriptionAdmin;
 use moka::sync::Cache;
-use parking_lot::Mutex;
-use tokio::{sync::OnceCell, time::Instant};
+
+use tokio::sync::OnceCell;
 
 use super::{
     Credential, Existence, GoogleOptions, Resource, check_project, errors::Attempt, tokens::Tokens,
 };
 use crate::{
     base::{
-        cached::{SharedTask, spawn_shared},
+        cached::{Cached, ttl},
         error::{Error, ErrorKind, Result},
         fingerprint::Fingerprint,
         pool::Pool,
@@ -23,7 +23,7 @@ use crate::{
     metrics::{Api, Metrics},
 };
 
-const EXISTENCE_KEPT: Duration = Duration::from_mins(10);
+pub(super) const EXISTENCE_KEPT: Duration = Duration::from_mins(10);
 const METADATA_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long a failure to learn the project from the metadata server is remembered.
 const METADATA_RETRY: Duration = Duration::from_secs(5);
@@ -34,7 +34,7 @@ pub(crate) struct PubSub {
     options: Arc<GoogleOptions>,
     http: reqwest::Client,
     clients: Pool<Fingerprint, Client>,
-    own_project: Mutex<Option<(Instant, SharedTask<Arc<str>>)>>,
+    own_project: Cached<Arc<str>>,
     metrics: Arc<Metrics>,
 }
 
@@ -45,7 +45,7 @@ pub(crate) struct Client {
     pub(super) tokens: Tokens,
     pub(super) monitoring: OnceCell<MetricService>,
     pub(super) subscriptions: OnceCell<SubscriptionAdmin>,
-    pub(super) existence: Cache<Resource, SharedTask<Existence>>,
+    pub(super) existence: Cache<Resource, Arc<Cached<Existence>>>,
     metrics: Arc<Metrics>,
 }
 
@@ -65,7 +65,7 @@ impl PubSub {
             tokens: Tokens::new(credential.clone(), self.options.clone(), self.http.clone()),
             monitoring: OnceCell::new(),
             subscriptions: OnceCell::new(),
-            existence: Cache::builder().time_to_live(EXISTENCE_KEPT).build(),
+            existence: Cache::builder().time_to_idle(EXISTENCE_KEPT).build(),
             metrics: self.metrics.clone(),
         })
     }
@@ -91,17 +91,7 @@ impl PubSub {
         if let (Owner::Workload(_), Some(cluster)) = (owner, &self.options.gke_cluster) {
             return checked_project(&cluster.project, "the project in --gke-cluster");
         }
-        let lookup = {
-            let mut known = self.own_project.lock();
-            known.take_if(|(asked, lookup)| {
-                matches!(lookup.peek(), Some(Err(_))) && asked.elapsed() > METADATA_RETRY
-            });
-            known
-                .get_or_insert_with(|| (Instant::now(), spawn_shared(metadata_project())))
-                .1
-                .clone()
-        };
-        lookup.await
+        self.own_project.get(ttl(Duration::MAX, METADATA_RETRY), metadata_project).await
     }
 }
 

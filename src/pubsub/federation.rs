@@ -14,6 +14,7 @@ use google_cloud_auth::{
 };
 use http::HeaderMap;
 use secrecy::ExposeSecret;
+use tokio::time::Instant;
 
 use super::{GoogleOptions, tokens::SCOPE};
 use crate::{
@@ -123,5 +124,6 @@ pub(super) async fn impersonate(
     })?;
     let expires = SystemTime::try_from(reply.expire_time).ok();
     let lifetime = expires.and_then(|expires| expires.duration_since(SystemTime::now()).ok());
-    Ok(Token { secret: reply.access_token.into(), lifetime: lifetime.unwrap_or_default() })
+    let expires = Instant::now() + lifetime.unwrap_or_default();
+    Ok(Token { secret: reply.access_token.into(), expires })
 }

@@ -65,14 +65,20 @@ impl Tokens {
     }
 
     async fn authorization(&self) -> Result<HeaderMap> {
-        let Inner { credential, options, http, impersonated, .. } = &*self.0;
+        let credential = &self.0.credential;
         let (Credential::Identity(owner), Some(email)) = (credential, credential.impersonated())
         else {
             return self.direct().await;
         };
-        let exchange =
-            federation::impersonate(http, options, self.direct(), email, owner.principal());
-        let token = impersonated.get(exchange).await?;
+        let exchange = || {
+            let (tokens, owner, email) = (self.clone(), owner.clone(), email.to_owned());
+            async move {
+                let Inner { options, http, .. } = &*tokens.0;
+                federation::impersonate(http, options, tokens.direct(), &email, owner.principal())
+                    .await
+            }
+        };
+        let token = self.0.impersonated.get(exchange).await?;
         let mut value = HeaderValue::try_from(format!("Bearer {}", token.expose_secret()))
             .map_err(|_| no_token("it is not fit for a header"))?;
         value.set_sensitive(true);

@@ -125,7 +125,7 @@ impl Client {
             ),
             Credential::Signature(token) => token.expose_secret().into(),
             Credential::Identity(identity) => {
-                let token = self.token.get(identity.exchange(&self.http)).await?;
+                let token = self.token.get(|| identity.clone().exchange(self.http.clone())).await?;
                 format!("Bearer {}", token.expose_secret())
             }
         };

@@ -3,7 +3,7 @@
 //!
 //! <https://learn.microsoft.com/entra/workload-id/workload-identity-federation>
 
-use std::{env, sync::Arc};
+use std::{env, sync::Arc, time::Duration};
 
 use azure_core::{
     cloud::CustomConfiguration,
@@ -18,7 +18,7 @@ use azure_identity::{
     ClientAssertion, ClientAssertionCredential, ClientAssertionCredentialOptions,
 };
 use secrecy::{ExposeSecret, SecretString};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::Endpoint;
 use crate::{
@@ -48,7 +48,7 @@ impl Identity {
         Fingerprint::of(self.owner.cache_key().into_iter().chain(rest))
     }
 
-    pub(super) async fn exchange(&self, http: &reqwest::Client) -> Result<Token> {
+    pub(super) async fn exchange(self, http: reqwest::Client) -> Result<Token> {
         let mut cloud = CustomConfiguration::default();
         cloud.authority_host = self.authority.url().to_string();
         let client_options = ClientOptions {
@@ -57,7 +57,7 @@ impl Identity {
                 principal: self.owner.principal().into(),
             })],
             retry: RetryOptions::none(),
-            transport: Some(Transport::new(Arc::new(http.clone()))),
+            transport: Some(Transport::new(Arc::new(http))),
             ..ClientOptions::default()
         };
         let exchange = async {
@@ -77,9 +77,10 @@ impl Identity {
         if token.token.secret().is_empty() {
             return Err(unreachable_authority("its reply held no token"));
         }
+        let lifetime = Duration::try_from(token.expires_on - OffsetDateTime::now_utc());
         Ok(Token {
             secret: token.token.secret().into(),
-            lifetime: (token.expires_on - OffsetDateTime::now_utc()).try_into().unwrap_or_default(),
+            expires: Instant::now() + lifetime.unwrap_or_default(),
         })
     }
 

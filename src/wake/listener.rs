@@ -36,7 +36,7 @@ pub(super) struct Listener {
 #[derive(Default)]
 struct Members {
     /// One for each open stream.
-    guards: Vec<Arc<SafetyCheck>>,
+    checks: Vec<Arc<SafetyCheck>>,
     /// Runs while there is a stream.
     task: Option<AbortOnDropHandle<()>>,
 }
@@ -49,7 +49,7 @@ impl Listener {
 
     /// The pause after a message. A steady flow renews the hold well before it ends, at the cost
     /// of about four messages a hold.
-    pub(super) fn rest(&self) -> Duration {
+    pub(super) fn pull_interval(&self) -> Duration {
         self.hold / 4
     }
 
@@ -59,55 +59,60 @@ impl Listener {
 
     pub(super) fn join(
         self: &Arc<Self>,
-        guard: Arc<SafetyCheck>,
+        safety: Arc<SafetyCheck>,
     ) -> watch::Receiver<Option<Instant>> {
         let changed = self.hold_ends.subscribe();
         let mut members = self.members.lock();
-        members.guards.push(guard);
+        members.checks.push(safety);
         self.members_changed.notify_one();
         members.task.get_or_insert_with(|| {
-            let task =
-                Task { listener: self.clone(), since: None, failures: 0, turn: 0, failing: None };
+            let task = ListenTask {
+                listener: self.clone(),
+                since: None,
+                failures: 0,
+                turn: 0,
+                failing: None,
+            };
             let span = info_span!(parent: None, "wake", subscription = self.label);
             AbortOnDropHandle::new(tokio::spawn(task.run().instrument(span)))
         });
         changed
     }
 
-    pub(super) fn leave(&self, guard: &Arc<SafetyCheck>) {
+    pub(super) fn leave(&self, safety: &Arc<SafetyCheck>) {
         let mut members = self.members.lock();
-        if let Some(index) = members.guards.iter().position(|member| Arc::ptr_eq(member, guard)) {
-            members.guards.remove(index);
+        if let Some(index) = members.checks.iter().position(|member| Arc::ptr_eq(member, safety)) {
+            members.checks.remove(index);
         }
-        if members.guards.is_empty() {
+        if members.checks.is_empty() {
             members.task = None;
         }
         self.members_changed.notify_one();
     }
 
     /// Pulls nothing, but checks a member that joins, so that it shares the hold at once.
-    async fn take_rest(&self) {
+    async fn pause(&self) {
         let admit = async {
             loop {
                 self.members_changed.notified().await;
-                self.check(self.rest()).await;
+                self.check(self.pull_interval()).await;
             }
         };
-        timeout(self.rest(), admit).await.ok();
+        timeout(self.pull_interval(), admit).await.ok();
     }
 
     /// Checks every member, each with its own credential.
     async fn check(&self, max_age: Duration) -> Vec<(Arc<SafetyCheck>, Result<()>)> {
-        let mut guards = self.members.lock().guards.clone();
-        guards.sort_by_key(Arc::as_ptr);
-        guards.dedup_by_key(|guard| Arc::as_ptr(guard));
-        let verdicts = join_all(guards.iter().map(|guard| guard.check(max_age))).await;
+        let mut checks = self.members.lock().checks.clone();
+        checks.sort_by_key(Arc::as_ptr);
+        checks.dedup_by_key(|safety| Arc::as_ptr(safety));
+        let verdicts = join_all(checks.iter().map(|safety| safety.check(max_age))).await;
         self.hold_ends.send_modify(|_| ());
-        guards.into_iter().zip(verdicts).collect()
+        checks.into_iter().zip(verdicts).collect()
     }
 }
 
-struct Task {
+struct ListenTask {
     listener: Arc<Listener>,
     /// When pulling last stopped for a message. What was published before then is spent.
     since: Option<SystemTime>,
@@ -118,23 +123,23 @@ struct Task {
 }
 
 /// Why listening ended.
-enum End {
+enum PullEnd {
     Message,
     /// The stream whose credential was in use has closed.
     MemberLeft,
 }
 
-impl Task {
+impl ListenTask {
     async fn run(mut self) {
         let _listening = GaugeGuard::on(&self.listener.metrics.wake_listeners);
         loop {
             match self.listen().await {
-                Ok(End::Message) => {
+                Ok(PullEnd::Message) => {
                     self.listener.hold_ends.send_replace(Some(Instant::now() + self.listener.hold));
                     self.recovered();
-                    self.listener.take_rest().await;
+                    self.listener.pause().await;
                 }
-                Ok(End::MemberLeft) => {}
+                Ok(PullEnd::MemberLeft) => {}
                 Err(error) => {
                     self.failed(&error);
                     // A new member may have the right that the others lack.
@@ -150,32 +155,32 @@ impl Task {
     }
 
     /// Checks, seeks, and pulls up to the first new message.
-    async fn listen(&mut self) -> Result<End> {
+    async fn listen(&mut self) -> Result<PullEnd> {
         let listener = self.listener.clone();
-        let guard = self.choose(listener.check(Duration::ZERO).await)?;
-        let (line, subscription) = (&guard.line, &guard.pair.wake);
-        let one_hold_back = line.now() - listener.hold;
+        let safety = self.choose(listener.check(Duration::ZERO).await)?;
+        let (client, subscription) = (&safety.client, &safety.key.wake);
+        let one_hold_back = client.now() - listener.hold;
         let since = self.since.map_or(one_hold_back, |since| since.max(one_hold_back));
-        line.seek(subscription, since).await?;
+        client.seek(subscription, since).await?;
 
-        let mut message = line.next_message(subscription, since);
+        let mut message = client.next_message(subscription, since);
         loop {
             tokio::select! {
                 message = &mut message => {
                     message?;
-                    self.since = Some(line.now());
-                    return Ok(End::Message);
+                    self.since = Some(client.now());
+                    return Ok(PullEnd::Message);
                 }
                 // The SDK hides an outage and reconnects by itself, so the check is also the
                 // sign of life, and ends the pull if the subscription has changed.
                 verdicts = async {
-                    let stood = timeout(listener.rest(), listener.members_changed.notified()).await.is_err();
-                    (stood, listener.check(listener.rest() / 2).await)
+                    let stood = timeout(listener.pull_interval(), listener.members_changed.notified()).await.is_err();
+                    (stood, listener.check(listener.pull_interval() / 2).await)
                 } => {
                     let (stood, verdicts) = verdicts;
-                    match verdicts.into_iter().find(|(member, _)| Arc::ptr_eq(member, &guard)) {
+                    match verdicts.into_iter().find(|(member, _)| Arc::ptr_eq(member, &safety)) {
                         Some((_, verdict)) => verdict?,
-                        None => return Ok(End::MemberLeft),
+                        None => return Ok(PullEnd::MemberLeft),
                     }
                     if stood {
                         self.recovered();
@@ -189,9 +194,9 @@ impl Task {
     fn choose(&self, verdicts: Vec<(Arc<SafetyCheck>, Result<()>)>) -> Result<Arc<SafetyCheck>> {
         let mut passed = Vec::new();
         let mut fault = ErrorKind::Unavailable.error("no stream is open");
-        for (guard, verdict) in verdicts {
+        for (safety, verdict) in verdicts {
             match verdict {
-                Ok(()) => passed.push(guard),
+                Ok(()) => passed.push(safety),
                 Err(error) => fault = error,
             }
         }

@@ -63,25 +63,25 @@ pub(crate) struct WakeKey {
     pub(crate) wake: Resource,
 }
 
-pub(crate) struct Wakes {
-    guards: Pool<WakeKey, SafetyCheck>,
+pub(crate) struct WakeListeners {
+    checks: Pool<WakeKey, SafetyCheck>,
     listeners: Pool<Resource, Listener>,
     hold: Duration,
     metrics: Arc<Metrics>,
 }
 
-impl Wakes {
+impl WakeListeners {
     pub(crate) fn new(hold: Duration, metrics: Arc<Metrics>) -> Self {
-        Self { guards: Pool::default(), listeners: Pool::default(), hold, metrics }
+        Self { checks: Pool::default(), listeners: Pool::default(), hold, metrics }
     }
 
     /// `label` names the wake subscription in errors and in the log.
-    pub(crate) fn open(&self, pair: WakeKey, line: Arc<dyn WakeClient>, label: &str) -> Wake {
+    pub(crate) fn open(&self, key: WakeKey, client: Arc<dyn WakeClient>, label: &str) -> Wake {
         Wake {
             listener: self
                 .listeners
-                .share(pair.wake.clone(), || Listener::new(self.hold, label, self.metrics.clone())),
-            guard: self.guards.share(pair.clone(), || SafetyCheck::new(pair, line)),
+                .share(key.wake.clone(), || Listener::new(self.hold, label, self.metrics.clone())),
+            safety: self.checks.share(key.clone(), || SafetyCheck::new(key, client)),
             label: label.into(),
         }
     }
@@ -89,7 +89,7 @@ impl Wakes {
 
 /// One trigger's share in a wake subscription.
 pub(crate) struct Wake {
-    guard: Arc<SafetyCheck>,
+    safety: Arc<SafetyCheck>,
     listener: Arc<Listener>,
     label: String,
 }
@@ -97,21 +97,21 @@ pub(crate) struct Wake {
 impl Wake {
     /// Runs the safety check for a call, unless a recent one stands.
     pub(crate) async fn verify(&self) -> Result<()> {
-        self.guard.check(self.listener.rest()).await
+        self.safety.check(self.listener.pull_interval()).await
     }
 
     /// Whether a message came within the hold. Failing the safety check is the trigger's error.
     pub(crate) fn is_held(&self) -> Result<bool> {
-        let admitted = self.guard.is_admitted().map_err(|error| error.context(&self.label))?;
+        let admitted = self.safety.is_admitted().map_err(|error| error.context(&self.label))?;
         Ok(admitted && self.listener.held_until().is_some())
     }
 
     /// Has the subscription listened to, for a stream.
-    pub(crate) fn listen(&self) -> Listening {
-        let changed = self.listener.join(self.guard.clone());
+    pub(crate) fn listen(&self) -> WakeWatch {
+        let changed = self.listener.join(self.safety.clone());
         let held_until = self.listener.held_until();
-        Listening {
-            guard: self.guard.clone(),
+        WakeWatch {
+            safety: self.safety.clone(),
             listener: self.listener.clone(),
             changed,
             held_until,
@@ -120,15 +120,15 @@ impl Wake {
 }
 
 /// A stream's standing demand on a wake subscription.
-pub(crate) struct Listening {
-    guard: Arc<SafetyCheck>,
+pub(crate) struct WakeWatch {
+    safety: Arc<SafetyCheck>,
     listener: Arc<Listener>,
     changed: watch::Receiver<Option<Instant>>,
     /// The end of the hold, until it has been reported.
     held_until: Option<Instant>,
 }
 
-impl Listening {
+impl WakeWatch {
     /// Waits until [`Wake::is_held`] may say something else.
     pub(crate) async fn changed(&mut self) {
         tokio::select! {
@@ -139,8 +139,8 @@ impl Listening {
     }
 }
 
-impl Drop for Listening {
+impl Drop for WakeWatch {
     fn drop(&mut self) {
-        self.listener.leave(&self.guard);
+        self.listener.leave(&self.safety);
     }
 }

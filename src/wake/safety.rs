@@ -3,13 +3,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use parking_lot::Mutex;
-use tokio::time::Instant;
-
 use super::{WakeClient, WakeKey};
 use crate::{
     base::{
-        cached::{SharedTask, spawn_shared},
+        cached::{Cached, Loaded},
         error::{Error, ErrorKind, Result},
     },
     pubsub::Subscription,
@@ -18,77 +15,51 @@ use crate::{
 const LABEL: (&str, &str) = ("queue-scaler", "wake");
 /// The topic of a subscription whose topic is gone.
 const DELETED_TOPIC: &str = "_deleted-topic_";
-/// How long a failed check stands at most, so that a fix shows soon.
-const FAILURE_STANDS: Duration = Duration::from_secs(5);
+/// How long a failed check is remembered at most, so that a fix shows soon.
+const FAILURE_TTL: Duration = Duration::from_secs(5);
 
 /// Checks one pair of subscriptions with one credential.
 pub(super) struct SafetyCheck {
-    pub(super) pair: WakeKey,
-    pub(super) line: Arc<dyn WakeClient>,
-    last_check: Mutex<Option<(Instant, SharedTask<()>)>>,
-    /// An error if the check was failed, and `false` if it has not been passed.
-    admitted: Arc<Mutex<Result<bool>>>,
+    pub(super) key: WakeKey,
+    pub(super) client: Arc<dyn WakeClient>,
+    /// The inner result is the verdict. The outer one fails if the check cannot be run.
+    verdict: Cached<Result<()>>,
 }
 
 impl SafetyCheck {
-    pub(super) fn new(pair: WakeKey, line: Arc<dyn WakeClient>) -> Self {
-        Self { pair, line, last_check: Mutex::default(), admitted: Arc::new(Mutex::new(Ok(false))) }
+    pub(super) fn new(key: WakeKey, client: Arc<dyn WakeClient>) -> Self {
+        Self { key, client, verdict: Cached::default() }
     }
 
+    /// An error if the check was failed, and `false` if it has not been passed. An outage neither
+    /// ends a hold nor clears a failed check.
     pub(super) fn is_admitted(&self) -> Result<bool> {
-        self.admitted.lock().clone()
+        self.verdict.last_good().transpose().map(|passed| passed.is_some())
     }
 
-    /// Succeeds only if a check that began less than `max_age` ago was run and passed.
-    pub(super) fn check(&self, max_age: Duration) -> SharedTask<()> {
-        let mut last = self.last_check.lock();
-        last.take_if(|(began, check)| {
-            let failed = matches!(check.peek(), Some(Err(_)));
-            began.elapsed() >= if failed { max_age.min(FAILURE_STANDS) } else { max_age }
-        });
-        let run = || {
-            (
-                Instant::now(),
-                spawn_shared(run(self.pair.clone(), self.line.clone(), self.admitted.clone())),
-            )
+    /// Succeeds only if a check is passed that runs now, or began less than `max_age` ago.
+    pub(super) async fn check(&self, max_age: Duration) -> Result<()> {
+        let is_expired = |last: &Loaded<Result<()>>| {
+            let passed = matches!(last.outcome, Ok(Ok(())));
+            last.started.elapsed() >= if passed { max_age } else { max_age.min(FAILURE_TTL) }
         };
-        last.get_or_insert_with(run).1.clone()
+        self.verdict.get(is_expired, || run(self.key.clone(), self.client.clone())).await?
     }
 }
 
-async fn run(
-    pair: WakeKey,
-    line: Arc<dyn WakeClient>,
-    admitted: Arc<Mutex<Result<bool>>>,
-) -> Result<()> {
-    let verdict = if pair.wake == pair.workload {
-        Ok(Err(unsafe_to_use(
-            "it is the workload's own subscription; create a second one on the topic",
-        )))
-    } else {
-        let wake = async {
-            line.describe(&pair.wake).await.map_err(|error| error.context("the wake subscription"))
-        };
-        let workload = async {
-            line.describe(&pair.workload)
-                .await
-                .map_err(|error| error.context("the workload's subscription"))
-        };
-        tokio::try_join!(wake, workload).map(|(wake, workload)| judge(&wake, &workload))
-    };
-    match verdict {
-        Ok(verdict) => {
-            *admitted.lock() = verdict.clone().map(|()| true);
-            verdict
-        }
-        Err(unreadable) => {
-            // An outage neither ends a hold nor clears a failed check.
-            if !unreadable.is_transient() {
-                *admitted.lock() = Ok(false);
-            }
-            Err(unreadable)
-        }
+async fn run(key: WakeKey, client: Arc<dyn WakeClient>) -> Result<Result<()>> {
+    if key.wake == key.workload {
+        let problem = "it is the workload's own subscription; create a second one on the topic";
+        return Ok(Err(unsafe_to_use(problem)));
     }
+    let describe = async |subscription, name: &str| {
+        client.describe(subscription).await.map_err(|error| error.context(name))
+    };
+    let (wake, workload) = tokio::try_join!(
+        describe(&key.wake, "the wake subscription"),
+        describe(&key.workload, "the workload's subscription"),
+    )?;
+    Ok(judge(&wake, &workload))
 }
 
 fn judge(wake: &Subscription, workload: &Subscription) -> Result<()> {

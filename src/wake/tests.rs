@@ -22,7 +22,7 @@ struct Topic {
     /// `describe`, `seek` and `pull`, in order.
     requests: Mutex<Vec<&'static str>>,
     metrics: Arc<Metrics>,
-    wakes: Wakes,
+    wakes: WakeListeners,
 }
 
 /// One credential's view of it.
@@ -87,7 +87,7 @@ impl Topic {
             published: watch::Sender::default(),
             wake: Mutex::new(wake),
             requests: Mutex::default(),
-            wakes: Wakes::new(HOLD, metrics.clone()),
+            wakes: WakeListeners::new(HOLD, metrics.clone()),
             metrics,
         })
     }
@@ -108,13 +108,13 @@ impl Topic {
     fn trigger(self: &Arc<Self>, credential: &str) -> (Wake, Arc<Access>) {
         let resource =
             |id: &str| Resource { kind: Kind::Subscription, project: "p".into(), id: id.into() };
-        let pair = WakeKey {
+        let key = WakeKey {
             credential: Fingerprint::of([credential]),
             workload: resource("orders"),
             wake: resource("wake"),
         };
         let access = Arc::new(Access { topic: self.clone(), refusals: Mutex::default() });
-        (self.wakes.open(pair, access.clone(), "wakeSubscription"), access)
+        (self.wakes.open(key, access.clone(), "wakeSubscription"), access)
     }
 }
 
@@ -122,14 +122,14 @@ impl Topic {
 async fn a_message_holds_until_the_hold_ends_and_the_next_wakes_again() {
     let topic = Topic::new();
     let (wake, _) = topic.trigger("a");
-    let mut listening = wake.listen();
+    let mut watch = wake.listen();
     for _ in 0..2 {
         sleep(HOLD).await;
         assert_eq!(wake.is_held(), Ok(false));
         topic.publish().await;
         let woken = Instant::now();
         while wake.is_held().unwrap() {
-            listening.changed().await;
+            watch.changed().await;
         }
         assert!(woken.elapsed().abs_diff(HOLD) <= MOMENT, "the stream is told when the hold ends");
     }
@@ -182,9 +182,9 @@ async fn without_a_stream_nothing_is_pulled_and_nothing_runs() {
     wake.verify().await.unwrap();
     topic.publish().await;
     assert_eq!((wake.is_held(), topic.count("seek")), (Ok(false), 0));
-    let listening = wake.listen();
+    let watch = wake.listen();
     sleep(MOMENT).await;
-    drop(listening);
+    drop(watch);
     sleep(MOMENT).await;
     assert_eq!(tokio::runtime::Handle::current().metrics().num_alive_tasks(), 0);
     assert_eq!((wake.is_held(), topic.metrics.wake_listeners.get()), (Ok(true), 0));
