@@ -9,10 +9,10 @@
 mod base;
 mod check;
 mod cli;
+mod cloud;
 mod cluster;
 mod engine;
 mod identity;
-mod metrics;
 mod migrate;
 mod policy;
 mod poller;

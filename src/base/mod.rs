@@ -3,7 +3,9 @@
 pub(crate) mod cached;
 pub(crate) mod error;
 pub(crate) mod fingerprint;
+pub(crate) mod metrics;
 pub(crate) mod output;
 pub(crate) mod pool;
 pub(crate) mod rate;
+pub(crate) mod readiness;
 pub(crate) mod text;

@@ -4,7 +4,7 @@ mod input;
 mod report;
 mod text;
 
-use std::{path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
+use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 use futures::{StreamExt, stream};
 use serde_json::json;
@@ -13,6 +13,7 @@ use self::{input::Case, report::Report};
 use crate::{
     base::{
         error::{ErrorKind, Result},
+        metrics::Metrics,
         output,
     },
     cluster::Cluster,
@@ -70,7 +71,7 @@ pub(crate) async fn run(options: CheckOptions) -> Result<ExitCode> {
             "found no azure-servicebus or gcp-pubsub trigger, built-in or for this scaler",
         ));
     }
-    let engine = Engine::new(options.engine.clone(), Some(cluster), Arc::default())?;
+    let engine = Engine::new(options.engine.clone(), Some(cluster), &mut Metrics::default())?;
 
     let mut reports = round(&engine, &cases).await;
     output::print(&if options.json { as_json(&reports) } else { text::full(&reports) })?;

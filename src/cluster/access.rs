@@ -93,13 +93,18 @@ impl<'a> Reader<'a> {
         reference: &AuthenticationRef,
     ) -> Result<Arc<Authentication>> {
         let cluster = self.cluster();
-        let (kind, namespace, mirror) = match &*reference.kind {
-            "TriggerAuthentication" => {
-                (Kind::AUTHENTICATION, Some(self.namespace()), &cluster.watched_authentications)
-            }
-            "ClusterTriggerAuthentication" => {
-                (Kind::CLUSTER_AUTHENTICATION, None, &cluster.watched_cluster_authentications)
-            }
+        let watches = cluster.watches.get();
+        let (kind, namespace, watch) = match &*reference.kind {
+            "TriggerAuthentication" => (
+                Kind::AUTHENTICATION,
+                Some(self.namespace()),
+                watches.map(|all| &all.authentications),
+            ),
+            "ClusterTriggerAuthentication" => (
+                Kind::CLUSTER_AUTHENTICATION,
+                None,
+                watches.map(|all| &all.cluster_authentications),
+            ),
             other => {
                 return Err(ErrorKind::Invalid.error(format!(
                     "kind {} is unknown; use TriggerAuthentication or ClusterTriggerAuthentication",
@@ -107,7 +112,7 @@ impl<'a> Reader<'a> {
                 )));
             }
         };
-        match mirror.get(namespace.unwrap_or_default(), &reference.name) {
+        match watch.and_then(|watch| watch.get(namespace, &reference.name)) {
             Some(watched) => Ok(watched),
             None => {
                 cluster.cache.require(&kind.object(namespace, &reference.name)?, self.refetch).await

@@ -15,7 +15,7 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 /// Keeps a start with thousands of triggers from opening as many connections.
 const MAX_IN_FLIGHT: usize = 16;
 
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Kind {
     pub(super) api_version: Cow<'static, str>,
     pub(super) name: Cow<'static, str>,

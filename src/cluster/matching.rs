@@ -67,9 +67,10 @@ impl Cluster {
         refetch: Refetch,
     ) -> Result<Vec<Match>> {
         self.require_watched(&request.namespace)?;
-        let watched = [&self.scaled_objects, &self.scaled_jobs]
-            .map(|mirror| mirror.get(&request.namespace, &request.name));
-        let mut matches = self.matches(watched.into_iter().flatten(), request);
+        let watches = self.watches.get().into_iter().flat_map(|watches| &watches.scalables);
+        let watched =
+            watches.filter_map(|watch| watch.get(Some(&request.namespace), &request.name));
+        let mut matches = self.matches(watched, request);
         // The object may have been made or changed a moment ago, ahead of its watch.
         if matches.is_empty() && refetch != Refetch::Never {
             matches = self.matches(self.look_up(request).await?, request);
@@ -114,7 +115,7 @@ impl Cluster {
     }
 
     fn unmatched(&self, request: &Request) -> Error {
-        if !self.is_synced() {
+        if self.synced.waiting_for().is_some() {
             return away();
         }
         ErrorKind::Denied.error(format!(

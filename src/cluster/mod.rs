@@ -12,11 +12,13 @@ mod scalable;
 mod service_account;
 mod watch;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use clap::builder::BoolishValueParser;
 use parking_lot::Mutex;
-use tokio::task::JoinSet;
 
 pub(crate) use self::{
     access::Reader,
@@ -32,12 +34,11 @@ use self::{
     scalable::Scalable,
     watch::WatchCache,
 };
-use crate::{
-    base::{
-        error::{ErrorKind, Result},
-        rate::RateLimiter,
-    },
-    metrics::Metrics,
+use crate::base::{
+    error::{ErrorKind, Result},
+    metrics::{Metrics, register},
+    rate::RateLimiter,
+    readiness::Readiness,
 };
 
 #[derive(clap::Args, Clone)]
@@ -82,16 +83,19 @@ pub(crate) fn namespace_flag(text: &str) -> Result<String, &'static str> {
 pub(crate) struct Cluster {
     options: ClusterOptions,
     api: Api,
-    scaled_objects: Arc<WatchCache<Scalable>>,
-    scaled_jobs: Arc<WatchCache<Scalable>>,
-    watched_authentications: Arc<WatchCache<Authentication>>,
-    watched_cluster_authentications: Arc<WatchCache<Authentication>>,
+    watches: OnceLock<Watches>,
+    /// It stays ready through a later outage, in which the last known objects serve.
+    synced: Readiness,
     cache: ObjectCache,
     sent: FromEnvHints,
     /// Direct look-ups for requests that the watches do not know. Anyone can send those.
     misses: Mutex<RateLimiter>,
-    /// The watches end when this is dropped.
-    watches: Mutex<JoinSet<()>>,
+}
+
+struct Watches {
+    scalables: [WatchCache<Scalable>; 2],
+    authentications: WatchCache<Authentication>,
+    cluster_authentications: WatchCache<Authentication>,
 }
 
 impl Cluster {
@@ -104,64 +108,41 @@ impl Cluster {
     fn new(options: ClusterOptions, api: Api) -> Arc<Self> {
         Arc::new(Self {
             options,
-            scaled_objects: Arc::default(),
-            scaled_jobs: Arc::default(),
-            watched_authentications: Arc::default(),
-            watched_cluster_authentications: Arc::default(),
+            watches: OnceLock::new(),
+            synced: Readiness::default(),
             cache: ObjectCache::new(api.clone()),
             sent: FromEnvHints::default(),
             misses: Mutex::new(RateLimiter::new(Duration::from_millis(500), 20)),
-            watches: Mutex::default(),
+
             api,
         })
     }
 
     /// Starts the watches. Without them, every object is fetched by name.
-    pub(crate) fn watch(&self, metrics: &Arc<Metrics>) {
-        let Some(client) = &self.api.client else {
-            return;
+    pub(crate) fn watch(cluster: Option<&Self>, metrics: &mut Metrics) -> Readiness {
+        let failing =
+            register(metrics, "failing_watches", "Watches of KEDA's objects that are down");
+        let Some((cluster, client)) =
+            cluster.and_then(|cluster| Some((cluster, cluster.api.client.as_ref()?)))
+        else {
+            return Readiness::default();
         };
-        let mut watches = self.watches.lock();
-        let mut scopes: Vec<_> = self.options.watch_namespace.iter().cloned().map(Some).collect();
-        if scopes.is_empty() {
-            scopes.push(None);
-            // A Role cannot grant a cluster-wide kind.
-            watches.spawn(self.watched_cluster_authentications.follow(
-                client,
-                Kind::CLUSTER_AUTHENTICATION,
-                None,
-                metrics,
-            ));
-        }
-        for scope in scopes {
-            watches.spawn(self.scaled_objects.follow(
-                client,
-                Kind::SCALED_OBJECT,
-                scope.clone(),
-                metrics,
-            ));
-            watches.spawn(self.scaled_jobs.follow(
-                client,
-                Kind::SCALED_JOB,
-                scope.clone(),
-                metrics,
-            ));
-            watches.spawn(self.watched_authentications.follow(
-                client,
-                Kind::AUTHENTICATION,
-                scope,
-                metrics,
-            ));
-        }
-    }
-
-    /// Whether the API server has answered every watch once, if only to say that KEDA is not
-    /// installed. It stays true through a later outage, in which the last known objects serve.
-    pub(crate) fn is_synced(&self) -> bool {
-        self.scaled_objects.is_synced()
-            && self.scaled_jobs.is_synced()
-            && self.watched_authentications.is_synced()
-            && self.watched_cluster_authentications.is_synced()
+        let named: Vec<_> = cluster.options.watch_namespace.iter().cloned().map(Some).collect();
+        // A Role cannot grant a cluster-wide kind.
+        let (namespaced, cluster_wide) =
+            if named.is_empty() { (vec![None], vec![None]) } else { (named, Vec::new()) };
+        let shared = (client, &cluster.synced, &failing);
+        cluster.watches.get_or_init(|| Watches {
+            scalables: [Kind::SCALED_OBJECT, Kind::SCALED_JOB]
+                .map(|kind| WatchCache::start(&kind, &namespaced, shared)),
+            authentications: WatchCache::start(&Kind::AUTHENTICATION, &namespaced, shared),
+            cluster_authentications: WatchCache::start(
+                &Kind::CLUSTER_AUTHENTICATION,
+                &cluster_wide,
+                shared,
+            ),
+        });
+        cluster.synced.clone()
     }
 
     /// Drops fetched objects that have expired, Secrets among them.

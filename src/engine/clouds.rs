@@ -10,8 +10,8 @@ use super::{
     options::Tuning,
 };
 use crate::{
-    base::error::{ErrorKind, Result, root_cause},
-    metrics::Metrics,
+    base::{error::Result, metrics::Metrics},
+    cloud::{RequestCounter, http_client},
     poller::{BatchPlanner, EntryKey, ListPlanner, Poller},
     pubsub::{self, Kind, PubSub, Query, Resource},
     resolve::Settings,
@@ -33,24 +33,15 @@ impl Clouds {
     pub(super) fn new(
         tuning: &Tuning,
         google: pubsub::GoogleOptions,
-        metrics: &Arc<Metrics>,
+        metrics: &mut Metrics,
     ) -> Result<Self> {
-        let http = reqwest::Client::builder()
-            .redirect(reqwest::redirect::Policy::none())
-            .user_agent(concat!("queue-scaler/", env!("CARGO_PKG_VERSION")))
-            .build()
-            .map_err(|error| {
-                ErrorKind::Unresolved.error(format!(
-                    "HTTPS cannot be set up ({}); install CA certificates or set SSL_CERT_FILE",
-                    root_cause(&error)
-                ))
-            })?;
+        let (http, requests) = (http_client()?, RequestCounter::register(metrics));
         Ok(Self {
-            servicebus: ServiceBus::new(http.clone(), metrics.clone()),
+            servicebus: ServiceBus::new(http.clone(), requests.clone()),
             servicebus_readings: Poller::new(tuning.refresh, Some(tuning.servicebus_rate)),
-            pubsub: PubSub::new(google, http, metrics.clone()),
+            pubsub: PubSub::new(google, http, requests),
             pubsub_readings: Poller::new(tuning.pubsub_refresh, None),
-            wakes: WakeListeners::new(tuning.wake_hold, metrics.clone()),
+            wakes: WakeListeners::new(tuning.wake_hold, metrics),
             max_stale: tuning.max_stale,
         })
     }

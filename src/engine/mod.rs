@@ -4,26 +4,33 @@ mod bound;
 mod clouds;
 mod diagnosis;
 mod feeds;
+mod metrics;
 mod options;
 mod registry;
 mod stream;
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::time::{Instant, timeout_at};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, timeout_at},
+};
 
 use self::{
     bound::ResolvedTrigger,
     clouds::Clouds,
+    metrics::EngineMetrics,
     registry::{Registry, TriggerState},
 };
 pub(crate) use self::{
     feeds::Answer, options::EngineOptions, registry::MAX_TRIGGERS, stream::ActivationStream,
 };
 use crate::{
-    base::error::{Error, ErrorKind, Result},
+    base::{
+        error::{Error, ErrorKind, Result},
+        metrics::Metrics,
+    },
     cluster::{Cluster, Refetch},
-    metrics::Metrics,
     resolve::{Caller, Request, Resolver},
     trigger::Trigger,
 };
@@ -35,10 +42,12 @@ const RESOLVE_TIMEOUT: Duration = Duration::from_secs(1);
 const EVICTION_INTERVAL: Duration = Duration::from_secs(10);
 
 pub(crate) struct Engine {
-    pub(crate) resolver: Resolver,
+    resolver: Resolver,
     clouds: Clouds,
     registry: Registry,
-    metrics: Arc<Metrics>,
+    /// A permit for each open stream.
+    streams: Arc<Semaphore>,
+    metrics: EngineMetrics,
 }
 
 impl Engine {
@@ -46,7 +55,7 @@ impl Engine {
     pub(crate) fn new(
         options: EngineOptions,
         cluster: Option<Arc<Cluster>>,
-        metrics: Arc<Metrics>,
+        metrics: &mut Metrics,
     ) -> Result<Self> {
         if let Some(folder) = options.policy.secrets_dir.as_ref().filter(|folder| !folder.is_dir())
         {
@@ -55,9 +64,10 @@ impl Engine {
         }
         Ok(Self {
             resolver: Resolver { policy: options.policy, cluster },
-            clouds: Clouds::new(&options.tuning, options.google, &metrics)?,
-            registry: Registry::new(metrics.clone()),
-            metrics,
+            clouds: Clouds::new(&options.tuning, options.google, metrics)?,
+            registry: Registry::new(metrics),
+            streams: Arc::new(Semaphore::new(MAX_TRIGGERS)),
+            metrics: EngineMetrics::register(metrics),
         })
     }
 
@@ -87,7 +97,7 @@ impl Engine {
         let attempt = async |refetch| {
             let resolved = self.resolve(caller, state, refetch, deadline).await?;
             let answer = resolved.read(deadline).await?;
-            self.metrics.answer(resolved.source(), answer.age, answer.stale_because.is_some());
+            self.metrics.count(resolved.source().name(), &answer);
             Ok(answer)
         };
         let mut outcome: Result<Answer> = attempt(Refetch::Never).await;

@@ -3,6 +3,7 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
+use prometheus_client::metrics::gauge::Gauge;
 use tokio::{sync::watch, time::Instant};
 use tracing::{info, warn};
 
@@ -11,9 +12,9 @@ use crate::{
     base::{
         error::{ErrorKind, Result},
         fingerprint::Fingerprint,
+        metrics::{GaugeGuard, Metrics, register},
         text::quote,
     },
-    metrics::{GaugeGuard, Metrics},
     resolve::{Caller, Settings, Trust},
 };
 
@@ -23,7 +24,8 @@ const IDLE_TIMEOUT: Duration = Duration::from_mins(10);
 
 pub(super) struct Registry {
     entries: Mutex<Registrations>,
-    metrics: Arc<Metrics>,
+    triggers: Gauge,
+    failing: Gauge,
 }
 
 #[derive(Default)]
@@ -39,8 +41,16 @@ struct Registration {
 }
 
 impl Registry {
-    pub(super) fn new(metrics: Arc<Metrics>) -> Self {
-        Self { entries: Mutex::default(), metrics }
+    pub(super) fn new(metrics: &mut Metrics) -> Self {
+        Self {
+            entries: Mutex::default(),
+            triggers: register(metrics, "triggers", "Live triggers"),
+            failing: register(
+                metrics,
+                "failing_triggers",
+                "Live triggers whose last answer was an error",
+            ),
+        }
     }
 
     /// Past a limit only a new trigger is refused.
@@ -63,13 +73,13 @@ impl Registry {
         let request = caller.request;
         let state = Arc::new(TriggerState {
             object: quote(&format!("{}/{}", request.namespace, request.name)),
-            metrics: self.metrics.clone(),
+            failing: self.failing.clone(),
             state: Mutex::default(),
             told_inactive: watch::Sender::default(),
         });
         entries.unmatched += usize::from(unmatched);
         entries.by_caller.insert(key, Registration { state: state.clone(), asked, unmatched });
-        self.metrics.triggers.inc();
+        self.triggers.inc();
         Ok(state)
     }
 
@@ -85,14 +95,14 @@ impl Registry {
         let forgotten: Vec<_> = forgotten.map(|(_, entry)| entry).collect();
         entries.unmatched -= forgotten.iter().filter(|entry| entry.unmatched).count();
         drop(entries);
-        self.metrics.triggers.dec_by(forgotten.len().try_into().unwrap_or_default());
+        self.triggers.dec_by(forgotten.len().try_into().unwrap_or_default());
     }
 }
 
 pub(super) struct TriggerState {
     /// The ScaledObject or ScaledJob, quoted for the log.
     object: String,
-    metrics: Arc<Metrics>,
+    failing: Gauge,
     state: Mutex<Status>,
     /// Sent whenever a call is told "inactive", so that streams push the next activity.
     pub(super) told_inactive: watch::Sender<()>,
@@ -149,7 +159,7 @@ impl TriggerState {
             }
             (Err(error), _) => {
                 warn!(%object, class = error.kind().label(), %error, "the trigger fails");
-                Health::Failing(error.kind(), GaugeGuard::on(&self.metrics.failing_triggers))
+                Health::Failing(error.kind(), GaugeGuard::on(&self.failing))
             }
         };
     }
@@ -167,7 +177,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn past_the_limit_a_new_trigger_is_refused_and_those_in_service_go_on() {
-        let registry = Registry::new(Arc::default());
+        let registry = Registry::new(&mut Metrics::default());
         (0..MAX_TRIGGERS)
             .for_each(|number| drop(admit(&registry, number, Trust::NoCluster).unwrap()));
         assert_eq!(
@@ -178,14 +188,14 @@ mod tests {
 
         tokio::time::advance(IDLE_TIMEOUT + Duration::from_secs(1)).await;
         registry.evict_idle();
-        assert_eq!(registry.metrics.triggers.get(), 1);
+        assert_eq!(registry.triggers.get(), 1);
         assert!(Arc::ptr_eq(&streamed, &admit(&registry, 0, Trust::NoCluster).unwrap()));
         assert!(admit(&registry, MAX_TRIGGERS, Trust::NoCluster).is_ok());
     }
 
     #[tokio::test(start_paused = true)]
     async fn unmatched_requests_have_a_limit_of_their_own() {
-        let registry = Registry::new(Arc::default());
+        let registry = Registry::new(&mut Metrics::default());
         let unmatched = |number| {
             admit(&registry, number, Trust::Unmatched(ErrorKind::Denied.error("no match")))
         };

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use tokio::{
-    sync::watch,
+    sync::{OwnedSemaphorePermit, watch},
     time::{Instant, sleep_until},
 };
 
@@ -13,9 +13,11 @@ use super::{
     registry::{MAX_TRIGGERS, TriggerState},
 };
 use crate::{
-    base::error::{ErrorKind, Result},
+    base::{
+        error::{ErrorKind, Result},
+        metrics::GaugeGuard,
+    },
     cluster::Refetch,
-    metrics::GaugeGuard,
     resolve::Request,
 };
 
@@ -35,15 +37,15 @@ pub(crate) struct ActivationStream {
     refused: bool,
     /// Whether KEDA's last word from the scaler was "active".
     pushed: bool,
-    _open: GaugeGuard,
+    _open: (OwnedSemaphorePermit, GaugeGuard),
 }
 
 impl ActivationStream {
     /// Fails only for a fault that waiting cannot cure.
     pub(crate) async fn open(engine: Arc<Engine>, request: Request) -> Result<Self> {
-        if usize::try_from(engine.metrics.streams.get()).is_ok_and(|open| open >= MAX_TRIGGERS) {
+        let Ok(permit) = engine.streams.clone().try_acquire_owned() else {
             return Err(ErrorKind::Limit.error(format!("the scaler is at its limit of {MAX_TRIGGERS} streams; split the triggers over releases by namespace")));
-        }
+        };
         let deadline = Instant::now() + CALL_TIMEOUT;
         let (caller, state) = engine.admit(&request, Refetch::now(), deadline).await?;
         let resolved = engine.resolve(&caller, &state, Refetch::Never, deadline).await;
@@ -63,7 +65,7 @@ impl ActivationStream {
         };
         let mut stream = Self {
             told_inactive: state.told_inactive.subscribe(),
-            _open: GaugeGuard::on(&engine.metrics.streams),
+            _open: (permit, GaugeGuard::on(&engine.metrics.streams)),
             engine,
             request,
             state,

@@ -14,12 +14,9 @@ use super::{
     errors::{CONSUME, DESCRIBE},
     monitoring::timestamp,
 };
-use crate::{
-    base::{
-        cached::ttl,
-        error::{ErrorKind, Result},
-    },
-    metrics::Api,
+use crate::base::{
+    cached::ttl,
+    error::{ErrorKind, Result},
 };
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -63,7 +60,7 @@ impl Client {
     pub(crate) async fn subscription(&self, resource: &Resource) -> Result<Subscription> {
         let request =
             self.subscriptions().await?.get_subscription().set_subscription(resource.url_path());
-        let found = self.record_outcome(Api::PubSub, &DESCRIBE, request.send().await)?;
+        let found = self.record_outcome(&DESCRIBE, request.send().await)?;
         // Every kind of subscription has a `pushConfig`; only a push one has an endpoint in it.
         let push = found.push_config.is_some_and(|config| !config.push_endpoint.is_empty());
         let export = found.bigquery_config.is_some_and(|config| !config.table.is_empty())
@@ -81,8 +78,7 @@ impl Client {
     /// passed the safety check.
     pub(crate) async fn seek(&self, resource: &Resource, time: SystemTime) -> Result<()> {
         let request = self.subscriptions().await?.seek().set_subscription(resource.url_path());
-        self.record_outcome(Api::PubSub, &CONSUME, request.set_time(timestamp(time)).send().await)
-            .map(drop)
+        self.record_outcome(&CONSUME, request.set_time(timestamp(time)).send().await).map(drop)
     }
 
     async fn topic(&self, resource: &Resource) -> Result<()> {
@@ -91,7 +87,7 @@ impl Client {
         let builder = builder.with_retry_policy(NeverRetry).with_attempt_timeout(TIMEOUT);
         let request =
             builder.build().await.map_err(unbuildable)?.get_topic().set_topic(resource.url_path());
-        self.record_outcome(Api::PubSub, &DESCRIBE, request.send().await).map(drop)
+        self.record_outcome(&DESCRIBE, request.send().await).map(drop)
     }
 
     async fn subscriptions(&self) -> Result<&SubscriptionAdmin> {

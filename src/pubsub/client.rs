@@ -19,8 +19,8 @@ use crate::{
         fingerprint::Fingerprint,
         pool::Pool,
     },
+    cloud::RequestCounter,
     identity::Owner,
-    metrics::{Api, Metrics},
 };
 
 pub(super) const EXISTENCE_KEPT: Duration = Duration::from_mins(10);
@@ -35,7 +35,7 @@ pub(crate) struct PubSub {
     http: reqwest::Client,
     clients: Pool<Fingerprint, Client>,
     own_project: Cached<Arc<str>>,
-    metrics: Arc<Metrics>,
+    requests: RequestCounter,
 }
 
 /// Monitoring and Pub/Sub under one credential. Each SDK client loads its own CA roots, so it is
@@ -46,17 +46,17 @@ pub(crate) struct Client {
     pub(super) monitoring: OnceCell<MetricService>,
     pub(super) subscriptions: OnceCell<SubscriptionAdmin>,
     pub(super) existence: Cache<Resource, Arc<Cached<Existence>>>,
-    metrics: Arc<Metrics>,
+    requests: RequestCounter,
 }
 
 impl PubSub {
     pub(crate) fn new(
         options: GoogleOptions,
         http: reqwest::Client,
-        metrics: Arc<Metrics>,
+        requests: RequestCounter,
     ) -> Self {
         let (clients, own_project) = Default::default();
-        Self { options: Arc::new(options), http, clients, own_project, metrics }
+        Self { options: Arc::new(options), http, clients, own_project, requests }
     }
 
     pub(crate) fn client(&self, credential: &Credential) -> Arc<Client> {
@@ -66,7 +66,7 @@ impl PubSub {
             monitoring: OnceCell::new(),
             subscriptions: OnceCell::new(),
             existence: Cache::builder().time_to_idle(EXISTENCE_KEPT).build(),
-            metrics: self.metrics.clone(),
+            requests: self.requests.clone(),
         })
     }
 
@@ -135,12 +135,12 @@ impl Client {
     /// Classes and counts the outcome of one request.
     pub(super) fn record_outcome<T>(
         &self,
-        api: Api,
+
         attempt: &Attempt,
         outcome: google_cloud_gax::Result<T>,
     ) -> Result<T> {
         let outcome = outcome.map_err(|error| attempt.explain(&error, &self.tokens));
-        self.metrics.cloud_request(api, &outcome);
+        self.requests.count(attempt.label, &outcome);
         outcome
     }
 }

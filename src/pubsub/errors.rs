@@ -16,6 +16,8 @@ use crate::{
 
 /// What was attempted, for the words of an error.
 pub(super) struct Attempt {
+    /// In the metric of requests.
+    pub(super) label: &'static str,
     service: &'static str,
     api: &'static str,
     role: &'static str,
@@ -23,6 +25,7 @@ pub(super) struct Attempt {
 }
 
 pub(super) const LIST_SERIES: Attempt = Attempt {
+    label: "monitoring",
     service: "Cloud Monitoring",
     api: "monitoring.googleapis.com",
     role: "roles/monitoring.viewer on the project",
@@ -30,6 +33,7 @@ pub(super) const LIST_SERIES: Attempt = Attempt {
 };
 
 pub(super) const DESCRIBE: Attempt = Attempt {
+    label: "pubsub",
     service: "Pub/Sub",
     api: "pubsub.googleapis.com",
     role: "roles/pubsub.viewer on both subscriptions",

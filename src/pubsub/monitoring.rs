@@ -26,10 +26,7 @@ use super::{
     distribution::{Buckets, Distribution},
     errors::LIST_SERIES,
 };
-use crate::{
-    base::error::{ErrorKind, Result},
-    metrics::Api,
-};
+use crate::base::error::{ErrorKind, Result};
 
 /// The least that Google advises.
 const TIMEOUT: Duration = Duration::from_secs(15);
@@ -84,7 +81,7 @@ impl Client {
         let mut token = String::new();
         for _ in 0..MAX_PAGES {
             let page = request.clone().set_page_token(token).send().await;
-            let mut page = self.record_outcome(Api::Monitoring, &LIST_SERIES, page)?;
+            let mut page = self.record_outcome(&LIST_SERIES, page)?;
             token = std::mem::take(&mut page.next_page_token);
             fragments.add(query, page)?;
             if token.is_empty() {

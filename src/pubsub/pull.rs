@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use google_cloud_pubsub::{client::Subscriber, subscriber::ShutdownBehavior};
 
 use super::{Client, Resource, client::unbuildable, errors::CONSUME, monitoring::timestamp};
-use crate::{base::error::Result, metrics::Api};
+use crate::base::error::Result;
 
 /// The shortest that Pub/Sub takes. A stream that has just been closed can still be handed a
 /// message, which then wakes nobody until its lease ends.
@@ -30,7 +30,7 @@ impl Client {
             .build();
         let since = timestamp(since);
         while let Some(delivery) = stream.next().await {
-            let (message, handler) = self.record_outcome(Api::PubSub, &CONSUME, delivery)?;
+            let (message, handler) = self.record_outcome(&CONSUME, delivery)?;
             handler.ack();
             // A seek takes up to a minute to apply, so older messages still arrive.
             if message.publish_time.is_none_or(|published| published >= since) {

@@ -1,17 +1,16 @@
 //! The gRPC server: KEDA's service, health and reflection, behind the same layers.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use futures::Stream;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio_util::sync::CancellationToken;
+
 use tonic::transport::{Server, server::Connected};
 use tonic_health::{ServingStatus, server::HealthReporter};
 use tower::{BoxError, ServiceBuilder};
 
 use self::proto::external_scaler_server::{ExternalScalerServer, SERVICE_NAME};
 use super::{middleware, service::Service};
-use crate::{engine::Engine, metrics::Metrics};
 
 #[allow(clippy::all, clippy::pedantic, unreachable_pub, reason = "generated code")]
 pub(super) mod proto {
@@ -24,12 +23,10 @@ pub(super) mod proto {
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(20);
 const KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Serves until `stopping` is cancelled and the calls under way have ended.
+/// Serves until the service is stopping and the calls under way have ended.
 pub(crate) async fn serve<C>(
     connections: impl Stream<Item = std::io::Result<C>>,
-    engine: Arc<Engine>,
-    metrics: Arc<Metrics>,
-    stopping: CancellationToken,
+    service: Service,
 ) -> Result<(), BoxError>
 where
     C: AsyncRead + AsyncWrite + Connected + Unpin + Send + 'static,
@@ -41,7 +38,7 @@ where
             .register_encoded_file_descriptor_set(proto::DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let service = Service { engine, metrics, stopping: stopping.clone() };
+    let stopping = service.stopping.clone();
     let middleware = ServiceBuilder::new()
         .layer(middleware::trace())
         .map_response(middleware::name_size_limit)

@@ -18,11 +18,14 @@ use tokio_util::sync::CancellationToken;
 use tonic::transport::server::TcpIncoming;
 use tracing::{info, warn};
 
+use self::service::Service;
 use crate::{
-    base::error::{ErrorKind, Result, root_cause},
+    base::{
+        error::{ErrorKind, Result, root_cause},
+        metrics::{Metrics, register},
+    },
     cluster::Cluster,
     engine::{self, Engine},
-    metrics::Metrics,
 };
 
 /// Longer than any call, and well within Kubernetes' default grace period of 30 seconds.
@@ -48,30 +51,27 @@ pub(crate) struct ServerOptions {
 
 pub(crate) async fn run(options: ServerOptions) -> Result<()> {
     let mut signals = Signals::install()?;
-    let metrics = Arc::new(Metrics::default());
+    let mut metrics = Metrics::with_prefix("queue_scaler");
     let tls = tls::Tls::load(options.tls).await?;
     let cluster = Cluster::configure(options.engine.cluster.clone()).await?;
-    let engine = Arc::new(Engine::new(options.engine, cluster, metrics.clone())?);
+    let engine = Arc::new(Engine::new(options.engine, cluster.clone(), &mut metrics)?);
     let (grpc_listener, grpc_address) = bind("--listen", &options.listen).await?;
     let (admin_listener, admin_address) = bind("--admin-listen", &options.admin_listen).await?;
-    if let Some(cluster) = &engine.resolver.cluster {
-        cluster.watch(&metrics);
-    }
+    let readiness = Cluster::watch(cluster.as_deref(), &mut metrics);
+    let help = "1 while the TLS files on disk are unusable";
+    let tls_failing = register(&mut metrics, "tls_reload_failing", help);
 
     let stopping = CancellationToken::new();
-    let admin = admin::serve(admin_listener, engine.clone(), metrics.clone(), stopping.clone());
+    let service = Service::new(engine.clone(), stopping.clone(), &mut metrics);
+    let admin = admin::serve(admin_listener, readiness, metrics, stopping.clone());
     let connections = pausing(TcpIncoming::from(grpc_listener).with_nodelay(Some(true)));
     let grpc = match &tls {
-        Some(tls) => {
-            grpc::serve(tls.accept(connections), engine.clone(), metrics.clone(), stopping.clone())
-                .left_future()
-        }
-        None => grpc::serve(connections, engine.clone(), metrics.clone(), stopping.clone())
-            .right_future(),
+        Some(tls) => grpc::serve(tls.accept(connections), service).left_future(),
+        None => grpc::serve(connections, service).right_future(),
     };
     let reload = async {
         match &tls {
-            Some(tls) => tls.reload(&metrics).await,
+            Some(tls) => tls.reload(&tls_failing).await,
             None => std::future::pending().await,
         }
     };

@@ -6,6 +6,7 @@ use futures::{
     StreamExt,
     stream::{self, BoxStream},
 };
+use prometheus_client::metrics::{counter::Counter, family::Family};
 use tokio_util::sync::CancellationToken;
 use tonic::{Code, Response, Status};
 
@@ -14,24 +15,34 @@ use super::grpc::proto::{
     MetricValue, ScaledObjectRef, external_scaler_server::ExternalScaler,
 };
 use crate::{
-    base::error::{Error, ErrorKind, Result},
+    base::{
+        error::{Error, ErrorKind, Result},
+        metrics::{Labels, Metrics, outcome_label, register},
+    },
     engine::{ActivationStream, Engine},
-    metrics::Metrics,
     resolve::Request,
     trigger::Spec,
 };
 
 pub(super) struct Service {
-    pub(super) engine: Arc<Engine>,
-    pub(super) metrics: Arc<Metrics>,
+    engine: Arc<Engine>,
+    calls: Family<Labels<2>, Counter>,
     pub(super) stopping: CancellationToken,
 }
 
-type Reply<T> = Result<Response<T>, Status>;
+type GrpcReply<T> = Result<Response<T>, Status>;
 
 impl Service {
-    fn reply<T>(&self, method: &'static str, outcome: Result<T>) -> Reply<T> {
-        self.metrics.call(method, &outcome);
+    pub(super) fn new(
+        engine: Arc<Engine>,
+        stopping: CancellationToken,
+        metrics: &mut Metrics,
+    ) -> Self {
+        Self { engine, calls: register(metrics, "calls", "Calls, by method and outcome"), stopping }
+    }
+
+    fn reply<T>(&self, method: &'static str, outcome: Result<T>) -> GrpcReply<T> {
+        self.calls.get_or_create(&[("method", method), outcome_label(&outcome)]).inc();
         Ok(Response::new(outcome?))
     }
 }
@@ -40,7 +51,10 @@ impl Service {
 impl ExternalScaler for Service {
     type StreamIsActiveStream = BoxStream<'static, Result<IsActiveResponse, Status>>;
 
-    async fn is_active(&self, request: tonic::Request<ScaledObjectRef>) -> Reply<IsActiveResponse> {
+    async fn is_active(
+        &self,
+        request: tonic::Request<ScaledObjectRef>,
+    ) -> GrpcReply<IsActiveResponse> {
         let answer = self.engine.answer(&request.into_inner().into()).await;
         self.reply("IsActive", answer.map(|answer| IsActiveResponse { result: answer.active }))
     }
@@ -50,7 +64,7 @@ impl ExternalScaler for Service {
     async fn stream_is_active(
         &self,
         request: tonic::Request<ScaledObjectRef>,
-    ) -> Reply<Self::StreamIsActiveStream> {
+    ) -> GrpcReply<Self::StreamIsActiveStream> {
         let opened = ActivationStream::open(self.engine.clone(), request.into_inner().into()).await;
         let stream = opened.map(|activations| {
             let pushes = stream::unfold(activations, async |mut activations| {
@@ -65,7 +79,7 @@ impl ExternalScaler for Service {
     async fn get_metric_spec(
         &self,
         request: tonic::Request<ScaledObjectRef>,
-    ) -> Reply<GetMetricSpecResponse> {
+    ) -> GrpcReply<GetMetricSpecResponse> {
         let Spec { name, target } = Spec::of(&request.get_ref().scaler_metadata);
         let spec = MetricSpec {
             metric_name: name,
@@ -78,7 +92,7 @@ impl ExternalScaler for Service {
     async fn get_metrics(
         &self,
         request: tonic::Request<GetMetricsRequest>,
-    ) -> Reply<GetMetricsResponse> {
+    ) -> GrpcReply<GetMetricsResponse> {
         let GetMetricsRequest { scaled_object_ref, metric_name } = request.into_inner();
         let outcome = async {
             let missing = || {

@@ -4,6 +4,7 @@ use std::{io, path::PathBuf, sync::Arc, time::Duration};
 
 use futures::{Stream, StreamExt};
 use parking_lot::Mutex;
+use prometheus_client::metrics::gauge::Gauge;
 use rustls::{
     RootCertStore, ServerConfig,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
@@ -16,12 +17,9 @@ use tokio::{
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use tracing::{debug, info, warn};
 
-use crate::{
-    base::{
-        error::{Error, ErrorKind, Result},
-        text,
-    },
-    metrics::Metrics,
+use crate::base::{
+    error::{Error, ErrorKind, Result},
+    text,
 };
 
 /// The files are polled, because Kubernetes swaps a symlink above them.
@@ -75,7 +73,8 @@ impl Tls {
     }
 
     /// New files are validated and then swapped in. Broken ones leave the last good ones serving.
-    pub(super) async fn reload(&self, metrics: &Metrics) -> ! {
+    pub(super) async fn reload(&self, failing: &Gauge) -> ! {
+        let mut was_failing = false;
         loop {
             sleep(RELOAD_INTERVAL).await;
             let outcome = Files::read(&self.options).await.and_then(|files| {
@@ -86,14 +85,15 @@ impl Tls {
                 }
                 Ok(())
             });
-            let was_failing = metrics.tls_reload_failing.set(outcome.is_err().into()) == 1;
-            match outcome {
+            match &outcome {
                 Err(error) if !was_failing => {
                     warn!(%error, "the TLS files are unusable, so the last good ones serve");
                 }
                 Ok(()) if was_failing => info!("the TLS files are usable again"),
                 _ => {}
             }
+            was_failing = outcome.is_err();
+            failing.set(was_failing.into());
         }
     }
 

@@ -17,8 +17,8 @@ use crate::{
         fingerprint::Fingerprint,
         pool::Pool,
     },
+    cloud::RequestCounter,
     identity::TokenCache,
-    metrics::{Api, Metrics},
 };
 
 const API_VERSION: &str = "2021-05";
@@ -42,13 +42,13 @@ pub(crate) enum Reply {
 pub(crate) struct ServiceBus {
     http: reqwest::Client,
     tokens: Pool<Fingerprint, TokenCache>,
-    metrics: Arc<Metrics>,
+    requests: RequestCounter,
 }
 
 impl ServiceBus {
     /// `http` must not follow redirects.
-    pub(crate) fn new(http: reqwest::Client, metrics: Arc<Metrics>) -> Self {
-        Self { http, tokens: Pool::default(), metrics }
+    pub(crate) fn new(http: reqwest::Client, requests: RequestCounter) -> Self {
+        Self { http, tokens: Pool::default(), requests }
     }
 
     pub(crate) fn client(
@@ -63,7 +63,7 @@ impl ServiceBus {
             credential: credential.clone(),
             parent: parent.clone(),
             token: self.tokens.share(credential.fingerprint(), TokenCache::default),
-            metrics: self.metrics.clone(),
+            requests: self.requests.clone(),
         }
     }
 }
@@ -75,7 +75,7 @@ pub(crate) struct Client {
     credential: Credential,
     parent: Parent,
     token: Arc<TokenCache>,
-    metrics: Arc<Metrics>,
+    requests: RequestCounter,
 }
 
 impl Client {
@@ -95,7 +95,7 @@ impl Client {
                 Request::Page(_) => atom::page(&body, &self.parent).map(Reply::Page),
             }
         });
-        self.metrics.cloud_request(Api::ServiceBus, &reply);
+        self.requests.count("servicebus", &reply);
         reply
     }
 

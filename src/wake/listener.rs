@@ -14,19 +14,17 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, info, info_span, warn};
 
-use super::safety::SafetyCheck;
-use crate::{
-    base::{
-        error::{Error, ErrorKind, Result},
-        rate::backoff_delay,
-    },
-    metrics::{GaugeGuard, Metrics},
+use super::{WakeMetrics, safety::SafetyCheck};
+use crate::base::{
+    error::{Error, ErrorKind, Result},
+    metrics::GaugeGuard,
+    rate::backoff_delay,
 };
 
 pub(super) struct Listener {
     hold: Duration,
     label: String,
-    metrics: Arc<Metrics>,
+    metrics: WakeMetrics,
     members: Mutex<Members>,
     members_changed: Notify,
     /// The end of the latest hold. Also sent after checks, which can admit a member or shut it out.
@@ -42,7 +40,7 @@ struct Members {
 }
 
 impl Listener {
-    pub(super) fn new(hold: Duration, label: &str, metrics: Arc<Metrics>) -> Self {
+    pub(super) fn new(hold: Duration, label: &str, metrics: WakeMetrics) -> Self {
         let (members, members_changed, hold_ends) = Default::default();
         Self { hold, label: label.into(), metrics, members, members_changed, hold_ends }
     }
@@ -131,7 +129,7 @@ enum PullEnd {
 
 impl ListenTask {
     async fn run(mut self) {
-        let _listening = GaugeGuard::on(&self.listener.metrics.wake_listeners);
+        let _listening = GaugeGuard::on(&self.listener.metrics.listeners);
         loop {
             match self.listen().await {
                 Ok(PullEnd::Message) => {
@@ -209,7 +207,7 @@ impl ListenTask {
         self.turn = self.turn.wrapping_add(1);
         if self.failing.is_none() {
             warn!(%error, "not listening, so only Monitoring wakes the workload");
-            self.failing = Some(GaugeGuard::on(&self.listener.metrics.failing_wake_listeners));
+            self.failing = Some(GaugeGuard::on(&self.listener.metrics.failing));
         }
     }
 

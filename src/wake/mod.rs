@@ -14,6 +14,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use prometheus_client::metrics::gauge::Gauge;
 use tokio::{
     sync::watch,
     time::{Instant, sleep_until},
@@ -21,8 +22,12 @@ use tokio::{
 
 use self::{listener::Listener, safety::SafetyCheck};
 use crate::{
-    base::{error::Result, fingerprint::Fingerprint, pool::Pool},
-    metrics::Metrics,
+    base::{
+        error::Result,
+        fingerprint::Fingerprint,
+        metrics::{Metrics, register},
+        pool::Pool,
+    },
     pubsub::{Client, Resource, Subscription},
 };
 
@@ -67,11 +72,25 @@ pub(crate) struct WakeListeners {
     checks: Pool<WakeKey, SafetyCheck>,
     listeners: Pool<Resource, Listener>,
     hold: Duration,
-    metrics: Arc<Metrics>,
+    metrics: WakeMetrics,
+}
+
+#[derive(Clone)]
+struct WakeMetrics {
+    listeners: Gauge,
+    failing: Gauge,
 }
 
 impl WakeListeners {
-    pub(crate) fn new(hold: Duration, metrics: Arc<Metrics>) -> Self {
+    pub(crate) fn new(hold: Duration, metrics: &mut Metrics) -> Self {
+        let metrics = WakeMetrics {
+            listeners: register(metrics, "wake_listeners", "Wake subscriptions in use"),
+            failing: register(
+                metrics,
+                "failing_wake_listeners",
+                "Wake subscriptions that cannot be listened to",
+            ),
+        };
         Self { checks: Pool::default(), listeners: Pool::default(), hold, metrics }
     }
 

@@ -21,7 +21,7 @@ struct Topic {
     wake: Mutex<Subscription>,
     /// `describe`, `seek` and `pull`, in order.
     requests: Mutex<Vec<&'static str>>,
-    metrics: Arc<Metrics>,
+
     wakes: WakeListeners,
 }
 
@@ -79,7 +79,6 @@ fn plain() -> Subscription {
 
 impl Topic {
     fn new() -> Arc<Self> {
-        let metrics = Arc::<Metrics>::default();
         let wake =
             Subscription { labels: [("queue-scaler".into(), "wake".into())].into(), ..plain() };
         Arc::new(Self {
@@ -87,8 +86,7 @@ impl Topic {
             published: watch::Sender::default(),
             wake: Mutex::new(wake),
             requests: Mutex::default(),
-            wakes: WakeListeners::new(HOLD, metrics.clone()),
-            metrics,
+            wakes: WakeListeners::new(HOLD, &mut Metrics::default()),
         })
     }
 
@@ -187,7 +185,7 @@ async fn without_a_stream_nothing_is_pulled_and_nothing_runs() {
     drop(watch);
     sleep(MOMENT).await;
     assert_eq!(tokio::runtime::Handle::current().metrics().num_alive_tasks(), 0);
-    assert_eq!((wake.is_held(), topic.metrics.wake_listeners.get()), (Ok(true), 0));
+    assert_eq!((wake.is_held(), topic.wakes.metrics.listeners.get()), (Ok(true), 0));
 }
 
 #[tokio::test(start_paused = true)]
@@ -214,13 +212,13 @@ async fn a_check_that_cannot_be_run_fails_closed_and_is_no_error() {
         topic.publish().await;
         sleep(HOLD / 2).await;
         assert_eq!(
-            (wake.is_held(), topic.count("seek"), topic.metrics.failing_wake_listeners.get()),
+            (wake.is_held(), topic.count("seek"), topic.wakes.metrics.failing.get()),
             (Ok(false), 0, 1)
         );
 
         access.refusals.lock().clear();
         sleep(Duration::from_secs(31)).await;
-        assert_eq!((wake.is_held(), topic.metrics.failing_wake_listeners.get()), (Ok(true), 0));
+        assert_eq!((wake.is_held(), topic.wakes.metrics.failing.get()), (Ok(true), 0));
     }
 }
 

@@ -1,0 +1,23 @@
+//! What must have happened once before the process is ready.
+
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+#[derive(Clone, Default)]
+pub(crate) struct Readiness(Arc<Mutex<Vec<Weak<str>>>>);
+
+/// Holds readiness back until it is dropped.
+pub(crate) type NotReady = Arc<str>;
+
+impl Readiness {
+    pub(crate) fn wait_for(&self, what: &str) -> NotReady {
+        let token = NotReady::from(what);
+        self.0.lock().push(Arc::downgrade(&token));
+        token
+    }
+
+    pub(crate) fn waiting_for(&self) -> Option<NotReady> {
+        self.0.lock().iter().find_map(Weak::upgrade)
+    }
+}
