@@ -12,16 +12,13 @@ mod cli;
 mod cloud;
 mod cluster;
 mod engine;
-mod identity;
 mod migrate;
-mod policy;
 mod poller;
-mod pubsub;
 mod resolve;
+mod secrets;
 mod server;
-mod servicebus;
+mod source;
 mod trigger;
-mod wake;
 
 /// Runs the command that the process's arguments name.
 #[must_use]

@@ -11,6 +11,8 @@ const MAX_CLOUD_TEXT: usize = 300;
 pub(crate) enum ErrorKind {
     /// The metadata or a credential is malformed.
     Invalid,
+    /// The name is that of a topic, where a queue is needed.
+    WrongEntity,
     /// A reference cannot be resolved, or a piece of set-up is missing.
     Unresolved,
     /// The cloud or this scaler's policy refuses.
@@ -28,7 +30,7 @@ pub(crate) enum ErrorKind {
 impl ErrorKind {
     pub(crate) fn label(self) -> &'static str {
         match self {
-            Self::Invalid => "invalid",
+            Self::Invalid | Self::WrongEntity => "invalid",
             Self::Unresolved => "unresolved",
             Self::Denied => "denied",
             Self::NotFound => "not_found",
@@ -47,7 +49,9 @@ impl ErrorKind {
         Error {
             kind: self,
             message: one_line(message.as_ref()),
+            object: None,
             cloud_text: None,
+            shows_cloud_text: false,
             retry_after: None,
         }
     }
@@ -56,13 +60,15 @@ impl ErrorKind {
 /// One line that names a cause and its fix.
 ///
 /// The message is safe to show to anyone. What a cloud wrote may repeat a name that came from a
-/// Secret, so it travels beside the message until [`Error::with_cloud_text_shown`] joins them.
-#[derive(Clone, PartialEq, thiserror::Error)]
-#[error("{message}")]
+/// Secret, so it travels beside the message until [`Error::with_cloud_text_shown`] lets it show.
+#[derive(Clone, PartialEq)]
 pub(crate) struct Error {
     kind: ErrorKind,
     message: String,
-    cloud_text: Option<String>,
+    /// The ScaledObject or ScaledJob that the error is about.
+    object: Option<Box<str>>,
+    cloud_text: Option<Box<str>>,
+    shows_cloud_text: bool,
     retry_after: Option<Duration>,
 }
 
@@ -85,6 +91,11 @@ impl Error {
         self
     }
 
+    pub(crate) fn with_object(mut self, object: Option<String>) -> Self {
+        self.object = object.map(|object| one_line(&object).into());
+        self
+    }
+
     /// Adds a further sentence.
     pub(crate) fn hint(mut self, more: impl Display) -> Self {
         self.message = one_line(&format!("{}. {more}", self.message));
@@ -93,7 +104,7 @@ impl Error {
 
     pub(crate) fn with_cloud_text(mut self, text: &str) -> Self {
         let text: String = one_line(text).chars().take(MAX_CLOUD_TEXT).collect();
-        self.cloud_text = Some(text).filter(|text| !text.is_empty());
+        self.cloud_text = (!text.is_empty()).then(|| text.into());
         self
     }
 
@@ -118,16 +129,26 @@ impl Error {
 
     /// Only for a trigger whose names are all literal.
     pub(crate) fn with_cloud_text_shown(mut self) -> Self {
-        match self.cloud_text.take() {
-            Some(text) => self.hint(format_args!("The cloud said: {text}")),
-            None => self,
+        self.shows_cloud_text = true;
+        self
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.object.iter().try_for_each(|object| write!(f, "{object}: "))?;
+        match self.cloud_text.as_ref().filter(|_| self.shows_cloud_text) {
+            Some(text) => write!(f, "{}. The cloud said: {text}", self.message),
+            None => f.write_str(&self.message),
         }
     }
 }
 
+impl std::error::Error for Error {}
+
 impl std::fmt::Debug for Error {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{:?}: {}", self.kind, self.message)
+        write!(f, "{:?}: {self}", self.kind)
     }
 }
 

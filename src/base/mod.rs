@@ -1,6 +1,7 @@
 //! What every layer may use. Nothing here knows of KEDA or of a cloud.
 
 pub(crate) mod cached;
+pub(crate) mod environment;
 pub(crate) mod error;
 pub(crate) mod fingerprint;
 pub(crate) mod metrics;

@@ -76,6 +76,26 @@ pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
     }
 }
 
+pub(crate) fn duration_flag(given: &str) -> Result<Duration, String> {
+    duration(given).map_err(|problem| format!("it {problem}"))
+}
+
+/// With no floor, a stream would read without pause.
+pub(crate) fn period_flag(given: &str) -> Result<Duration, String> {
+    Some(duration_flag(given)?)
+        .filter(|period| *period >= Duration::from_millis(10))
+        .ok_or_else(|| "give at least 10ms".into())
+}
+
+pub(crate) fn url_flag(text: &str) -> Result<String, &'static str> {
+    match url::Url::parse(text.trim()) {
+        Ok(url) if matches!(url.scheme(), "http" | "https") && url.path() == "/" => {
+            Ok(url.origin().ascii_serialization())
+        }
+        _ => Err("give a URL with no path, such as https://monitoring.googleapis.com"),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -12,6 +12,7 @@ use serde_json::json;
 use self::{input::Case, report::Report};
 use crate::{
     base::{
+        environment::Environment,
         error::{ErrorKind, Result},
         metrics::Metrics,
         output,
@@ -19,6 +20,8 @@ use crate::{
     cluster::Cluster,
     engine::{self, Engine},
     migrate::{self, yaml},
+    source::schemas,
+    trigger::Schema,
 };
 
 /// Enough to fill Monitoring's batches.
@@ -38,7 +41,7 @@ pub(crate) struct CheckOptions {
     file: Vec<PathBuf>,
 
     /// The namespace of objects that name none [default: the kubeconfig's]
-    #[arg(short, long, value_name = "NS", value_parser = crate::cluster::namespace_flag)]
+    #[arg(short, long, value_name = "NS", value_parser = crate::trigger::namespace_flag)]
     namespace: Option<String>,
 
     /// The scaler's address, for the replacement of a built-in trigger
@@ -57,7 +60,7 @@ pub(crate) struct CheckOptions {
     engine: engine::EngineOptions,
 }
 
-pub(crate) async fn run(options: CheckOptions) -> Result<ExitCode> {
+pub(crate) async fn run(options: CheckOptions, environment: Environment) -> Result<ExitCode> {
     let documents = yaml::read(&options.file)?;
     let cluster = Cluster::for_check(
         options.engine.cluster.clone(),
@@ -67,11 +70,13 @@ pub(crate) async fn run(options: CheckOptions) -> Result<ExitCode> {
     .await?;
     let cases = input::cases(&options, documents, &cluster).await?;
     if cases.is_empty() {
-        return Err(ErrorKind::Invalid.error(
-            "found no azure-servicebus or gcp-pubsub trigger, built-in or for this scaler",
-        ));
+        return Err(ErrorKind::Invalid.error(format!(
+            "found no {} trigger, built-in or for this scaler",
+            Schema::names(schemas())
+        )));
     }
-    let engine = Engine::new(options.engine.clone(), Some(cluster), &mut Metrics::default())?;
+    let engine =
+        Engine::new(options.engine.clone(), environment, Some(cluster), &mut Metrics::default())?;
 
     let mut reports = round(&engine, &cases).await;
     output::print(&if options.json { as_json(&reports) } else { text::full(&reports) })?;

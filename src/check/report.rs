@@ -6,11 +6,11 @@ use serde_json::Value;
 use super::input::Case;
 use crate::{
     base::text,
-    engine::{Answer, Engine},
-    identity::Owner,
+    engine::Engine,
     migrate::manifest::{self, text_at},
-    resolve::{Form, Piece, Settings, is_variable_name, keys, pieces},
-    trigger::{self, Source},
+    resolve::Origin,
+    source::{Answer, schemas},
+    trigger::{Form, Key, Owner, Role, Settings},
 };
 
 pub(super) const HIDDEN: &str = "(not shown)";
@@ -22,7 +22,7 @@ pub(super) struct Report {
     pub(super) source: Option<&'static str>,
     pub(super) settings: Vec<Setting>,
     pub(super) identity: Option<String>,
-    pub(super) reading: Option<Reading>,
+    pub(super) reading: Option<ReadingReport>,
     pub(super) error: Option<Fault>,
     pub(super) warnings: Vec<String>,
     /// For a built-in trigger.
@@ -40,7 +40,7 @@ pub(super) struct Setting {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Reading {
+pub(super) struct ReadingReport {
     pub(super) value: f64,
     pub(super) age_seconds: f64,
     /// For Pub/Sub, how old Monitoring's newest point is.
@@ -55,6 +55,9 @@ pub(super) struct Reading {
 pub(super) struct Fault {
     pub(super) class: &'static str,
     pub(super) message: String,
+    /// Without the cloud's own text, which has a new tracking ID every time.
+    #[serde(skip)]
+    pub(super) summary: String,
 }
 
 impl Report {
@@ -82,12 +85,7 @@ impl Report {
                             format!("Reads fail, so the last reading answers: {error}")
                         }),
                     );
-                    Ok(reading(
-                        &answer,
-                        trigger::target(&diagnosis.settings?)?,
-                        &case.object,
-                        trigger,
-                    ))
+                    Ok(reading(&answer, diagnosis.settings?.target()?, &case.object, trigger))
                 })
             }
             Err(error) => Err(error.clone()),
@@ -97,25 +95,22 @@ impl Report {
             Ok(reading) => report.reading = Some(reading),
             Err(error) => {
                 // The report's heading already names the object.
-                let (object, message) = (
-                    case.matched.as_ref().map(|matched| format!("{matched}: ")).unwrap_or_default(),
-                    error.to_string(),
-                );
-                let message = message.strip_prefix(&object).unwrap_or(&message).to_owned();
-                report.error = Some(Fault { class: error.kind().label(), message });
+                let error = error.with_object(None);
+                report.error = Some(Fault {
+                    class: error.kind().label(),
+                    message: error.to_string(),
+                    summary: error.without_cloud_text().to_string(),
+                });
             }
         }
         report
     }
 
     fn add_settings(&mut self, settings: &Settings, case: &Case) {
-        self.source = Some(settings.source.name());
+        let schema = settings.schema;
+        self.source = Some(schema.name);
         let literal = if case.from_arguments { "the arguments" } else { "the metadata" };
-        for value in keys::COMMON_KEYS
-            .iter()
-            .chain(keys::of(settings.source))
-            .filter_map(|key| settings.get(*key))
-        {
+        for value in schema.all_keys().filter_map(|key| settings.get(key)) {
             let from = value.reference.as_deref().unwrap_or(literal).to_owned();
             self.settings.push(Setting {
                 key: value.key.name,
@@ -124,26 +119,19 @@ impl Report {
             });
         }
         self.warnings.extend(settings.warnings());
-        self.identity = Some(match (&settings.identity, settings.source) {
-            (Some(Owner::Workload(account)), _) => {
-                format!("the workload's, as {}", account.subject)
+        self.identity = Some(match &settings.identity {
+            Some(Owner::Workload(account)) => format!("the workload's, as {}", account.subject),
+            Some(Owner::Scaler) => {
+                format!("the scaler's own, which here is this process's {}", schema.own_identity)
             }
-            (Some(Owner::Scaler), Source::ServiceBus) => {
-                "the scaler's own, which here is this process's AZURE_* variables".into()
-            }
-            (Some(Owner::Scaler), Source::PubSub) => {
-                "the scaler's own, which here is this process's application default credentials"
-                    .into()
-            }
-            (None, Source::ServiceBus) => "a connection string".into(),
-            (None, Source::PubSub) => "a service-account key".into(),
+            None => schema.credential.into(),
         });
         let trigger = &manifest::triggers(&case.object)[case.index];
-        if settings.get(keys::WAKE_SUBSCRIPTION).is_some()
+        if let Some(key) = schema.stream_key.filter(|key| settings.get(*key).is_some())
             && !settings.of_scaled_job
             && text_at(trigger, "/type") != "external-push"
         {
-            self.warnings.push("The wakeSubscription cannot work, because only type external-push opens the stream that it needs".into());
+            self.warnings.push(format!("The {key} cannot work, because only type external-push opens the stream that it needs"));
         }
     }
 }
@@ -173,10 +161,10 @@ fn object_warnings(case: &Case, trigger: &Value) -> impl Iterator<Item = &'stati
     warnings.into_iter().filter(|(applies, _)| *applies).map(|(_, warning)| warning)
 }
 
-fn reading(answer: &Answer, target: f64, object: &Value, trigger: &Value) -> Reading {
+fn reading(answer: &Answer, target: f64, object: &Value, trigger: &Value) -> ReadingReport {
     let by_average = ["", "AverageValue"].contains(&text_at(trigger, "/metricType"))
         && !manifest::has_formula(object);
-    Reading {
+    ReadingReport {
         value: answer.value,
         age_seconds: answer.age.as_secs_f64(),
         sample_age_seconds: answer.sample_age.map(|age| age.as_secs_f64()),
@@ -221,10 +209,15 @@ fn plain_credentials(trigger: &Value) -> impl Iterator<Item = String> {
 /// Whether a key's value is a credential itself, and not the name of a place that has one.
 fn is_credential(typed: &str, value: &str) -> bool {
     let ((stem, form), value) = (Form::split(typed), text::trim(value));
-    let is_name = is_variable_name(value) || matches!(pieces(value)[..], [] | [Piece::Variable(_)]);
-    let is_for_one = [keys::CONNECTION, keys::CREDENTIALS].iter().any(|key| key.is_named(stem));
-    text::looks_like_credential(value)
-        || (is_for_one && matches!(form, Form::Literal | Form::Env) && !is_name)
+    let key = known_key(stem)
+        .filter(|key| key.role == Role::Credential && matches!(form, Form::Literal | Form::Env));
+    let is_literal =
+        |key| matches!(Origin::of_literal(key, value), Origin::Literal(text) if !text.is_empty());
+    text::looks_like_credential(value) || key.is_some_and(is_literal)
+}
+
+fn known_key(name: &str) -> Option<Key> {
+    schemas().iter().find_map(|schema| schema.key(name))
 }
 
 /// A key that neither KEDA nor the scaler reads could hold anything, such as a password.
@@ -236,12 +229,10 @@ fn without_credentials(mut trigger: Value) -> Value {
             *value = HIDDEN.into();
         }
     }
-    let known =
-        [&keys::COMMON_KEYS[..], keys::of(Source::ServiceBus), keys::of(Source::PubSub)].concat();
+
     for (typed, value) in trigger["metadata"].as_object_mut().into_iter().flatten() {
         let given = text_at(value, "");
-        let is_known =
-            typed == "scalerAddress" || known.iter().any(|key| key.is_named(Form::split(typed).0));
+        let is_known = typed == "scalerAddress" || known_key(Form::split(typed).0).is_some();
         if is_credential(typed, given) || !(is_known || given.is_empty()) {
             *value = HIDDEN.into();
         }

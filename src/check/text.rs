@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use super::report::{HIDDEN, Reading, Report};
+use super::report::{HIDDEN, ReadingReport, Report};
 use crate::base::text::quote;
 
 pub(super) fn full(reports: &[Report]) -> String {
@@ -23,10 +23,7 @@ pub(super) fn outcome(report: &Report) -> String {
                 if reading.active { "active" } else { "inactive" }
             )
         }
-        // A cloud's own text has a new tracking ID every time.
-        (None, error) => {
-            error.iter().flat_map(|error| error.message.split(". The cloud said").take(1)).collect()
-        }
+        (None, error) => error.iter().map(|error| error.summary.as_str()).collect(),
     }
 }
 
@@ -77,7 +74,7 @@ fn one(report: &Report) -> String {
     lines.join("\n") + "\n"
 }
 
-fn reading(reading: &Reading) -> [(&'static str, String); 3] {
+fn reading(reading: &ReadingReport) -> [(&'static str, String); 3] {
     let sampled = reading
         .sample_age_seconds
         .map(|age| format!(", sampled by Google {age:.0} s ago"))

@@ -8,6 +8,7 @@ use clap::{Arg, ArgAction, Args, CommandFactory, FromArgMatches};
 
 use crate::{
     base::{
+        environment::Environment,
         error::{Error, ErrorKind},
         output,
     },
@@ -35,7 +36,10 @@ enum Command {
 }
 
 pub(crate) fn main() -> ExitCode {
-    let command = match parse() {
+    let variables = std::env::vars_os()
+        .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+    let environment = Environment::new(variables);
+    let command = match parse(&environment) {
         Ok(command) => command,
         Err(error)
             if !error.use_stderr()
@@ -59,19 +63,19 @@ pub(crate) fn main() -> ExitCode {
     else {
         return ExitCode::FAILURE;
     };
-    let code = runtime.block_on(run(command));
+    let code = runtime.block_on(run(command, environment));
     // Dropping it would wait for name look-ups that are still under way.
     runtime.shutdown_background();
     code
 }
 
-async fn run(command: Command) -> ExitCode {
+async fn run(command: Command, environment: Environment) -> ExitCode {
     let outcome = match command {
         Command::Serve { log, server } => {
             log::install(&log);
-            server::run(server).await.map(|()| ExitCode::SUCCESS)
+            server::run(server, environment).await.map(|()| ExitCode::SUCCESS)
         }
-        Command::Check(options) => check::run(options).await,
+        Command::Check(options) => check::run(options, environment).await,
         Command::Migrate(options) => migrate::run(&options).map(|()| ExitCode::SUCCESS),
     };
     outcome.unwrap_or_else(|error: Error| {
@@ -83,31 +87,33 @@ async fn run(command: Command) -> ExitCode {
     })
 }
 
-fn parse() -> Result<Command, clap::Error> {
-    Command::from_arg_matches(&definition().try_get_matches()?)
+fn parse(environment: &Environment) -> Result<Command, clap::Error> {
+    Command::from_arg_matches(&definition(environment).try_get_matches()?)
 }
 
-fn definition() -> clap::Command {
+fn definition(environment: &Environment) -> clap::Command {
     let shared = engine::EngineOptions::augment_args(clap::Command::default());
     let is_shared =
         |flag: &Arg| shared.get_arguments().any(|shared| shared.get_id() == flag.get_id());
     // In `check`, a flag with many values would swallow the arguments after it.
     Command::command()
         .mut_subcommand("serve", |serve| {
-            serve.mut_args(|flag| with_many_values(with_variable(flag)))
+            serve.mut_args(|flag| with_many_values(with_variable(flag, environment)))
         })
         .mut_subcommand("check", |check| {
-            check.mut_args(|flag| if is_shared(&flag) { with_variable(flag) } else { flag })
+            check.mut_args(
+                |flag| if is_shared(&flag) { with_variable(flag, environment) } else { flag },
+            )
         })
 }
 
 /// Each flag is also `QUEUE_SCALER_<FLAG>`. An empty variable is an unset one.
-fn with_variable(flag: Arg) -> Arg {
+fn with_variable(flag: Arg, environment: &Environment) -> Arg {
     let Some(long) = flag.get_long() else {
         return flag;
     };
     let variable = format!("QUEUE_SCALER_{}", long.to_ascii_uppercase().replace('-', "_"));
-    if std::env::var_os(&variable).is_some_and(|value| value.is_empty()) {
+    if environment.get(&variable) == Some("") {
         return flag;
     }
     flag.env(variable).hide_env_values(true)

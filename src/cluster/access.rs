@@ -17,7 +17,7 @@ use crate::{
         error::{ErrorKind, Result},
         text::quote,
     },
-    resolve::ResolvedText,
+    trigger::ResolvedText,
 };
 
 #[derive(Deserialize)]

@@ -6,9 +6,12 @@ use serde::de::DeserializeOwned;
 use tokio::{sync::Semaphore, time::timeout};
 
 use super::ClusterOptions;
-use crate::base::{
-    error::{Error, ErrorKind, Result, root_cause},
-    text::quote,
+use crate::{
+    base::{
+        error::{Error, ErrorKind, Result, root_cause},
+        text::quote,
+    },
+    trigger::is_name,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -79,14 +82,6 @@ impl Kind {
         let path = format!("{}/{}", Location::group(&self.api_version)?.path, segments.join("/"));
         Ok(Location { path, description, resource: self.resource() })
     }
-}
-
-/// Whether `text` can be a namespace's or an object's name, and so is safe in a path.
-pub(super) fn is_name(text: &str) -> bool {
-    let allowed = |b: u8| b.is_ascii_lowercase() || b.is_ascii_digit() || b"-.".contains(&b);
-    text.len() <= 253
-        && text.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && text.bytes().all(allowed)
 }
 
 /// Something to fetch. It displays as, for example, `Secret "shop/bus"`.

@@ -5,7 +5,7 @@ use std::{collections::HashMap, fmt};
 use serde::{Deserialize, Deserializer};
 
 use super::{api::Kind, scalable::ObjectMeta};
-use crate::base::text::quote;
+use crate::{base::text::quote, trigger::Key};
 
 #[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(default)]
@@ -80,10 +80,10 @@ pub(crate) enum Parameter<'a> {
 
 impl Authentication {
     /// Of several entries for one parameter, the one that KEDA would end up with.
-    pub(crate) fn parameter(&self, is_wanted: impl Fn(&str) -> bool) -> Option<Parameter<'_>> {
-        fn last<'a>(entries: &'a [Entry], is_wanted: &impl Fn(&str) -> bool) -> Option<&'a Entry> {
-            entries.iter().rfind(|entry| is_wanted(entry.parameter.trim()))
-        }
+    pub(crate) fn parameter<'a>(&'a self, key: Key) -> Option<Parameter<'a>> {
+        let last = |entries: &'a [Entry]| {
+            entries.iter().rfind(|entry| key.is_named(entry.parameter.trim()))
+        };
         let spec = &self.spec;
         let unsupported = [
             ("boundServiceAccountToken", &spec.bound_service_account_token),
@@ -92,12 +92,11 @@ impl Authentication {
             ("azureKeyVault", &spec.azure_key_vault.secrets),
             ("hashiCorpVault", &spec.hashi_corp_vault.secrets),
         ];
-        let mut unsupported =
-            unsupported.into_iter().filter(|(_, entries)| last(entries, &is_wanted).is_some());
-        (unsupported.next().map(|(source, _)| Parameter::Unsupported(source)))
-            .or_else(|| last(&spec.secret_target_ref, &is_wanted).map(Parameter::Secret))
-            .or_else(|| last(&spec.config_map_target_ref, &is_wanted).map(Parameter::ConfigMap))
-            .or_else(|| last(&spec.env, &is_wanted).map(Parameter::Env))
+        let unsupported = unsupported.into_iter().find(|(_, entries)| last(entries).is_some());
+        (unsupported.map(|(source, _)| Parameter::Unsupported(source)))
+            .or_else(|| last(&spec.secret_target_ref).map(Parameter::Secret))
+            .or_else(|| last(&spec.config_map_target_ref).map(Parameter::ConfigMap))
+            .or_else(|| last(&spec.env).map(Parameter::Env))
     }
 
     /// What `podIdentity` gives for a trigger key. KEDA once wrote empty strings here, which are unset.

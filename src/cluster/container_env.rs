@@ -15,7 +15,7 @@ use crate::{
         error::{ErrorKind, Result},
         text::quote,
     },
-    resolve::ResolvedText,
+    trigger::ResolvedText,
 };
 
 /// `$(OTHER)` references that one variable may follow. Each can double its length.

@@ -8,10 +8,10 @@ use moka::sync::Cache;
 use secrecy::ExposeSecret;
 use tokio::time::{Instant, timeout};
 
-use super::{Match, Reader, Refetch, container_env::required, matching::is_from_env};
+use super::{Match, Reader, Refetch, container_env::required};
 use crate::{
     base::{error::Result, fingerprint::Fingerprint, text},
-    resolve::{Request, ResolvedText},
+    trigger::{Request, ResolvedText, is_from_env},
 };
 
 const IDLE_TIMEOUT: Duration = Duration::from_mins(10);

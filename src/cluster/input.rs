@@ -19,7 +19,7 @@ use crate::{
         text::quote,
     },
     migrate::manifest::{self, text_at},
-    resolve::{Request, ResolvedText},
+    trigger::{Request, ResolvedText},
 };
 
 impl Cluster {

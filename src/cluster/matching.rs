@@ -14,7 +14,7 @@ use crate::{
         error::{Error, ErrorKind, Result},
         text::quote,
     },
-    resolve::Request,
+    trigger::{Request, is_from_env},
 };
 
 /// A probe with its own credential must not wait long for an API server that is away.
@@ -128,10 +128,6 @@ impl Cluster {
 
 fn away() -> Error {
     ErrorKind::Unavailable.error("the Kubernetes API server has not said whether this trigger exists; check the scaler's access to it")
-}
-
-pub(super) fn is_from_env(key: &str) -> bool {
-    key.ends_with("FromEnv")
 }
 
 /// KEDA sends a trigger's metadata as it is, but replaces `FromEnv` values and drops empty ones.

@@ -28,17 +28,20 @@ pub(crate) use self::{
     matching::Match,
 };
 use self::{
-    api::{Api, Kind, is_name},
+    api::{Api, Kind},
     cache::ObjectCache,
     from_env::FromEnvHints,
     scalable::Scalable,
     watch::WatchCache,
 };
-use crate::base::{
-    error::{ErrorKind, Result},
-    metrics::{Metrics, register},
-    rate::RateLimiter,
-    readiness::Readiness,
+use crate::{
+    base::{
+        error::{ErrorKind, Result},
+        metrics::{Metrics, register},
+        rate::RateLimiter,
+        readiness::Readiness,
+    },
+    trigger::namespace_flag,
 };
 
 #[derive(clap::Args, Clone)]
@@ -73,11 +76,6 @@ impl ClusterOptions {
             None => Ok(()),
         }
     }
-}
-
-pub(crate) fn namespace_flag(text: &str) -> Result<String, &'static str> {
-    let name = text.trim().to_ascii_lowercase();
-    if is_name(&name) { Ok(name) } else { Err("give a namespace's name") }
 }
 
 pub(crate) struct Cluster {

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     base::error::{ErrorKind, Result},
-    identity::Account,
+    trigger::Account,
 };
 
 /// The shortest that Kubernetes issues. The token is exchanged at once and not kept.

@@ -6,7 +6,8 @@ use super::{Answer, CALL_TIMEOUT, Engine};
 use crate::{
     base::error::Result,
     cluster::{Match, Refetch},
-    resolve::{Caller, Settings, Trust},
+    resolve::{Caller, Trust},
+    trigger::Settings,
 };
 
 pub(crate) struct Diagnosis {
@@ -27,7 +28,7 @@ impl Engine {
                 .answer_for(&caller, &state, Refetch::now(), Instant::now() + CALL_TIMEOUT)
                 .await?;
             if let Some(resolved) = state.resolved() {
-                warnings = resolved.warnings().await;
+                warnings = resolved.source.warnings().await;
             }
             Ok(answer)
         };

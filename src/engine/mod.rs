@@ -1,13 +1,14 @@
-//! The engine behind every method: request → settings → trigger → reading → answer.
+//! The engine behind every method: request → settings → source → answer.
 
-mod bound;
-mod clouds;
 mod diagnosis;
-mod feeds;
+
 mod metrics;
 mod options;
 mod registry;
+mod resolved;
 mod stream;
+#[cfg(test)]
+mod tests;
 
 use std::{sync::Arc, time::Duration};
 
@@ -17,22 +18,21 @@ use tokio::{
 };
 
 use self::{
-    bound::ResolvedTrigger,
-    clouds::Clouds,
     metrics::EngineMetrics,
     registry::{Registry, TriggerState},
+    resolved::ResolvedTrigger,
 };
-pub(crate) use self::{
-    feeds::Answer, options::EngineOptions, registry::MAX_TRIGGERS, stream::ActivationStream,
-};
+pub(crate) use self::{options::EngineOptions, registry::MAX_TRIGGERS, stream::ActivationStream};
 use crate::{
     base::{
+        environment::Environment,
         error::{Error, ErrorKind, Result},
         metrics::Metrics,
     },
     cluster::{Cluster, Refetch},
-    resolve::{Caller, Request, Resolver},
-    trigger::Trigger,
+    resolve::{Caller, Resolver},
+    source::{self, Answer, Sources},
+    trigger::Request,
 };
 
 /// When a call stops waiting and answers with what it has. Callers are promised 8 seconds.
@@ -43,7 +43,7 @@ const EVICTION_INTERVAL: Duration = Duration::from_secs(10);
 
 pub(crate) struct Engine {
     resolver: Resolver,
-    clouds: Clouds,
+    sources: Sources,
     registry: Registry,
     /// A permit for each open stream.
     streams: Arc<Semaphore>,
@@ -54,6 +54,7 @@ impl Engine {
     /// Makes no request.
     pub(crate) fn new(
         options: EngineOptions,
+        environment: Environment,
         cluster: Option<Arc<Cluster>>,
         metrics: &mut Metrics,
     ) -> Result<Self> {
@@ -63,8 +64,13 @@ impl Engine {
                 .error(format!("--secrets-dir {} is not a folder", folder.display())));
         }
         Ok(Self {
-            resolver: Resolver { policy: options.policy, cluster },
-            clouds: Clouds::new(&options.tuning, options.google, metrics)?,
+            sources: Sources::new(&options.sources, &options.policy, &environment, metrics)?,
+            resolver: Resolver {
+                schemas: source::schemas(),
+                policy: options.policy,
+                environment,
+                cluster,
+            },
             registry: Registry::new(metrics),
             streams: Arc::new(Semaphore::new(MAX_TRIGGERS)),
             metrics: EngineMetrics::register(metrics),
@@ -96,8 +102,8 @@ impl Engine {
     ) -> Result<Answer> {
         let attempt = async |refetch| {
             let resolved = self.resolve(caller, state, refetch, deadline).await?;
-            let answer = resolved.read(deadline).await?;
-            self.metrics.count(resolved.source().name(), &answer);
+            let answer = resolved.source.read(deadline).await?;
+            self.metrics.count(resolved.schema.name, &answer);
             Ok(answer)
         };
         let mut outcome: Result<Answer> = attempt(Refetch::Never).await;
@@ -161,8 +167,8 @@ impl Engine {
             return Ok(unchanged);
         }
         state.warn_once(&settings);
-        let trigger = Trigger::parse(&settings, &self.resolver.policy)?;
-        self.clouds.resolve(trigger, &settings).await.map(Arc::new)
+        let source = self.sources.open(&settings).await?;
+        Ok(Arc::new(ResolvedTrigger::new(source, &settings)))
     }
 }
 

@@ -15,7 +15,8 @@ use crate::{
         metrics::{GaugeGuard, Metrics, register},
         text::quote,
     },
-    resolve::{Caller, Settings, Trust},
+    resolve::{Caller, Trust},
+    trigger::Settings,
 };
 
 pub(crate) const MAX_TRIGGERS: usize = 50_000;
@@ -168,7 +169,7 @@ impl TriggerState {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::resolve::Request;
+    use crate::trigger::Request;
 
     fn admit(registry: &Registry, number: usize, trust: Trust) -> Result<Arc<TriggerState>> {
         let request = Request { name: number.to_string(), ..Request::default() };

@@ -8,8 +8,7 @@ use tokio::{
 };
 
 use super::{
-    CALL_TIMEOUT, Engine,
-    bound::{ResolvedTrigger, Watch},
+    CALL_TIMEOUT, Engine, ResolvedTrigger,
     registry::{MAX_TRIGGERS, TriggerState},
 };
 use crate::{
@@ -18,7 +17,8 @@ use crate::{
         metrics::GaugeGuard,
     },
     cluster::Refetch,
-    resolve::Request,
+    source::Watch,
+    trigger::Request,
 };
 
 /// How often a stream follows its references. Most of that is answered from memory.
@@ -30,7 +30,7 @@ pub(crate) struct ActivationStream {
     request: Request,
     state: Arc<TriggerState>,
     told_inactive: watch::Receiver<()>,
-    watched: Option<(Arc<ResolvedTrigger>, Watch)>,
+    watched: Option<(Arc<ResolvedTrigger>, Box<dyn Watch>)>,
     /// `None` if the trigger's settings cannot change.
     reload_at: Option<Instant>,
     /// Whether the cloud refuses the credential, which is then read afresh.
@@ -143,7 +143,7 @@ impl ActivationStream {
                     .as_ref()
                     .is_some_and(|(current, _)| Arc::ptr_eq(current, &resolved)) => {}
             Ok(resolved) => {
-                let watch = resolved.watch();
+                let watch = resolved.source.clone().watch();
                 self.watched = Some((resolved, watch));
             }
             Err(error) => {

@@ -12,8 +12,9 @@ use super::{
 use crate::{
     base::error::{ErrorKind, Result},
     cluster::Authentication,
-    resolve::{Form, Metadata, keys},
-    trigger::Source,
+    resolve::{Origin, first_origin, preview},
+    source::{BuiltIn, SourceType, schemas},
+    trigger::{Key, Metadata, Preview, keys},
 };
 
 const CLUSTER_KIND: &str = "ClusterTriggerAuthentication";
@@ -26,7 +27,9 @@ pub(crate) struct Converter<'a> {
 
 /// A trigger as it will be, and what is known of its authentication.
 pub(super) struct Converted<'a> {
+    pub(super) built_in: &'static BuiltIn,
     pub(super) metadata: Metadata<'a>,
+    pub(super) preview: Preview,
     /// The metadata as the built-in had it.
     pub(super) original: &'a BTreeMap<String, String>,
     /// Whether it names an authentication at all.
@@ -36,36 +39,8 @@ pub(super) struct Converted<'a> {
 }
 
 impl Converted<'_> {
-    /// Whether the trigger gives `key` in any form that can be seen from here.
-    pub(super) fn gives(&self, key: keys::Key) -> bool {
-        let in_metadata = [Form::Literal, Form::Secret, Form::File, Form::Env]
-            .iter()
-            .any(|form| self.metadata.get(key, *form).is_some());
-        in_metadata
-            || self
-                .authentication
-                .is_some_and(|found| found.parameter(|name| key.is_named(name)).is_some())
-    }
-
-    pub(super) fn literal(&self, key: keys::Key) -> Option<&str> {
-        let from_authentication =
-            self.authentication.and_then(|found| found.identity_key(key.name));
-        from_authentication.or(self.metadata.get(key, Form::Literal))
-    }
-
-    pub(super) fn uses_workload_identity(&self) -> bool {
-        self.uses_identity() && self.asks_for_workload_identity()
-    }
-
-    fn asks_for_workload_identity(&self) -> bool {
-        self.literal(keys::IDENTITY_OWNER)
-            .is_some_and(|owner| owner.eq_ignore_ascii_case("workload"))
-    }
-
-    pub(super) fn uses_identity(&self) -> bool {
-        self.literal(keys::POD_IDENTITY).map_or(self.asks_for_workload_identity(), |provider| {
-            !provider.eq_ignore_ascii_case("none")
-        })
+    pub(super) fn origin(&self, key: Key) -> Option<Origin<'_>> {
+        first_origin(key, &self.metadata, self.authentication)
     }
 }
 
@@ -128,7 +103,7 @@ impl<'a> Converter<'a> {
         &self,
         object: &Value,
         trigger: &Value,
-        source: Source,
+        source: &'static SourceType,
     ) -> Result<(Value, Vec<String>)> {
         let original = manifest::metadata(trigger)?;
         if original.keys().any(|key| keys::SOURCE.is_named(key) || key == "scalerAddress") {
@@ -137,15 +112,10 @@ impl<'a> Converter<'a> {
         }
         let mut metadata = Map::from_iter([
             ("scalerAddress".into(), self.address.into()),
-            (keys::SOURCE.name.into(), source.name().into()),
+            (keys::SOURCE.name.into(), source.schema.name.into()),
         ]);
         for key in trigger["metadata"].as_object().into_iter().flat_map(Map::keys) {
-            // The built-in takes a percent sign in a Pub/Sub name as it is.
-            let is_pubsub_name = source == Source::PubSub
-                && [keys::SUBSCRIPTION_NAME, keys::TOPIC_NAME]
-                    .iter()
-                    .any(|name| name.is_named(key));
-            let value = if is_pubsub_name {
+            let value = if source.built_in.plain_percent.iter().any(|name| name.is_named(key)) {
                 original[key].replace('%', "%%")
             } else {
                 original[key].clone()
@@ -165,8 +135,11 @@ impl<'a> Converter<'a> {
         let authentication =
             reference.and_then(|(kind, name)| self.authentication(kind, object, name));
         let strings = manifest::metadata(&replacement)?;
+        let metadata = Metadata::parse(&strings, schemas())?;
         let converted = Converted {
-            metadata: Metadata::parse(&strings)?,
+            built_in: &source.built_in,
+            preview: preview(&metadata, authentication),
+            metadata,
             original: &original,
             has_reference: reference.is_some(),
             authentication,
@@ -189,7 +162,7 @@ fn namespace<'a>(kind: &str, object: &'a Value) -> &'a str {
 }
 
 /// Repeats a trigger's `authenticationRef` in its metadata, and gives the key that now has it.
-fn name_authentication(trigger: &mut Value) -> Option<keys::Key> {
+fn name_authentication(trigger: &mut Value) -> Option<Key> {
     let (kind, name) = manifest::authentication_ref(trigger)?;
     let key = if kind == CLUSTER_KIND {
         keys::CLUSTER_TRIGGER_AUTHENTICATION

@@ -9,8 +9,8 @@ use crate::{
         error::{ErrorKind, Result},
         text::{self, quote},
     },
-    resolve::keys,
-    trigger::Source,
+    source::{SourceType, schemas},
+    trigger::{is_from_env, keys},
 };
 
 /// Every object in the documents, with the items of lists in place of the lists.
@@ -55,15 +55,15 @@ pub(crate) fn has_formula(object: &Value) -> bool {
 }
 
 /// The source of one of KEDA's built-in triggers that this scaler replaces.
-pub(crate) fn built_in_source(trigger: &Value) -> Option<Source> {
-    Source::named(text_at(trigger, "/type"))
+pub(crate) fn built_in_source(trigger: &Value) -> Option<&'static SourceType> {
+    SourceType::named(text_at(trigger, "/type"))
 }
 
 /// Whether an external trigger is meant for this scaler, even if its `source` is wrong.
 pub(crate) fn is_own(trigger: &Value) -> bool {
     let mut metadata = trigger["metadata"].as_object().into_iter().flatten();
     let names_source = metadata.any(|(key, value)| {
-        keys::SOURCE.is_named(key) && Source::named(text::trim(text_at(value, ""))).is_some()
+        keys::SOURCE.is_named(key) && SourceType::named(text::trim(text_at(value, ""))).is_some()
     });
     matches!(text_at(trigger, "/type"), "external" | "external-push")
         && (names_source || text_at(trigger, "/metadata/scalerAddress").contains("queue-scaler"))
@@ -84,16 +84,9 @@ pub(crate) fn describe(object: &Value, index: usize) -> String {
 /// A trigger's metadata as the strings that Kubernetes requires. An unquoted number or boolean is
 /// taken for its text, but not as a name: YAML has already turned `007` into 7, and `no` into false.
 pub(crate) fn metadata(trigger: &Value) -> Result<BTreeMap<String, String>> {
-    const NAMES: [keys::Key; 6] = [
-        keys::QUEUE_NAME,
-        keys::TOPIC_NAME,
-        keys::SUBSCRIPTION_NAME,
-        keys::WAKE_SUBSCRIPTION,
-        keys::NAMESPACE,
-        keys::PROJECT_ID,
-    ];
     let entries = trigger["metadata"].as_object().into_iter().flatten().map(|(key, value)| {
-        let is_name = key.ends_with("FromEnv") || NAMES.iter().any(|name| name.is_named(key));
+        let is_name = is_from_env(key)
+            || schemas().iter().any(|schema| schema.key(key).is_some_and(|key| key.is_name));
         let text = match value {
             Value::String(text) => text.clone(),
             Value::Null => String::new(),
@@ -114,7 +107,7 @@ pub(crate) fn metadata(trigger: &Value) -> Result<BTreeMap<String, String>> {
 pub(crate) fn has_twin(object: &Value, index: usize) -> bool {
     let literal = |trigger: &Value| {
         let mut metadata = metadata(trigger).unwrap_or_default();
-        metadata.retain(|key, _| !key.ends_with("FromEnv"));
+        metadata.retain(|key, _| !is_from_env(key));
         metadata
     };
     let (all, own) = (triggers(object), &triggers(object)[index]);

@@ -22,12 +22,12 @@ pub(crate) struct Reading<V> {
 }
 
 pub(crate) struct Entry<V> {
-    pub(super) refresh: Duration,
-    state: Mutex<State<V>>,
+    pub(crate) refresh: Duration,
+    state: Mutex<EntryState<V>>,
     changed: watch::Sender<()>,
 }
 
-struct State<V> {
+struct EntryState<V> {
     good: Option<(Arc<V>, Instant)>,
     failure: Option<Failure>,
     /// Reads that failed in a row.
@@ -51,14 +51,14 @@ struct Failure {
 
 /// Why a slot is to be read, and from when.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Demand {
-    Call(Instant),
-    EntryWatch(Instant),
+pub(crate) enum Due {
+    Caller(Instant),
+    Background(Instant),
 }
 
-impl Demand {
-    pub(super) fn since(self) -> Instant {
-        let (Self::Call(since) | Self::EntryWatch(since)) = self;
+impl Due {
+    pub(crate) fn since(self) -> Instant {
+        let (Self::Caller(since) | Self::Background(since)) = self;
         since
     }
 }
@@ -66,7 +66,7 @@ impl Demand {
 /// What calls and streams do.
 impl<V> Entry<V> {
     pub(super) fn new(refresh: Duration) -> Self {
-        let state = State {
+        let state = EntryState {
             good: None,
             failure: None,
             failures: 0,
@@ -116,7 +116,7 @@ impl<V> Entry<V> {
 
     fn answer(
         &self,
-        state: &State<V>,
+        state: &EntryState<V>,
         asked: Instant,
         max_stale: Duration,
     ) -> Option<Result<Reading<V>>> {
@@ -133,7 +133,7 @@ impl<V> Entry<V> {
     /// refresh plus `max_stale`. A definite failure has already dropped that reading.
     fn stale_rule(
         &self,
-        state: &State<V>,
+        state: &EntryState<V>,
         error: Error,
         max_stale: Duration,
     ) -> Result<Reading<V>> {
@@ -156,13 +156,13 @@ impl<V> Entry<V> {
 /// What the site and its plans do.
 impl<V> Entry<V> {
     /// A look's time can lie ahead. There is no demand while a read runs.
-    pub(super) fn demand(&self) -> Option<Demand> {
+    pub(crate) fn due(&self) -> Option<Due> {
         let state = self.state.lock();
         if state.in_flight {
             return None;
         }
         if let Some(since) = state.waiting_since {
-            return Some(Demand::Call(since));
+            return Some(Due::Caller(since));
         }
         let interval = match (state.idle_streams, state.active_streams) {
             (0, 0) => return None,
@@ -171,18 +171,18 @@ impl<V> Entry<V> {
         };
         let due = state.good.as_ref().map(|(_, started)| *started + interval);
         let retry = state.failure.as_ref().map(|failure| failure.retry_poll);
-        Some(Demand::EntryWatch(due.max(retry).unwrap_or(state.created)))
+        Some(Due::Background(due.max(retry).unwrap_or(state.created)))
     }
 
     /// Whether a stream is open, or a call came within `period`.
-    pub(super) fn is_wanted(&self, period: Duration, now: Instant) -> bool {
+    pub(crate) fn is_wanted(&self, period: Duration, now: Instant) -> bool {
         let state = self.state.lock();
         state.idle_streams + state.active_streams > 0
             || state.waiting_since.is_some()
             || state.asked.is_some_and(|asked| now <= asked + period)
     }
 
-    pub(super) fn last_good(&self) -> Option<Reading<V>> {
+    pub(crate) fn last_good(&self) -> Option<Reading<V>> {
         self.state.lock().reading(None)
     }
 
@@ -190,7 +190,7 @@ impl<V> Entry<V> {
         self.state.lock().failures > 0
     }
 
-    pub(super) fn is_in_flight(&self) -> bool {
+    pub(crate) fn is_in_flight(&self) -> bool {
         self.state.lock().in_flight
     }
 
@@ -199,7 +199,7 @@ impl<V> Entry<V> {
     }
 
     /// `jitter` spreads retries. Slots that failed together are given the same, and so stay together.
-    pub(super) fn record(&self, outcome: Result<V>, started: Instant, jitter: f64) {
+    pub(crate) fn record(&self, outcome: Result<V>, started: Instant, jitter: f64) {
         let mut state = self.state.lock();
         if state.recorded > Some(started) {
             return;
@@ -237,7 +237,7 @@ impl<V> Entry<V> {
     }
 }
 
-impl<V> State<V> {
+impl<V> EntryState<V> {
     fn reading(&self, stale_because: Option<Error>) -> Option<Reading<V>> {
         let (value, started) = self.good.clone()?;
         Some(Reading { value, started, stale_because })

@@ -7,14 +7,14 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use super::{EntryKey, Planner, Reading, entry::Entry, scheduler::Scheduler};
+use super::{Entry, EntryKey, Planner, Reading, scheduler::Scheduler};
 use crate::base::error::{ErrorKind, Result};
 
 /// Keeps a slot, and with it the last reading, alive.
 pub(crate) struct Handle<P: Planner> {
     pub(super) scheduler: Arc<Scheduler<P>>,
     pub(super) key: EntryKey<P>,
-    pub(super) entry: Arc<Entry<P::Value>>,
+    pub(crate) entry: Arc<Entry<P::Value>>,
 }
 
 impl<P: Planner> Handle<P> {

@@ -9,27 +9,22 @@
 //! Nothing is read without demand, and a site with none runs no task.
 
 mod backoff;
-mod batches;
+
 mod entry;
 mod handle;
-mod listing;
-mod lists;
+
 mod scheduler;
-#[cfg(test)]
-mod tests;
 
 use std::{collections::HashMap, hash::Hash, sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
 use tokio::time::Instant;
 
+use self::scheduler::Scheduler;
 pub(crate) use self::{
-    batches::BatchPlanner,
-    entry::Reading,
+    entry::{Due, Entry, Reading},
     handle::{EntryWatch, Handle},
-    lists::{Entities, ListPlanner, Selector},
 };
-use self::{entry::Entry, scheduler::Scheduler};
 use crate::base::{error::Result, fingerprint::Fingerprint, pool::Pool};
 
 /// One cloud's way to serve a group's slots in few requests. It does no I/O.

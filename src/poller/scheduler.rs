@@ -15,11 +15,7 @@ use tokio::{
     time::{Instant, timeout, timeout_at},
 };
 
-use super::{
-    Decision, Entries, EntryKey, Fetch, Planner,
-    backoff::Backoff,
-    entry::{Demand, Entry},
-};
+use super::{Decision, Due, Entries, Entry, EntryKey, Fetch, Planner, backoff::Backoff};
 use crate::base::{
     error::{ErrorKind, Result},
     fingerprint::Fingerprint,
@@ -30,11 +26,11 @@ use crate::base::{
 const REQUEST_LIMIT: Duration = Duration::from_secs(30);
 
 pub(super) struct Scheduler<P: Planner> {
-    state: Mutex<State<P>>,
+    state: Mutex<SchedulerState<P>>,
     notified: Notify,
 }
 
-struct State<P: Planner> {
+struct SchedulerState<P: Planner> {
     queues: HashMap<Fingerprint, CredentialQueue<P>>,
     limiter: Option<RateLimiter>,
     throttled: Backoff,
@@ -59,7 +55,7 @@ struct BatchGroup<P: Planner> {
 }
 
 /// A slot that is due.
-struct Due<P: Planner> {
+struct DueEntry<P: Planner> {
     queue: Fingerprint,
     scope: P::Scope,
     name: P::Name,
@@ -82,7 +78,7 @@ impl<P: Planner> Scheduler<P> {
     pub(super) fn new(rate: Option<f64>) -> Self {
         let limiter =
             rate.map(|rate| RateLimiter::new(Duration::from_secs_f64(1.0 / rate), rate as u32));
-        let state = State {
+        let state = SchedulerState {
             queues: HashMap::new(),
             limiter,
             throttled: Backoff::default(),
@@ -184,7 +180,7 @@ impl<P: Planner> Scheduler<P> {
 /// One pass over a site: starts what may start now, and finds when to come back.
 struct Pass<'a, P: Planner> {
     scheduler: &'a Arc<Scheduler<P>>,
-    state: &'a mut State<P>,
+    state: &'a mut SchedulerState<P>,
     now: Instant,
     wake: Option<Instant>,
 }
@@ -193,7 +189,7 @@ impl<P: Planner> Pass<'_, P> {
     fn run(&mut self) {
         let (calls, mut polls) = self.gather();
         for due in &calls {
-            while due.entry.demand().is_some_and(|demand| matches!(demand, Demand::Call(_)))
+            while due.entry.due().is_some_and(|due| matches!(due, Due::Caller(_)))
                 && self.advance(due)
             {}
         }
@@ -212,7 +208,7 @@ impl<P: Planner> Pass<'_, P> {
             if let Some(later) = self.paced() {
                 return self.wake_at(later);
             }
-            if due.entry.demand().is_some() && self.advance(due) {
+            if due.entry.due().is_some() && self.advance(due) {
                 if let Some(queue) = self.state.queues.get_mut(&due.queue) {
                     queue.last_poll = Some(self.now);
                 }
@@ -225,7 +221,7 @@ impl<P: Planner> Pass<'_, P> {
     }
 
     /// The slots that calls wait for, and by lane those that streams are due to look at.
-    fn gather(&mut self) -> (Vec<Due<P>>, Vec<DuePolls<P>>) {
+    fn gather(&mut self) -> (Vec<DueEntry<P>>, Vec<DuePolls<P>>) {
         let (mut calls, mut polls) = (Vec::new(), Vec::new());
         let (now, next_poll) = (self.now, self.paced().unwrap_or(self.now));
         let throttled = self.state.throttled.at(now);
@@ -233,28 +229,28 @@ impl<P: Planner> Pass<'_, P> {
             let mut ready = Vec::new();
             for (scope, group) in &queue.groups {
                 for (name, entry) in &group.entries {
-                    let Some(demand) = entry.demand() else {
+                    let Some(due) = entry.due() else {
                         continue;
                     };
                     let own =
                         queue.backoff.at(now).filter(|_| !queue.old_fault || entry.is_failing());
-                    let due = || Due {
+                    let due_entry = || DueEntry {
                         queue: *key,
                         scope: scope.clone(),
                         name: name.clone(),
                         entry: entry.clone(),
-                        since: demand.since(),
+                        since: due.since(),
                     };
-                    match (demand, own.or(throttled)) {
-                        (Demand::Call(_), None) => calls.push(due()),
-                        (Demand::Call(_), Some((until, error))) => {
+                    match (due, own.or(throttled)) {
+                        (Due::Caller(_), None) => calls.push(due_entry()),
+                        (Due::Caller(_), Some((until, error))) => {
                             entry.reject_while_paused(error, until);
                             self.wake = earlier(self.wake, until);
                         }
-                        (Demand::EntryWatch(since), paused) => {
+                        (Due::Background(since), paused) => {
                             match since.max(next_poll).max(paused.map_or(now, |(until, _)| until)) {
                                 later if later > now => self.wake = earlier(self.wake, later),
-                                _ => ready.push(due()),
+                                _ => ready.push(due_entry()),
                             }
                         }
                     }
@@ -268,7 +264,7 @@ impl<P: Planner> Pass<'_, P> {
     }
 
     /// Starts the plan's next request for a slot, unless the plan would rather wait.
-    fn advance(&mut self, due: &Due<P>) -> bool {
+    fn advance(&mut self, due: &DueEntry<P>) -> bool {
         let Some(group) = self.state.group(due.queue, &due.scope) else {
             return false;
         };
@@ -309,14 +305,14 @@ impl<P: Planner> Pass<'_, P> {
 }
 
 /// When a lane last had a look, and its slots that are due one.
-type DuePolls<P> = (Option<Instant>, Vec<Due<P>>);
+type DuePolls<P> = (Option<Instant>, Vec<DueEntry<P>>);
 
 #[expect(clippy::unnecessary_wraps, reason = "it is the next value of an `Option`")]
 fn earlier(wake: Option<Instant>, time: Instant) -> Option<Instant> {
     Some(wake.map_or(time, |wake| wake.min(time)))
 }
 
-impl<P: Planner> State<P> {
+impl<P: Planner> SchedulerState<P> {
     fn group(&mut self, queue: Fingerprint, scope: &P::Scope) -> Option<&mut BatchGroup<P>> {
         self.queues.get_mut(&queue)?.groups.get_mut(scope)
     }

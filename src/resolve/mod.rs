@@ -1,38 +1,21 @@
 //! From a request to the text of each key: who is asking, and what its references hold.
 
-mod files;
-pub(crate) mod keys;
-mod lookup;
-mod metadata;
-mod settings;
-mod template;
-mod value;
+mod load;
+mod origins;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use self::lookup::Lookup;
-pub(crate) use self::{
-    metadata::{Form, Metadata},
-    settings::Settings,
-    template::{Piece, is_variable_name, pieces},
-    value::{ResolvedText, Value},
-};
+use self::load::Loader;
+pub(crate) use self::origins::{Origin, first_origin, origins, preview};
 use crate::{
     base::{
+        environment::Environment,
         error::{Error, ErrorKind, Result},
         fingerprint::Fingerprint,
     },
     cluster::{Cluster, Match, Refetch, closest},
-    policy::Policy,
+    trigger::{Form, Metadata, Policy, Request, Schemas, Settings, keys},
 };
-
-/// One trigger, as KEDA or any other caller describes it.
-#[derive(Clone, Default)]
-pub(crate) struct Request {
-    pub(crate) namespace: String,
-    pub(crate) name: String,
-    pub(crate) metadata: BTreeMap<String, String>,
-}
 
 /// A request, and how far it is believed.
 pub(crate) struct Caller<'a> {
@@ -76,14 +59,10 @@ impl Caller<'_> {
     }
 }
 
-/// The settings of a request that has no references, and so needs nothing but itself.
-pub(crate) fn literal_settings(request: &Request) -> Result<Settings> {
-    let caller = Caller { request, trust: Trust::NoCluster };
-    futures::executor::block_on(Lookup::run(&Policy::default(), &caller, Refetch::Never))
-}
-
 pub(crate) struct Resolver {
+    pub(crate) schemas: Schemas,
     pub(crate) policy: Policy,
+    pub(crate) environment: Environment,
     pub(crate) cluster: Option<Arc<Cluster>>,
 }
 
@@ -106,9 +85,11 @@ impl Resolver {
     }
 
     pub(crate) async fn resolve(&self, caller: &Caller<'_>, refetch: Refetch) -> Result<Settings> {
-        let settings = Box::pin(Lookup::run(&self.policy, caller, refetch)).await;
+        let settings = Box::pin(Loader::run(self, caller, refetch)).await;
         match &caller.trust {
-            Trust::Matched(matched) => settings.map_err(|error| error.context(matched)),
+            Trust::Matched(matched) => {
+                settings.map_err(|error| error.with_object(Some(matched.to_string())))
+            }
             _ => settings,
         }
     }
@@ -137,7 +118,7 @@ impl Resolver {
             self.resolve(&caller, Refetch::Never).await
         };
         let authentications = [keys::TRIGGER_AUTHENTICATION, keys::CLUSTER_TRIGGER_AUTHENTICATION];
-        let overridden = Metadata::parse(&request.metadata).is_ok_and(|metadata| {
+        let overridden = Metadata::parse(&request.metadata, self.schemas).is_ok_and(|metadata| {
             authentications.iter().any(|key| metadata.get(*key, Form::Literal).is_some())
         });
         if !overridden && first.trigger().authentication_ref != rival.trigger().authentication_ref {

@@ -21,6 +21,7 @@ use tracing::{info, warn};
 use self::service::Service;
 use crate::{
     base::{
+        environment::Environment,
         error::{ErrorKind, Result, root_cause},
         metrics::{Metrics, register},
     },
@@ -49,12 +50,12 @@ pub(crate) struct ServerOptions {
     engine: engine::EngineOptions,
 }
 
-pub(crate) async fn run(options: ServerOptions) -> Result<()> {
+pub(crate) async fn run(options: ServerOptions, environment: Environment) -> Result<()> {
     let mut signals = Signals::install()?;
     let mut metrics = Metrics::with_prefix("queue_scaler");
     let tls = tls::Tls::load(options.tls).await?;
     let cluster = Cluster::configure(options.engine.cluster.clone()).await?;
-    let engine = Arc::new(Engine::new(options.engine, cluster.clone(), &mut metrics)?);
+    let engine = Arc::new(Engine::new(options.engine, environment, cluster.clone(), &mut metrics)?);
     let (grpc_listener, grpc_address) = bind("--listen", &options.listen).await?;
     let (admin_listener, admin_address) = bind("--admin-listen", &options.admin_listen).await?;
     let readiness = Cluster::watch(cluster.as_deref(), &mut metrics);

@@ -20,8 +20,8 @@ use crate::{
         metrics::{Labels, Metrics, outcome_label, register},
     },
     engine::{ActivationStream, Engine},
-    resolve::Request,
-    trigger::Spec,
+    source,
+    trigger::Request,
 };
 
 pub(super) struct Service {
@@ -80,7 +80,8 @@ impl ExternalScaler for Service {
         &self,
         request: tonic::Request<ScaledObjectRef>,
     ) -> GrpcReply<GetMetricSpecResponse> {
-        let Spec { name, target } = Spec::of(&request.get_ref().scaler_metadata);
+        let source::MetricSpec { name, target } =
+            source::MetricSpec::of(&request.get_ref().scaler_metadata);
         let spec = MetricSpec {
             metric_name: name,
             target_size: round_up(target),
@@ -101,8 +102,11 @@ impl ExternalScaler for Service {
             };
             let request: Request = scaled_object_ref.ok_or_else(missing)?.into();
             let value = self.engine.answer(&request).await?.value;
-            let metric_name =
-                if metric_name.is_empty() { Spec::of(&request.metadata).name } else { metric_name };
+            let metric_name = if metric_name.is_empty() {
+                source::MetricSpec::of(&request.metadata).name
+            } else {
+                metric_name
+            };
             let metric = MetricValue {
                 metric_name,
                 metric_value: round_up(value),
@@ -132,7 +136,7 @@ impl From<ScaledObjectRef> for Request {
 impl From<Error> for Status {
     fn from(error: Error) -> Self {
         let code = match error.kind() {
-            ErrorKind::Invalid => Code::InvalidArgument,
+            ErrorKind::Invalid | ErrorKind::WrongEntity => Code::InvalidArgument,
             ErrorKind::Unresolved => Code::FailedPrecondition,
             ErrorKind::Denied => Code::PermissionDenied,
             ErrorKind::NotFound => Code::NotFound,

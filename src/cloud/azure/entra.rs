@@ -1,0 +1,223 @@
+//! Microsoft Entra workload identity: a Kubernetes token, sent as a client assertion, buys an
+//! access token.
+//!
+//! <https://learn.microsoft.com/entra/workload-id/workload-identity-federation>
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use azure_core::{
+    cloud::CustomConfiguration,
+    credentials::TokenCredential,
+    http::{
+        ClientMethodOptions, ClientOptions, Context, Request, RetryOptions, Transport,
+        policies::{Policy, PolicyResult},
+    },
+    time::OffsetDateTime,
+};
+use azure_identity::{
+    ClientAssertion, ClientAssertionCredential, ClientAssertionCredentialOptions,
+};
+use secrecy::{ExposeSecret, SecretString};
+use tokio::time::{Instant, timeout};
+
+use super::EntraIdentity;
+use crate::{
+    base::{
+        environment::Environment,
+        error::{Error, ErrorKind, Result, root_cause},
+        fingerprint::Fingerprint,
+        pool::Pool,
+    },
+    cloud::token::{TOKEN_TIMEOUT, Token, TokenCache, own_error},
+    trigger::Owner,
+};
+
+const AUDIENCE: &str = "api://AzureADTokenExchange";
+const TOKEN_FILE_VARIABLE: &str = "AZURE_FEDERATED_TOKEN_FILE";
+
+/// The tokens of all identities.
+pub(crate) struct Entra {
+    http: reqwest::Client,
+    pub(crate) environment: Environment,
+    /// By scope too, so that a token for one service never goes to another.
+    tokens: Pool<(Fingerprint, &'static str), EntraTokens>,
+}
+
+impl Entra {
+    pub(crate) fn new(http: reqwest::Client, environment: Environment) -> Self {
+        Self { http, environment, tokens: Pool::default() }
+    }
+
+    pub(crate) fn tokens(&self, identity: EntraIdentity, scope: &'static str) -> Arc<EntraTokens> {
+        self.tokens.share((identity.fingerprint(), scope), || EntraTokens {
+            identity,
+            scope,
+            http: self.http.clone(),
+            token_file: self.environment.get(TOKEN_FILE_VARIABLE).map(PathBuf::from),
+            cache: TokenCache::default(),
+        })
+    }
+}
+
+/// One identity's tokens for one scope.
+pub(crate) struct EntraTokens {
+    pub(crate) identity: EntraIdentity,
+    scope: &'static str,
+    http: reqwest::Client,
+    token_file: Option<PathBuf>,
+    cache: TokenCache,
+}
+
+impl EntraTokens {
+    pub(crate) async fn get(self: &Arc<Self>) -> Result<SecretString> {
+        self.cache.get(|| self.clone().exchange()).await
+    }
+
+    async fn exchange(self: Arc<Self>) -> Result<Token> {
+        let EntraIdentity { owner, client_id, tenant_id, authority } = &self.identity;
+        let mut cloud = CustomConfiguration::default();
+        cloud.authority_host = authority.url().to_string();
+        let client_options = ClientOptions {
+            cloud: Some(Arc::new(cloud.into())),
+            per_call_policies: vec![Arc::new(ExplainRefusal {
+                principal: owner.principal().into(),
+            })],
+            retry: RetryOptions::none(),
+            transport: Some(Transport::new(Arc::new(self.http.clone()))),
+            ..ClientOptions::default()
+        };
+        let exchange = async {
+            let credential = ClientAssertionCredential::new(
+                tenant_id.clone(),
+                client_id.clone(),
+                Assertion(owner.clone(), self.token_file.clone()),
+                Some(ClientAssertionCredentialOptions { client_options }),
+            )?;
+            credential.get_token(&[self.scope], None).await
+        };
+        let token = timeout(TOKEN_TIMEOUT, exchange)
+            .await
+            .map_err(|_| unreachable_authority("it did not answer in time"))?
+            .map_err(|error| self.explain(&error))?;
+        // The SDK reads a reply of `{}` as an empty token.
+        if token.token.secret().is_empty() {
+            return Err(unreachable_authority("its reply held no token"));
+        }
+        let lifetime = Duration::try_from(token.expires_on - OffsetDateTime::now_utc());
+        Ok(Token {
+            secret: token.token.secret().into(),
+            expires: Instant::now() + lifetime.unwrap_or_default(),
+        })
+    }
+
+    fn explain(&self, error: &azure_core::Error) -> Error {
+        own_error(error).unwrap_or_else(|| {
+            unreachable_authority(&root_cause(error).replace(self.identity.authority.host(), "…"))
+        })
+    }
+}
+
+/// Classes Entra's error replies before the SDK sees them. The SDK fails to parse a description
+/// that holds a JSON escape, as real ones do, and the status and code are lost with it.
+#[derive(Debug)]
+struct ExplainRefusal {
+    principal: String,
+}
+
+#[async_trait::async_trait]
+impl Policy for ExplainRefusal {
+    async fn send(
+        &self,
+        context: &Context,
+        request: &mut Request,
+        next: &[Arc<dyn Policy>],
+    ) -> PolicyResult {
+        #[derive(Default, serde::Deserialize)]
+        struct EntraError {
+            error_codes: Vec<u32>,
+        }
+        let response = next[0].send(context, request, &next[1..]).await?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        let body: EntraError =
+            serde_json::from_slice(&response.into_body().collect().await?).unwrap_or_default();
+        Err(wrap(self.explain(*status, body.error_codes.first().copied())))
+    }
+}
+
+impl ExplainRefusal {
+    /// <https://learn.microsoft.com/entra/identity-platform/reference-error-codes>
+    fn explain(&self, status: u16, code: Option<u32>) -> Error {
+        if status >= 500 || matches!(status, 408 | 429) {
+            return unreachable_authority(&format!("HTTP {status}"));
+        }
+        if (300..400).contains(&status) {
+            return ErrorKind::Denied.error(format!(
+                "the authority redirects (HTTP {status}), and redirects are never followed; name Microsoft Entra's own host"
+            ));
+        }
+        let fix = match code {
+            Some(700_016) => {
+                "the tenant has no such client; check the client and tenant IDs".into()
+            }
+            Some(90_002 | 900_023) => {
+                "there is no such tenant; check the tenant ID and the authority".into()
+            }
+            _ => format!(
+                "give the identity a federated credential with that subject, this cluster's issuer \
+                 and the audience {AUDIENCE}"
+            ),
+        };
+        let code = code.map(|code| format!(", AADSTS{code}")).unwrap_or_default();
+        ErrorKind::Denied.error(format!(
+            "Microsoft Entra refused the token of {} (HTTP {status}{code}): {fix}",
+            self.principal
+        ))
+    }
+}
+
+/// Carries the scaler's own error through the SDK, for [`own_error`] to find.
+fn wrap(error: Error) -> azure_core::Error {
+    azure_core::Error::new(azure_core::error::ErrorKind::Credential, error)
+}
+
+fn unreachable_authority(cause: &str) -> Error {
+    ErrorKind::Unavailable.error(format!(
+        "Microsoft Entra gave no token ({cause}); check the authority host and the scaler's egress"
+    ))
+}
+
+#[derive(Debug)]
+struct Assertion(Owner, Option<PathBuf>);
+
+#[async_trait::async_trait]
+impl ClientAssertion for Assertion {
+    async fn secret(&self, _: Option<ClientMethodOptions<'_>>) -> azure_core::Result<String> {
+        let token = match &self.0 {
+            Owner::Scaler => projected_token(self.1.as_deref()).await,
+            Owner::Workload(account) => (account.mint)(AUDIENCE.into()).await,
+        };
+        token.map(|token| token.expose_secret().into()).map_err(wrap)
+    }
+}
+
+/// Read at each exchange, because the kubelet rotates the file.
+async fn projected_token(path: Option<&Path>) -> Result<SecretString> {
+    let unresolved = |problem: String| {
+        ErrorKind::Unresolved.error(format!(
+            "{problem}; label the scaler's pod azure.workload.identity/use: \"true\" and restart it"
+        ))
+    };
+    let path =
+        path.ok_or_else(|| unresolved(format!("the scaler has no {TOKEN_FILE_VARIABLE}")))?;
+    let token = tokio::fs::read_to_string(path).await.map_err(|error| {
+        unresolved(format!("the file in {TOKEN_FILE_VARIABLE} cannot be read ({error})"))
+    })?;
+    Ok(crate::base::text::trim(&token).into())
+}

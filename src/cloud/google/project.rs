@@ -1,0 +1,83 @@
+//! Project IDs, and the one that a credential implies.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{Google, GoogleCredential};
+use crate::{
+    base::{
+        cached::ttl,
+        error::{ErrorKind, Result},
+    },
+    trigger::Owner,
+};
+
+const METADATA_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long a failure to learn the project from the metadata server is remembered.
+const METADATA_RETRY: Duration = Duration::from_secs(5);
+const PROJECT_VARIABLES: [&str; 2] = ["CLOUDSDK_CORE_PROJECT", "GOOGLE_CLOUD_PROJECT"];
+
+/// Takes domain-scoped IDs too, such as `example.com:shop`.
+pub(crate) fn check_project(project: &str) -> Result<Arc<str>, &'static str> {
+    if !project.is_empty() && project.bytes().all(|b| b.is_ascii_digit()) {
+        return Err(
+            "is a number; give the project's ID, which is what Monitoring labels its series with",
+        );
+    }
+    let allowed = |b: u8| b.is_ascii_alphanumeric() || b"-.:".contains(&b);
+    if project.len() <= 100
+        && project.starts_with(|c: char| c.is_ascii_alphabetic())
+        && project.bytes().all(allowed)
+    {
+        return Ok(project.to_ascii_lowercase().into());
+    }
+    Err("is not a project ID; use letters, digits and '-', starting with a letter")
+}
+
+impl Google {
+    /// The project of a short name whose trigger gives no `projectId`.
+    pub(crate) async fn default_project(&self, credential: &GoogleCredential) -> Result<Arc<str>> {
+        let owner = match credential {
+            GoogleCredential::Key(key) => {
+                return checked_project(
+                    key.project.as_deref().unwrap_or_default(),
+                    "the key's project_id",
+                );
+            }
+            GoogleCredential::Identity(owner) => owner,
+        };
+        for variable in PROJECT_VARIABLES {
+            if let Some(project) = self.environment.setting(variable) {
+                return checked_project(project, &format!("the scaler's {variable}"));
+            }
+        }
+        if let (Owner::Workload(_), Some(cluster)) = (owner, &self.options.gke_cluster) {
+            return checked_project(&cluster.project, "the project in --gke-cluster");
+        }
+        let host = self.environment.get("GCE_METADATA_HOST").unwrap_or("metadata.google.internal");
+        self.own_project
+            .get(ttl(Duration::MAX, METADATA_RETRY), || metadata_project(host.into()))
+            .await
+    }
+}
+
+fn checked_project(project: &str, origin: &str) -> Result<Arc<str>> {
+    check_project(project.trim()).map_err(|problem| {
+        ErrorKind::Invalid.error(format!("{origin} {problem}; or set projectId"))
+    })
+}
+
+/// <https://cloud.google.com/compute/docs/metadata/predefined-metadata-keys#project-metadata>
+async fn metadata_project(host: String) -> Result<Arc<str>> {
+    let fetch = async {
+        // The server is link-local, so no proxy can reach it.
+        let http = reqwest::Client::builder().no_proxy().timeout(METADATA_TIMEOUT).build()?;
+        let request = http.get(format!("http://{host}/computeMetadata/v1/project/project-id"));
+        request.header("metadata-flavor", "Google").send().await?.error_for_status()?.text().await
+    };
+    let project = fetch.await.map_err(|_| {
+        ErrorKind::Unresolved.error(
+            "the project is unknown, and no metadata server told it; set projectId, or the scaler's GOOGLE_CLOUD_PROJECT",
+        )
+    })?;
+    checked_project(&project, "the metadata server's project")
+}

@@ -1,0 +1,203 @@
+//! Access tokens for a credential, in the form that Google's clients take.
+
+use std::{sync::Arc, time::Duration};
+
+use google_cloud_auth::{
+    credentials::{
+        self, CacheableResource, Credentials, CredentialsProvider, EntityTag,
+        service_account::{self, AccessSpecifier},
+    },
+    errors::CredentialsError,
+};
+use http::{Extensions, HeaderMap, HeaderValue, header::AUTHORIZATION};
+use parking_lot::Mutex;
+use secrecy::ExposeSecret;
+use tokio::time::{Instant, timeout};
+
+use super::{Google, GoogleCredential, federation};
+use crate::{
+    base::error::{Error, ErrorKind, Result, chain, root_cause},
+    cloud::token::{TOKEN_TIMEOUT, TokenCache, own_error},
+    trigger::Owner,
+};
+
+pub(super) const SCOPE: &str = "https://www.googleapis.com/auth/cloud-platform";
+
+/// The SDK's credentials keep a permanent error for ever and have no time-out, so failed ones are
+/// replaced, but not more often than this.
+const REBUILD_AFTER: Duration = Duration::from_secs(30);
+
+#[derive(Clone)]
+pub(crate) struct GoogleTokens(Arc<TokenSource>);
+
+struct TokenSource {
+    credential: GoogleCredential,
+    google: Arc<Google>,
+    built: Mutex<Option<SdkCredentials>>,
+    impersonated: TokenCache,
+}
+
+struct SdkCredentials {
+    credentials: Credentials,
+    at: Instant,
+    failed: bool,
+}
+
+impl GoogleTokens {
+    pub(crate) fn new(credential: GoogleCredential, google: Arc<Google>) -> Self {
+        let (built, impersonated) = Default::default();
+        Self(Arc::new(TokenSource { credential, google, built, impersonated }))
+    }
+
+    pub(crate) fn credential(&self) -> &GoogleCredential {
+        &self.0.credential
+    }
+
+    /// Has the SDK's credentials made anew soon, which reads a rotated key file again.
+    pub(crate) fn invalidate(&self) {
+        if let Some(built) = &mut *self.0.built.lock() {
+            built.failed = true;
+        }
+    }
+
+    async fn authorization(&self) -> Result<HeaderMap> {
+        let credential = &self.0.credential;
+        let (GoogleCredential::Identity(owner), Some(email)) =
+            (credential, credential.impersonated())
+        else {
+            return self.direct().await;
+        };
+        let exchange = || {
+            let (tokens, owner, email) = (self.clone(), owner.clone(), email.to_owned());
+            async move {
+                let Google { options, http, .. } = &*tokens.0.google;
+                federation::impersonate(http, options, tokens.direct(), &email, owner.principal())
+                    .await
+            }
+        };
+        let token = self.0.impersonated.get(exchange).await?;
+        let mut value = HeaderValue::try_from(format!("Bearer {}", token.expose_secret()))
+            .map_err(|_| no_token("it is not fit for a header"))?;
+        value.set_sensitive(true);
+        Ok(HeaderMap::from_iter([(AUTHORIZATION, value)]))
+    }
+
+    async fn direct(&self) -> Result<HeaderMap> {
+        let credentials = self.current()?;
+        let error = match timeout(TOKEN_TIMEOUT, credentials.headers(Extensions::new())).await {
+            Ok(Ok(CacheableResource::New { data, .. })) => return Ok(data),
+            Ok(Ok(CacheableResource::NotModified)) => no_token("the reply held none"),
+            Ok(Err(error)) => self.explain(&error),
+            Err(_) => no_token("it did not answer in time"),
+        };
+        self.invalidate();
+        Err(error)
+    }
+
+    fn current(&self) -> Result<Credentials> {
+        let mut built = self.0.built.lock();
+        if let Some(built) =
+            built.as_ref().filter(|built| !built.failed || built.at.elapsed() < REBUILD_AFTER)
+        {
+            return Ok(built.credentials.clone());
+        }
+        let credentials = self.build()?;
+        *built = Some(SdkCredentials {
+            credentials: credentials.clone(),
+            at: Instant::now(),
+            failed: false,
+        });
+        Ok(credentials)
+    }
+
+    fn build(&self) -> Result<Credentials> {
+        match &self.0.credential {
+            GoogleCredential::Key(key) => service_account::Builder::new(key.to_json())
+                .with_access_specifier(AccessSpecifier::from_scopes([SCOPE]))
+                .build()
+                .map_err(|_| ErrorKind::Invalid.error("the key cannot be used; store the key file as it was downloaded")),
+            // The SDK's message may quote the file.
+            GoogleCredential::Identity(Owner::Scaler) => credentials::Builder::default().with_scopes([SCOPE]).build().map_err(|error| {
+                let problem = if error.is_loading() { "cannot be read" } else { "is not a credential file" };
+                ErrorKind::Unresolved.error(format!(
+                    "the file in the scaler's GOOGLE_APPLICATION_CREDENTIALS {problem}; mount it, or unset the variable"
+                ))
+            }),
+            GoogleCredential::Identity(Owner::Workload(account)) => federation::credentials(account, &self.0.google.options),
+        }
+    }
+
+    fn explain(&self, error: &CredentialsError) -> Error {
+        if let Some(own) = own_error(error) {
+            return own;
+        }
+        let status = chain(error).find_map(|error| {
+            let sdk = error
+                .downcast_ref::<google_cloud_gax::error::Error>()
+                .and_then(google_cloud_gax::error::Error::http_status_code);
+            sdk.or_else(|| Some(error.downcast_ref::<reqwest::Error>()?.status()?.as_u16()))
+        });
+        // The SDK takes a reply that is cut short or garbled for a refusal, and may quote it.
+        let is_garbled = |error: &(dyn std::error::Error + 'static)| {
+            let http = error.downcast_ref::<reqwest::Error>();
+            http.is_some_and(|http| http.is_decode() || http.is_body())
+        };
+        if status.is_none() && chain(error).any(is_garbled) {
+            return no_token("its reply could not be read");
+        }
+        let cause = status.map_or_else(|| root_cause(error), |status| format!("HTTP {status}"));
+        let has_file = self.0.google.environment.get("GOOGLE_APPLICATION_CREDENTIALS").is_some();
+        let fix = match &self.0.credential {
+            GoogleCredential::Key(_) => return ErrorKind::Invalid.error("the key cannot sign; create a new one"),
+            GoogleCredential::Identity(Owner::Scaler) if has_file => {
+                "check the file in GOOGLE_APPLICATION_CREDENTIALS, and that its pool trusts this cluster".into()
+            }
+            GoogleCredential::Identity(Owner::Scaler) => {
+                "on GKE turn on Workload Identity for the node pool and grant the scaler's ServiceAccount \
+                 roles/iam.workloadIdentityUser if it is annotated; elsewhere set GOOGLE_APPLICATION_CREDENTIALS".into()
+            }
+            GoogleCredential::Identity(Owner::Workload(account)) => format!(
+                "the pool in --gke-cluster or --gcp-identity-provider must trust this cluster's issuer and admit {}",
+                account.subject
+            ),
+        };
+        let class = match status {
+            _ if error.is_transient() => ErrorKind::Unavailable,
+            Some(_) => ErrorKind::Denied,
+            // Nobody was asked: a file that the credentials name is missing, say.
+            None => ErrorKind::Unresolved,
+        };
+        class.error(format!(
+            "Google gave no token for {} ({cause}): {fix}",
+            self.0.credential.grantee()
+        ))
+    }
+}
+
+fn no_token(cause: &str) -> Error {
+    ErrorKind::Unavailable.error(format!(
+        "Google's token endpoint or metadata server gave no token ({cause}); check the scaler's egress"
+    ))
+}
+
+impl CredentialsProvider for GoogleTokens {
+    async fn headers(
+        &self,
+        _: Extensions,
+    ) -> Result<CacheableResource<HeaderMap>, CredentialsError> {
+        match self.authorization().await {
+            Ok(data) => Ok(CacheableResource::New { entity_tag: EntityTag::new(), data }),
+            Err(error) => Err(CredentialsError::from_source(error.is_transient(), error)),
+        }
+    }
+
+    async fn universe_domain(&self) -> Option<String> {
+        None
+    }
+}
+
+impl std::fmt::Debug for GoogleTokens {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Tokens").finish_non_exhaustive()
+    }
+}

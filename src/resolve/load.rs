@@ -1,0 +1,260 @@
+//! Reads each key's origin, as far as the caller may.
+
+use std::sync::Arc;
+
+use secrecy::ExposeSecret;
+
+use super::{
+    Caller, Resolver, Trust,
+    origins::{FROM_ENV_DROPPED, Origin, origins, settings_without_cluster},
+};
+use crate::{
+    base::{
+        error::{ErrorKind, Result},
+        text::trim,
+    },
+    cluster::{Authentication, AuthenticationRef, Reader, Refetch},
+    secrets::file,
+    trigger::{
+        Form, IdentityChoice, Key, Metadata, Owner, Piece, ResolvedText, Role, Settings, Value,
+        keys,
+    },
+};
+
+pub(super) struct Loader<'a> {
+    resolver: &'a Resolver,
+    caller: &'a Caller<'a>,
+    refetch: Refetch,
+    metadata: Metadata<'a>,
+    authentication: Option<Arc<Authentication>>,
+    settings: Settings,
+}
+
+impl<'a> Loader<'a> {
+    pub(super) async fn run(
+        resolver: &'a Resolver,
+        caller: &'a Caller<'a>,
+        refetch: Refetch,
+    ) -> Result<Settings> {
+        let mut metadata = Metadata::parse(caller.metadata(), resolver.schemas)?;
+        if let Some(fault) = metadata.fault.take() {
+            return Err(fault);
+        }
+        let settings = settings_without_cluster(&metadata);
+        let mut loader =
+            Self { resolver, caller, refetch, metadata, authentication: None, settings };
+        loader.authentication = loader.authentication().await?;
+        let identity = loader.identity().await?;
+        for key in loader.metadata.schema.keys.iter().filter(|key| identity.reads(**key)) {
+            loader.find(*key).await?;
+        }
+        let settings = &mut loader.settings;
+        match &caller.trust {
+            Trust::NoCluster => {}
+            Trust::Unmatched(why) => {
+                let kind =
+                    if why.kind() == ErrorKind::Denied { ErrorKind::Invalid } else { why.kind() };
+                let hint = format!("{FROM_ENV_DROPPED}, and no authenticationRef was read: {why}");
+                settings.missing_key_hint = Some(kind.error(hint));
+            }
+            Trust::Matched(matched) => {
+                settings.of_scaled_job = matched.is_job();
+                let with_file = loader.authentication.filter(|found| found.has_file_path());
+                settings.missing_key_hint = with_file.map(|authentication| {
+ErrorKind::Unresolved.error(format!("The filePath of {authentication}, which {matched} uses, is not supported; use secretTargetRef, or a FromFile key"))
+});
+            }
+        }
+        Ok(loader.settings)
+    }
+
+    async fn authentication(&mut self) -> Result<Option<Arc<Authentication>>> {
+        let namespaced = self.find(keys::TRIGGER_AUTHENTICATION).await?;
+        let (named, cluster_wide) =
+            match (namespaced, self.find(keys::CLUSTER_TRIGGER_AUTHENTICATION).await?) {
+                (Some(one), Some(other)) => {
+                    return Err(one.invalid(format_args!("and {other} are both given; keep one")));
+                }
+                (Some(named), None) => (named, false),
+                (None, Some(named)) => (named, true),
+                (None, None) => {
+                    let Ok(reader) = self.reader() else {
+                        return Ok(None);
+                    };
+                    let Some(reference) = reader.trigger().authentication_ref.as_ref() else {
+                        return Ok(None);
+                    };
+                    return reader
+                        .authentication(reference)
+                        .await
+                        .map(Some)
+                        .map_err(|error| error.context("authenticationRef"));
+                }
+            };
+        // Every later message names the authentication, so its name must be fit to show.
+        if !named.is_literal() {
+            return Err(named.invalid("must be a literal name"));
+        }
+        let reference = AuthenticationRef::new(named.text(), cluster_wide);
+        let read = async { self.reader()?.authentication(&reference).await };
+        read.await.map(Some).map_err(|error| error.context(&named))
+    }
+
+    /// Also files the identity's owner in the settings.
+    async fn identity(&mut self) -> Result<IdentityChoice> {
+        // The last two are leftovers from other scalers, which KEDA ignores here too.
+        const OWNERS: [&str; 4] = ["workload", "keda", "operator", "pod"];
+        let (provider, owner) =
+            (self.find(keys::POD_IDENTITY).await?, self.find(keys::IDENTITY_OWNER).await?);
+        let (schema, choice) =
+            (self.metadata.schema, IdentityChoice::of(provider.as_ref(), owner.as_ref()));
+        self.settings.identity = match (&provider, &owner) {
+            (Some(provider), _) if provider.is("none") => None,
+            (Some(provider), _) if !schema.accepts_provider(provider.text()) => {
+                let expected = schema.identity_provider;
+                return Err(provider
+                    .invalid(format_args!("does not fit this source; use {expected} or none")));
+            }
+            (_, Some(owner)) if !OWNERS.iter().any(|known| owner.is(known)) => {
+                return Err(owner.invalid("is unknown; use keda or workload"));
+            }
+            (_, Some(owner)) if choice == IdentityChoice::Workload => {
+                let account = async { self.reader()?.account().await };
+                Some(Owner::Workload(account.await.map_err(|error| error.context(owner))?))
+            }
+            (Some(provider), _) => {
+                self.require_trust("identity").map_err(|error| error.context(provider))?;
+                Some(Owner::Scaler)
+            }
+            (None, _) => None,
+        };
+        Ok(choice)
+    }
+
+    /// Also files the value in the settings.
+    async fn find(&mut self, key: Key) -> Result<Option<Value>> {
+        for origin in origins(key, &self.metadata, self.authentication.as_deref()) {
+            let note = match self.load(key, &origin).await? {
+                None => format!(
+                    "The literal {key} is only a variable's name, as KEDA 1 took it, and is passed over; use {key}FromEnv"
+                ),
+                Some(value) if value.text().is_empty() => format!("The value of {value} is empty"),
+                Some(value) => {
+                    self.settings.values.insert(key, value.clone());
+                    return Ok(Some(value));
+                }
+            };
+            self.settings.skipped.push((key, note));
+        }
+        Ok(None)
+    }
+
+    async fn load(&self, key: Key, origin: &Origin<'_>) -> Result<Option<Value>> {
+        let text = match (origin, self.reader()) {
+            (Origin::PodIdentity(..) | Origin::Literal(_) | Origin::VariableName, _) => {
+                return Ok(origin.value(key));
+            }
+            // In a request, KEDA has already put the value in place of the name.
+            (Origin::Env(given), Err(_)) => {
+                let typed = format!("{key}{}", Form::Env.suffix());
+                return Ok(Some(Value::new(key, ResolvedText::confidential(*given), Some(typed))));
+            }
+            (Origin::Env(name), Ok(reader)) => {
+                reader.sent_variable(self.caller.request, name).await
+            }
+            _ if key.role == Role::Target => Err(ErrorKind::Invalid.error(format!(
+                "the HPA keeps its target, so give it as a literal or as {key}FromEnv"
+            ))),
+            (Origin::Template(_, pieces), _) => self.expand(pieces).await,
+            (Origin::File(path), _) => self.file(path).await,
+            (_, Err(no_cluster)) => Err(no_cluster),
+            (Origin::Secret(reference), Ok(reader)) => reader.secret_reference(reference).await,
+            (Origin::Parameter(authentication, parameter), Ok(reader)) => {
+                reader.parameter(authentication, *parameter).await
+            }
+        };
+        let reference = origin.reference(key).unwrap_or_default();
+        let text = text.map_err(|error| match origin {
+            Origin::Template(..) => error.context(format_args!("{key} {reference}")),
+            Origin::Parameter(..) => error.context(format_args!("{key} (from {reference})")),
+            _ => error.context(&reference),
+        })?;
+        Ok(Some(Value::new(key, text, Some(reference))))
+    }
+
+    async fn file(&self, path: &str) -> Result<ResolvedText> {
+        self.require_trust("files")?;
+        file::read(self.resolver.policy.secrets_dir.as_deref(), path)
+            .await
+            .map(ResolvedText::confidential)
+    }
+
+    async fn expand(&self, pieces: &[Piece<'_>]) -> Result<ResolvedText> {
+        let (mut text, mut confidential) = (String::new(), false);
+        for piece in pieces {
+            match piece {
+                Piece::Text(part) => text.push_str(part),
+                Piece::Variable(name) => {
+                    let found = self.variable(name).await?;
+                    text.push_str(trim(found.text.expose_secret()));
+                    confidential |= found.confidential;
+                }
+            }
+        }
+        Ok(ResolvedText { text: text.into(), confidential })
+    }
+
+    /// `%NAME%`: the scale target's variable, else one of the scaler's own.
+    async fn variable(&self, name: &str) -> Result<ResolvedText> {
+        let mut names = vec![name.to_owned(), name.replace(':', "__")];
+        names.dedup();
+        let mut searched = String::from("without --kubernetes the workload's are not read");
+        if let Ok(reader) = self.reader() {
+            for name in &names {
+                match reader.variable(None, name).await? {
+                    Ok(found) => return Ok(found),
+                    Err(absence) => searched = absence,
+                }
+            }
+        }
+        self.require_match()?;
+        let own = names.iter().filter(|name| self.resolver.policy.allows_variable(name));
+        let own: Vec<_> = own.collect();
+        if !own.is_empty() {
+            self.require_trust("variables")?;
+        }
+        let found = own.iter().find_map(|name| self.resolver.environment.get(name));
+        found.map(ResolvedText::confidential).ok_or_else(|| {
+            let own = if own.is_empty() {
+                "it is not in the scaler's --allow-env"
+            } else {
+                "the scaler's own is unset"
+            };
+            ErrorKind::Unresolved
+                .error(format!("variable {name} is not found: {searched}, and {own}"))
+        })
+    }
+
+    /// The cluster, as far as this trigger may read it.
+    fn reader(&self) -> Result<Reader<'a>> {
+        match &self.caller.trust {
+            Trust::Matched(matched) => Ok(matched.reader(self.refetch)),
+            Trust::Unmatched(why) => Err(why.clone()),
+            Trust::NoCluster => Err(ErrorKind::Unresolved
+                .error("this needs the cluster; start the scaler with --kubernetes")),
+        }
+    }
+
+    fn require_match(&self) -> Result<()> {
+        match &self.caller.trust {
+            Trust::Unmatched(why) => Err(why.clone()),
+            _ => Ok(()),
+        }
+    }
+
+    /// Refuses a trigger that may not use the scaler's own `asset`.
+    fn require_trust(&self, asset: &str) -> Result<()> {
+        self.require_match()?;
+        self.resolver.policy.trust(&self.caller.request.namespace, asset)
+    }
+}

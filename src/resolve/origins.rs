@@ -1,0 +1,124 @@
+//! Where each key comes from. It reads nothing, so `serve`, `check` and `migrate` all go by it.
+
+use std::collections::BTreeSet;
+
+use crate::{
+    base::{error::ErrorKind, text::quote},
+    cluster::{Authentication, Parameter},
+    trigger::{
+        Form, Key, Metadata, Piece, Preview, ResolvedText, Role, Settings, Value, is_variable_name,
+        pieces,
+    },
+};
+
+pub(super) const FROM_ENV_DROPPED: &str =
+    "KEDA drops a FromEnv key whose variable is unset or empty";
+
+pub(crate) enum Origin<'a> {
+    PodIdentity(&'a Authentication, &'a str),
+    Literal(String),
+    /// Literal metadata with a `%NAME%` in it.
+    Template(&'a str, Vec<Piece<'a>>),
+    /// A credential that is only a variable's name, as KEDA 1 took it. It is skipped.
+    VariableName,
+    Secret(&'a str),
+    File(&'a str),
+    Parameter(&'a Authentication, Parameter<'a>),
+    Env(&'a str),
+}
+
+/// The places that give `key`. The first one whose value is not empty counts.
+pub(crate) fn origins<'a>(
+    key: Key,
+    metadata: &Metadata<'a>,
+    authentication: Option<&'a Authentication>,
+) -> impl Iterator<Item = Origin<'a>> + use<'a> {
+    let in_order = [
+        authentication
+            .and_then(|found| Some(Origin::PodIdentity(found, found.identity_key(key.name)?))),
+        metadata.get(key, Form::Literal).map(|given| Origin::of_literal(key, given)),
+        metadata.get(key, Form::Secret).map(Origin::Secret),
+        metadata.get(key, Form::File).map(Origin::File),
+        authentication.and_then(|found| Some(Origin::Parameter(found, found.parameter(key)?))),
+        metadata.get(key, Form::Env).map(Origin::Env),
+    ];
+    in_order.into_iter().flatten()
+}
+
+/// The place that counts, if no value turns out to be empty.
+pub(crate) fn first_origin<'a>(
+    key: Key,
+    metadata: &Metadata<'a>,
+    authentication: Option<&'a Authentication>,
+) -> Option<Origin<'a>> {
+    origins(key, metadata, authentication).find(|origin| !matches!(origin, Origin::VariableName))
+}
+
+pub(crate) fn preview(metadata: &Metadata<'_>, authentication: Option<&Authentication>) -> Preview {
+    let (mut settings, mut referenced) = (settings_without_cluster(metadata), BTreeSet::new());
+    settings.unknown.clear();
+    for key in metadata.schema.all_keys() {
+        match first_origin(key, metadata, authentication).map(|origin| origin.value(key)) {
+            Some(Some(value)) => drop(settings.values.insert(key, value)),
+            Some(None) => drop(referenced.insert(key)),
+            None => {}
+        }
+    }
+    Preview { settings, referenced }
+}
+
+pub(super) fn settings_without_cluster(metadata: &Metadata<'_>) -> Settings {
+    let hint =
+        format!("{FROM_ENV_DROPPED}, and an authenticationRef is read only with --kubernetes");
+    Settings { missing_key_hint: Some(ErrorKind::Invalid.error(hint)), ..Settings::new(metadata) }
+}
+
+impl<'a> Origin<'a> {
+    pub(crate) fn of_literal(key: Key, given: &'a str) -> Self {
+        let pieces = pieces(given);
+        match pieces[..] {
+            [Piece::Variable(_)] => Self::Template(given, pieces),
+            _ if key.role == Role::Credential && is_variable_name(given) => Self::VariableName,
+            // A signature is full of percent signs.
+            _ if key.role == Role::Credential => Self::Literal(given.into()),
+            _ => match pieces.iter().map(Piece::text).collect() {
+                Some(text) => Self::Literal(text),
+                None => Self::Template(given, pieces),
+            },
+        }
+    }
+
+    /// The form of the metadata's key that this is, unless it is the authentication's.
+    pub(crate) fn form(&self) -> Option<Form> {
+        match self {
+            Self::PodIdentity(..) | Self::Parameter(..) => None,
+            Self::Literal(_) | Self::Template(..) | Self::VariableName => Some(Form::Literal),
+            Self::Secret(_) => Some(Form::Secret),
+            Self::File(_) => Some(Form::File),
+            Self::Env(_) => Some(Form::Env),
+        }
+    }
+
+    /// What messages call it. `None` for literal metadata, which is quoted.
+    pub(super) fn reference(&self, key: Key) -> Option<String> {
+        Some(match self {
+            Self::Literal(_) | Self::VariableName => return None,
+            Self::PodIdentity(authentication, _) => authentication.to_string(),
+            Self::Template(given, _) => quote(given),
+            Self::Parameter(authentication, parameter) => format!("{authentication}, {parameter}"),
+            Self::Secret(given) | Self::File(given) | Self::Env(given) => {
+                format!("{key}{} {}", self.form()?.suffix(), quote(given))
+            }
+        })
+    }
+
+    /// The value, if it is written out.
+    pub(super) fn value(&self, key: Key) -> Option<Value> {
+        let text = match self {
+            Self::PodIdentity(_, text) => text,
+            Self::Literal(text) => text.as_str(),
+            _ => return None,
+        };
+        Some(Value::new(key, ResolvedText::public(text), self.reference(key)))
+    }
+}

@@ -1,0 +1,3 @@
+//! Secrets that are kept outside the cluster.
+
+pub(crate) mod file;

@@ -1,0 +1,148 @@
+//! One trigger's answer, from Monitoring's series and its wake subscription.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::{Instant, timeout_at};
+
+use super::{
+    Existence, PubSubClient, PubSubConfig, Resource,
+    monitoring::{BatchPlanner, Series, measure},
+    wake::{Wake, WakeWatch},
+};
+use crate::{
+    base::error::{Error, ErrorKind, Result},
+    poller::{EntryWatch, Handle, Reading},
+    source::{Answer, Source, Thresholds, Watch},
+};
+
+/// How long a call waits for Pub/Sub itself, whose word it can do without.
+const PUBSUB_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub(super) struct PubSubSource {
+    pub(super) config: PubSubConfig,
+    pub(super) thresholds: Thresholds,
+    pub(super) resource: Resource,
+    pub(super) client: Arc<PubSubClient>,
+    pub(super) handle: Arc<Handle<BatchPlanner>>,
+    pub(super) wake: Option<Wake>,
+}
+
+#[async_trait::async_trait]
+impl Source for PubSubSource {
+    async fn read(&self, deadline: Instant) -> Result<Answer> {
+        let verify = async {
+            if let Some(wake) = &self.wake {
+                // The verdict is read below. One that is late leaves the last one standing.
+                timeout_at(deadline.min(Instant::now() + PUBSUB_TIMEOUT), wake.verify()).await.ok();
+            }
+        };
+        let (reading, ()) =
+            tokio::join!(self.handle.read(self.thresholds.max_stale, deadline), verify);
+        match self.answer(reading)? {
+            Some(answer) => Ok(answer),
+            None => Err(self.no_data(deadline).await),
+        }
+    }
+
+    fn watch(self: Arc<Self>) -> Box<dyn Watch> {
+        let (entry, wake) = (self.handle.watch(), self.wake.as_ref().map(Wake::listen));
+        Box::new(PubSubWatch { source: self, entry, wake })
+    }
+
+    fn explain(&self, error: Error) -> Error {
+        self.config.context.explain(error)
+    }
+
+    async fn warnings(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
+        if self.config.value_if_null.is_some()
+            && self.client.existence(&self.resource).await == Ok(Existence::Missing)
+        {
+            warnings.push(format!(
+                "The {} does not exist, and valueIfNull hides that",
+                self.resource.kind.noun()
+            ));
+        }
+        if let Some(wake) = &self.wake
+            && let Err(error) = wake.verify().await
+        {
+            warnings.push(format!(
+                "The wakeSubscription cannot work, because its safety check cannot be run: {error}"
+            ));
+        }
+        warnings
+    }
+}
+
+impl PubSubSource {
+    fn is_held(&self) -> Result<bool> {
+        self.wake.as_ref().map_or(Ok(false), Wake::is_held)
+    }
+
+    /// `None` is no data. A wake does not hide a failure of Monitoring: its 1 would scale a busy
+    /// workload down, where an error leaves the replicas as they are.
+    fn answer(&self, reading: Result<Reading<Vec<Series>>>) -> Result<Option<Answer>> {
+        let (config, held) = (&self.config, self.is_held()?);
+        let explain = |error| self.explain(error);
+        let reading = reading.map_err(explain)?;
+        let value = measure(&reading.value, &config.metric, config.aggregation).map_err(explain)?;
+        let value = value.or(config.value_if_null);
+        let value = if held { Some(value.unwrap_or(0.0).max(1.0)) } else { value };
+        let sample_age = reading.value.iter().map(Series::age).min();
+        Ok(value.map(|value| Answer { sample_age, ..self.thresholds.answer(value, reading, self) }))
+    }
+
+    /// A misspelt name matches nothing in Monitoring, so only Pub/Sub can tell it from a gap.
+    async fn no_data(&self, deadline: Instant) -> Error {
+        let noun = self.resource.kind.noun();
+        let no_data = "Cloud Monitoring has no data within timeHorizon";
+        let if_idle = format!("a new or idle {noun} can have none, so set valueIfNull");
+        let deadline = deadline.min(Instant::now() + PUBSUB_TIMEOUT);
+        let error = match timeout_at(deadline, self.client.existence(&self.resource)).await {
+            Ok(Ok(Existence::Missing)) => ErrorKind::NotFound.error(format!(
+                "the {noun} does not exist; create it, or correct its name or project"
+            )),
+            Ok(Ok(Existence::Exists)) => ErrorKind::Unavailable
+                .error(format!("the {noun} exists, but {no_data}; {if_idle}, or check mode")),
+            unknown => {
+                let refused =
+                    matches!(unknown, Ok(Err(error)) if error.kind() == ErrorKind::Denied);
+                let why = if refused {
+                    "asking Pub/Sub needs roles/pubsub.viewer"
+                } else {
+                    "Pub/Sub did not say"
+                };
+                ErrorKind::Unavailable.error(format!("{no_data}, and whether the {noun} exists is unknown ({why}); check its name, or if it is right: {if_idle}"))
+            }
+        };
+        self.explain(error)
+    }
+}
+
+struct PubSubWatch {
+    source: Arc<PubSubSource>,
+    entry: EntryWatch<BatchPlanner>,
+    wake: Option<WakeWatch>,
+}
+
+#[async_trait::async_trait]
+impl Watch for PubSubWatch {
+    fn observe(&mut self) -> (bool, Option<Result<Answer>>) {
+        let reading = self.entry.latest(self.source.thresholds.max_stale);
+        let outcome = reading.and_then(|reading| self.source.answer(reading).transpose());
+        let active = self.source.is_held().unwrap_or(false)
+            || matches!(&outcome, Some(Ok(answer)) if answer.active);
+        self.entry.set_active(active);
+        (active, outcome)
+    }
+
+    async fn changed(&mut self) {
+        let Some(wake) = &mut self.wake else {
+            return self.entry.changed().await;
+        };
+        tokio::select! {
+            () = self.entry.changed() => {}
+            () = wake.changed() => {}
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! KEDA's `gcp-pubsub` trigger, beside this source.
+
+use super::{
+    Metric, PubSubConfig, Resource, ResourceKind,
+    config::{MIN_HORIZON, horizon},
+    keys,
+};
+use crate::{
+    source::BuiltIn,
+    trigger::{Key, Metadata, Preview},
+};
+
+const NAMES: [Key; 2] = [keys::SUBSCRIPTION_NAME, keys::TOPIC_NAME];
+
+pub(super) const BUILT_IN: BuiltIn = BuiltIn {
+    keys: &[
+        "subscriptionName",
+        "subscriptionNameFromEnv",
+        "topicName",
+        "topicNameFromEnv",
+        "mode",
+        "value",
+        "activationValue",
+        "aggregation",
+        "timeHorizon",
+        "valueIfNull",
+        "credentialsFromEnv",
+    ],
+    plain_percent: &NAMES,
+    identity_key: None,
+    differences,
+    is_overridden: |trigger, key| {
+        let mut names = NAMES.iter().filter_map(|name| trigger.get(*name));
+        key == keys::PROJECT_ID && names.any(|name| name.text().starts_with("projects/"))
+    },
+    identity_needs: |_, account| {
+        vec![format!("roles/monitoring.viewer to be granted to {account}")]
+    },
+    validate: |trigger, thresholds| {
+        let given = NAMES.into_iter().chain([keys::MODE]).filter(|key| trigger.gives(*key));
+        PubSubConfig::parse(&trigger.assuming(given), thresholds.activation).map(drop)
+    },
+};
+
+pub(super) fn metric_name(metadata: &Metadata<'_>) -> (&'static str, Option<String>) {
+    let mut named = NAMES.into_iter().zip([ResourceKind::Subscription, ResourceKind::Topic]);
+    let valid =
+        |(key, kind)| metadata.literal(key).filter(|name| Resource::split(kind, name).is_ok());
+    ("gcp-ps", named.find_map(valid))
+}
+
+fn differences(trigger: &Preview) -> Vec<(bool, &'static str)> {
+    let backlog = trigger
+        .get(keys::MODE)
+        .is_none_or(|mode| Metric::parse(mode.text()) == Some(Metric::backlog()));
+    let aggregated = trigger.gives(keys::AGGREGATION);
+    let long_horizon = trigger
+        .get(keys::TIME_HORIZON)
+        .is_some_and(|given| horizon(given).is_ok_and(|horizon| horizon >= MIN_HORIZON));
+    vec![
+        (
+            !trigger.gives(keys::TIME_HORIZON),
+            "timeHorizon defaults to 10m, so Monitoring's last point stands for longer before there is no data",
+        ),
+        (
+            trigger.gives(keys::TIME_HORIZON) && !long_horizon,
+            "a timeHorizon below 5m is raised to 5m",
+        ),
+        (
+            aggregated,
+            "on a gauge, such as the backlog, aggregation takes its value and not its change over 3 minutes",
+        ),
+        (
+            !aggregated && !backlog,
+            "a metric with several series gives their sum, or the oldest age, and not the first series",
+        ),
+    ]
+}

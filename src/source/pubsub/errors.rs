@@ -1,0 +1,126 @@
+//! Turns a failed request into a class and a fix.
+
+use google_cloud_gax::error::{
+    Error as SdkError,
+    rpc::{Code, StatusDetails},
+};
+
+use crate::{
+    base::{
+        error::{Error, ErrorKind, root_cause},
+        text,
+    },
+    cloud::{google::GoogleTokens, token::own_error},
+};
+
+/// What was attempted, for the words of an error.
+pub(super) struct Attempt {
+    /// In the metric of requests.
+    pub(super) label: &'static str,
+    service: &'static str,
+    api: &'static str,
+    role: &'static str,
+    not_found: &'static str,
+}
+
+pub(super) const LIST_SERIES: Attempt = Attempt {
+    label: "monitoring",
+    service: "Cloud Monitoring",
+    api: "monitoring.googleapis.com",
+    role: "roles/monitoring.viewer on the project",
+    not_found: "it knows no such metric or project; check mode and the project's ID",
+};
+
+pub(super) const DESCRIBE: Attempt = Attempt {
+    label: "pubsub",
+    service: "Pub/Sub",
+    api: "pubsub.googleapis.com",
+    role: "roles/pubsub.viewer on both subscriptions",
+    not_found: "it does not exist; create it or correct its name",
+};
+
+pub(super) const CONSUME: Attempt =
+    Attempt { role: "roles/pubsub.subscriber on the wake subscription", ..DESCRIBE };
+
+impl Attempt {
+    pub(super) fn explain(&self, error: &SdkError, tokens: &GoogleTokens) -> Error {
+        if let Some(own) = own_error(error) {
+            return own;
+        }
+        let Some(code) = code(error) else {
+            return self.unreachable(&match () {
+                () if error.is_timeout() => "it did not answer in time".into(),
+                () if error.is_deserialization() => "its reply could not be read".into(),
+                () => root_cause(error),
+            });
+        };
+        let grantee = tokens.credential().grantee();
+        let reason = reason(error);
+        let (class, fix) = match (code, reason) {
+            (Code::Unauthenticated, _) => {
+                tokens.invalidate();
+                (
+                    ErrorKind::Denied,
+                    format!(
+                        "it does not accept {grantee}; check that the account and its key are not deleted or disabled"
+                    ),
+                )
+            }
+            (Code::PermissionDenied, Some("SERVICE_DISABLED")) => (
+                ErrorKind::Denied,
+                format!("enable the API with: gcloud services enable {}", self.api),
+            ),
+            (Code::PermissionDenied, Some("BILLING_DISABLED")) => {
+                (ErrorKind::Denied, "turn on billing for the project".into())
+            }
+            (Code::PermissionDenied, _) => {
+                (ErrorKind::Denied, format!("grant {grantee} {}", self.role))
+            }
+            (Code::NotFound, _) => (ErrorKind::NotFound, self.not_found.into()),
+            (Code::ResourceExhausted, _) => (
+                ErrorKind::Throttled,
+                "it is throttling; raise --pubsub-refresh or the project's quota".into(),
+            ),
+            (Code::InvalidArgument | Code::FailedPrecondition | Code::OutOfRange, _) => {
+                (ErrorKind::Invalid, "it rejects the request; check the names and mode".into())
+            }
+            _ => (ErrorKind::Unavailable, "if it lasts, see Google Cloud's service health".into()),
+        };
+        let http = error.http_status_code().map(|status| format!("HTTP {status}"));
+        let signs: Vec<&str> =
+            [http.as_deref(), Some(code.name()), reason].into_iter().flatten().collect();
+        class
+            .error(format!("{} answered {}: {fix}", self.service, signs.join(", ")))
+            .with_cloud_text(error.status().map_or("", |status| &status.message))
+            .with_retry_after(error.http_headers().unwrap_or(&http::HeaderMap::new()))
+    }
+
+    pub(super) fn unreachable(&self, cause: &str) -> Error {
+        ErrorKind::Unavailable.error(format!(
+            "{} cannot be reached ({cause}); check the scaler's egress",
+            self.service
+        ))
+    }
+}
+
+/// A proxy's or a front end's error has an HTTP status and no code.
+fn code(error: &SdkError) -> Option<Code> {
+    let given = error.status().map(|status| status.code).filter(|code| *code != Code::Unknown);
+    given.or_else(|| {
+        Some(match error.http_status_code()? {
+            400 => Code::InvalidArgument,
+            401 => Code::Unauthenticated,
+            403 => Code::PermissionDenied,
+            404 => Code::NotFound,
+            429 => Code::ResourceExhausted,
+            _ => Code::Unavailable,
+        })
+    })
+}
+
+fn reason(error: &SdkError) -> Option<&str> {
+    error.status()?.details.iter().find_map(|detail| match detail {
+        StatusDetails::ErrorInfo(info) if text::is_code(&info.reason) => Some(info.reason.as_str()),
+        _ => None,
+    })
+}

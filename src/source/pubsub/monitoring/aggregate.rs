@@ -1,0 +1,225 @@
+//! From a resource's series to one number.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use super::distribution::Distribution;
+use crate::{
+    base::error::{ErrorKind, Result},
+    source::pubsub::Metric,
+};
+
+/// What an aggregation of a delta metric covers, as in KEDA's built-in trigger.
+pub(super) const WINDOW: Duration = Duration::from_mins(3);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Aggregation {
+    Sum,
+    Mean,
+    Count,
+    Variance,
+    StdDev,
+    Percentile(f64),
+}
+
+impl Aggregation {
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        Some(match text.to_ascii_lowercase().as_str() {
+            "sum" => Self::Sum,
+            "mean" => Self::Mean,
+            "count" => Self::Count,
+            "variance" => Self::Variance,
+            "stddev" => Self::StdDev,
+            "median" => Self::Percentile(50.0),
+            other => {
+                let percent = other.strip_prefix("percentile")?.parse().ok();
+                Self::Percentile(percent.filter(|percent| (0.0..=100.0).contains(percent))?)
+            }
+        })
+    }
+}
+
+pub(crate) struct Series {
+    gauge: bool,
+    newest: Point,
+    /// For a delta, the other points of the window that ends at the newest.
+    earlier: Vec<Point>,
+}
+
+/// Times are seconds since the epoch.
+pub(super) struct Point {
+    pub(super) start: f64,
+    pub(super) end: f64,
+    pub(super) sample: Sample,
+}
+
+pub(super) enum Sample {
+    Number(f64),
+    Distribution(Box<Distribution>),
+}
+
+impl Series {
+    /// Keeps what [`measure`] can need, or nothing if the newest point is before `oldest`.
+    pub(super) fn recent(gauge: bool, mut points: Vec<Point>, oldest: f64) -> Option<Self> {
+        points.sort_by(|a, b| a.end.total_cmp(&b.end));
+        let newest = points.pop().filter(|point| point.end >= oldest)?;
+        points.retain(|point| !gauge && point.end > newest.end - WINDOW.as_secs_f64());
+        points.shrink_to_fit();
+        Some(Self { gauge, newest, earlier: points })
+    }
+
+    /// How old the newest point is.
+    pub(crate) fn age(&self) -> Duration {
+        let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
+        Duration::try_from_secs_f64(now - self.newest.end).unwrap_or_default()
+    }
+
+    #[cfg(test)]
+    pub(crate) fn of(value: f64) -> Self {
+        let newest = Point { start: 0.0, end: 0.0, sample: Sample::Number(value) };
+        Self { gauge: true, newest, earlier: Vec::new() }
+    }
+
+    /// The samples that an aggregation takes, each with the share of it that falls after `from`.
+    fn samples(&self, from: f64) -> impl Iterator<Item = (&Sample, f64)> {
+        let points = self.earlier.iter().chain([&self.newest]);
+        points.filter(move |point| self.gauge || point.end > from).map(move |point| {
+            let whole = self.gauge || point.start >= from;
+            (
+                &point.sample,
+                if whole { 1.0 } else { (point.end - from) / (point.end - point.start) },
+            )
+        })
+    }
+}
+
+/// `None` when there is no series: that is no data, and not a zero.
+pub(crate) fn measure(
+    series: &[Series],
+    metric: &Metric,
+    aggregation: Option<Aggregation>,
+) -> Result<Option<f64>> {
+    let Some(newest) = series.iter().map(|series| series.newest.end).reduce(f64::max) else {
+        return Ok(None);
+    };
+    let value = match aggregation {
+        None => newest_total(series, metric)?,
+        Some(aggregation) => aggregate(series, newest - WINDOW.as_secs_f64(), aggregation)
+            .filter(|value| value.is_finite())
+            .ok_or_else(|| {
+                ErrorKind::Invalid
+                    .error("the metric's points do not support this aggregation; choose another")
+            })?,
+    };
+    Ok(Some(value))
+}
+
+fn newest_total(series: &[Series], metric: &Metric) -> Result<f64> {
+    series.iter().try_fold(0.0, |total: f64, series| match series.newest.sample {
+        Sample::Number(value) if metric.is_age() => Ok(total.max(value)),
+        Sample::Number(value) => Ok(total + value),
+        Sample::Distribution(_) => Err(ErrorKind::Invalid.error(
+            "the metric is a distribution; set aggregation, such as count, mean or percentile95",
+        )),
+    })
+}
+
+fn aggregate(series: &[Series], from: f64, aggregation: Aggregation) -> Option<f64> {
+    let mut numbers = Vec::new();
+    let mut merged = Distribution::empty();
+    for series in series {
+        let mut total = None;
+        for (sample, share) in series.samples(from) {
+            match sample {
+                Sample::Number(value) => *total.get_or_insert(0.0) += value * share,
+                Sample::Distribution(distribution) => merged.merge(distribution, share),
+            }
+        }
+        numbers.extend(total);
+    }
+    let (count, sum, squared_deviation) = if numbers.is_empty() {
+        (merged.count, merged.count * merged.mean, merged.squared_deviation)
+    } else {
+        let (count, sum) = (numbers.len() as f64, numbers.iter().sum::<f64>());
+        (count, sum, numbers.iter().map(|value| (value - sum / count).powi(2)).sum())
+    };
+    // An idle topic's distribution says that there was nothing, which is a true zero.
+    let per_value = |total: f64| if count > 0.0 { total / count } else { 0.0 };
+    match aggregation {
+        Aggregation::Sum => Some(sum),
+        Aggregation::Count => Some(count),
+        Aggregation::Mean => Some(per_value(sum)),
+        Aggregation::Variance => Some(per_value(squared_deviation)),
+        Aggregation::StdDev => Some(per_value(squared_deviation).sqrt()),
+        Aggregation::Percentile(percent) if numbers.is_empty() => merged.percentile(percent),
+        Aggregation::Percentile(percent) => percentile(numbers, percent),
+    }
+}
+
+/// Interpolates between the two nearest ranks.
+fn percentile(mut values: Vec<f64>, percent: f64) -> Option<f64> {
+    values.sort_by(f64::total_cmp);
+    let rank = values.len().checked_sub(1)? as f64 * (percent / 100.0);
+    let (lower, upper) = (values.get(rank.floor() as usize)?, values.get(rank.ceil() as usize)?);
+    Some(lower + (upper - lower) * rank.fract())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// One point a minute, the first ending at `end`.
+    fn series(gauge: bool, end: f64, values: &[f64]) -> Series {
+        let points = values.iter().enumerate().map(|(age, value)| {
+            let end = end - 60.0 * age as f64;
+            Point {
+                start: if gauge { end } else { end - 60.0 },
+                end,
+                sample: Sample::Number(*value),
+            }
+        });
+        Series::recent(gauge, points.collect(), 0.0).unwrap()
+    }
+
+    fn value(series: &[Series], mode: &str, aggregation: &str) -> f64 {
+        measure(series, &Metric::parse(mode).unwrap(), Aggregation::parse(aggregation))
+            .unwrap()
+            .unwrap()
+    }
+
+    #[test]
+    fn with_no_aggregation_counts_add_up_and_the_oldest_age_wins() {
+        let regions = [series(true, 600.0, &[40.0, 1.0]), series(true, 540.0, &[2.0, 99.0])];
+        assert_eq!(value(&regions, "NumUnackedMessagesByRegion", ""), 42.0);
+        assert_eq!(value(&regions, "OldestUnackedMessageAgeByRegion", ""), 40.0);
+    }
+
+    #[test]
+    fn every_aggregation_of_a_gauge_takes_the_newest_points() {
+        let all = [2.0, 4.0, 4.0, 4.0, 5.0, 5.0, 7.0, 9.0]
+            .map(|newest| series(true, 600.0, &[newest, 1e6]));
+        for (aggregation, expected) in [
+            ("sum", 40.0),
+            ("MEAN", 5.0),
+            ("count", 8.0),
+            ("variance", 4.0),
+            ("stddev", 2.0),
+            ("median", 4.5),
+            ("percentile0", 2.0),
+            ("percentile75", 5.5),
+            ("percentile100", 9.0),
+        ] {
+            assert_eq!(value(&all, "BacklogBytes", aggregation), expected, "{aggregation}");
+        }
+    }
+
+    #[test]
+    fn a_delta_covers_three_minutes_up_to_the_newest_point_of_any_series() {
+        let all = [
+            series(false, 600.0, &[1.0, 2.0, 3.0, 1e6]),
+            series(false, 510.0, &[10.0, 100.0, 1e6]), // half of the second point is inside
+            series(false, 420.0, &[1e6]),
+        ];
+        assert_eq!(value(&all, "PullRequestCount", "sum"), 66.0);
+        assert_eq!(value(&all, "PullRequestCount", "count"), 2.0);
+    }
+}

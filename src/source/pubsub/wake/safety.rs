@@ -1,0 +1,83 @@
+//! The safety check. Seeking or acknowledging on the wrong subscription destroys messages, so a
+//! wake subscription must prove that it is one.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{WakeClient, WakeKey};
+use crate::{
+    base::{
+        cached::{Cached, Loaded},
+        error::{Error, ErrorKind, Result},
+    },
+    source::pubsub::Subscription,
+};
+
+const LABEL: (&str, &str) = ("queue-scaler", "wake");
+/// The topic of a subscription whose topic is gone.
+const DELETED_TOPIC: &str = "_deleted-topic_";
+/// How long a failed check is remembered at most, so that a fix shows soon.
+const FAILURE_TTL: Duration = Duration::from_secs(5);
+
+/// Checks one pair of subscriptions with one credential.
+pub(super) struct SafetyCheck {
+    pub(super) key: WakeKey,
+    pub(super) client: Arc<dyn WakeClient>,
+    /// The inner result is the verdict. The outer one fails if the check cannot be run.
+    verdict: Cached<Result<()>>,
+}
+
+impl SafetyCheck {
+    pub(super) fn new(key: WakeKey, client: Arc<dyn WakeClient>) -> Self {
+        Self { key, client, verdict: Cached::default() }
+    }
+
+    /// An error if the check was failed, and `false` if it has not been passed. An outage neither
+    /// ends a hold nor clears a failed check.
+    pub(super) fn is_admitted(&self) -> Result<bool> {
+        self.verdict.last_good().transpose().map(|passed| passed.is_some())
+    }
+
+    /// Succeeds only if a check is passed that runs now, or began less than `max_age` ago.
+    pub(super) async fn check(&self, max_age: Duration) -> Result<()> {
+        let is_expired = |last: &Loaded<Result<()>>| {
+            let passed = matches!(last.outcome, Ok(Ok(())));
+            last.started.elapsed() >= if passed { max_age } else { max_age.min(FAILURE_TTL) }
+        };
+        self.verdict.get(is_expired, || run(self.key.clone(), self.client.clone())).await?
+    }
+}
+
+async fn run(key: WakeKey, client: Arc<dyn WakeClient>) -> Result<Result<()>> {
+    if key.wake == key.workload {
+        let problem = "it is the workload's own subscription; create a second one on the topic";
+        return Ok(Err(unsafe_to_use(problem)));
+    }
+    let describe = async |subscription, name: &str| {
+        client.describe(subscription).await.map_err(|error| error.context(name))
+    };
+    let (wake, workload) = tokio::try_join!(
+        describe(&key.wake, "the wake subscription"),
+        describe(&key.workload, "the workload's subscription"),
+    )?;
+    Ok(judge(&wake, &workload))
+}
+
+fn judge(wake: &Subscription, workload: &Subscription) -> Result<()> {
+    let (key, value) = LABEL;
+    let problem = if wake.labels.get(key).is_none_or(|given| given != value) {
+        "it lacks the label queue-scaler=wake; add that only to a subscription that nothing else reads"
+    } else if wake.topic != workload.topic || wake.topic == DELETED_TOPIC {
+        "it is not on the topic of the workload's subscription; create it there"
+    } else if wake.filter != workload.filter {
+        "its filter differs from that of the workload's subscription; create it with the same"
+    } else if !wake.plain_pull {
+        "it is a push, export or detached subscription; create a plain pull one"
+    } else {
+        return Ok(());
+    };
+    Err(unsafe_to_use(problem))
+}
+
+fn unsafe_to_use(problem: &str) -> Error {
+    ErrorKind::Denied.error(format!("the safety check fails, so nothing is pulled: {problem}"))
+}

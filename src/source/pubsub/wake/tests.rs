@@ -1,0 +1,268 @@
+//! The rule on a paused clock, against a Pub/Sub that is a list of publish times.
+
+use std::{collections::HashMap, time::UNIX_EPOCH};
+
+use parking_lot::Mutex;
+use tokio::time::sleep;
+
+use super::*;
+use crate::{
+    base::error::{Error, ErrorKind},
+    source::pubsub::ResourceKind,
+};
+
+const HOLD: Duration = Duration::from_mins(4);
+const MOMENT: Duration = Duration::from_millis(10);
+
+/// A topic's wake subscription.
+struct Topic {
+    start: Instant,
+    published: watch::Sender<Vec<SystemTime>>,
+    wake: Mutex<Subscription>,
+    /// `describe`, `seek` and `pull`, in order.
+    requests: Mutex<Vec<&'static str>>,
+
+    wakes: WakeListeners,
+}
+
+/// One credential's view of it.
+struct Access {
+    topic: Arc<Topic>,
+    refusals: Mutex<HashMap<&'static str, Error>>,
+}
+
+impl Access {
+    fn request(&self, kind: &'static str) -> Result<()> {
+        self.refusals.lock().get(kind).cloned().map_or(Ok(()), Err)?;
+        self.topic.requests.lock().push(kind);
+        Ok(())
+    }
+
+    fn refuse(&self, kind: &'static str, class: ErrorKind) {
+        self.refusals.lock().insert(kind, class.error("refused"));
+    }
+}
+
+#[async_trait::async_trait]
+impl WakeClient for Access {
+    fn now(&self) -> SystemTime {
+        self.topic.now()
+    }
+
+    async fn describe(&self, subscription: &Resource) -> Result<Subscription> {
+        self.request("describe")?;
+        Ok(if &*subscription.id == "wake" { self.topic.wake.lock().clone() } else { plain() })
+    }
+
+    /// Has no effect, as a real seek may have none for a minute.
+    async fn seek(&self, _: &Resource, _: SystemTime) -> Result<()> {
+        self.request("seek")
+    }
+
+    async fn next_message(&self, _: &Resource, since: SystemTime) -> Result<()> {
+        self.request("pull")?;
+        let mut published = self.topic.published.subscribe();
+        published.wait_for(|times| times.last().is_some_and(|time| *time >= since)).await.unwrap();
+        sleep(Duration::from_millis(1)).await;
+        Ok(())
+    }
+}
+
+fn plain() -> Subscription {
+    Subscription {
+        topic: "t".into(),
+        filter: String::new(),
+        labels: HashMap::new(),
+        plain_pull: true,
+    }
+}
+
+impl Topic {
+    fn new() -> Arc<Self> {
+        let wake =
+            Subscription { labels: [("queue-scaler".into(), "wake".into())].into(), ..plain() };
+        Arc::new(Self {
+            start: Instant::now(),
+            published: watch::Sender::default(),
+            wake: Mutex::new(wake),
+            requests: Mutex::default(),
+            wakes: WakeListeners::new(HOLD, &mut Metrics::default()),
+        })
+    }
+
+    fn now(&self) -> SystemTime {
+        UNIX_EPOCH + Duration::from_hours(1) + self.start.elapsed()
+    }
+
+    async fn publish(&self) {
+        self.published.send_modify(|times| times.push(self.now()));
+        sleep(MOMENT).await;
+    }
+
+    fn count(&self, kind: &str) -> usize {
+        self.requests.lock().iter().filter(|request| **request == kind).count()
+    }
+
+    fn trigger(self: &Arc<Self>, credential: &str) -> (Wake, Arc<Access>) {
+        let resource = |id: &str| Resource {
+            kind: ResourceKind::Subscription,
+            project: "p".into(),
+            id: id.into(),
+        };
+        let key = WakeKey {
+            credential: Fingerprint::of([credential]),
+            workload: resource("orders"),
+            wake: resource("wake"),
+        };
+        let access = Arc::new(Access { topic: self.clone(), refusals: Mutex::default() });
+        (self.wakes.open(key, access.clone(), "wakeSubscription"), access)
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_message_holds_until_the_hold_ends_and_the_next_wakes_again() {
+    let topic = Topic::new();
+    let (wake, _) = topic.trigger("a");
+    let mut watch = wake.listen();
+    for _ in 0..2 {
+        sleep(HOLD).await;
+        assert_eq!(wake.is_held(), Ok(false));
+        topic.publish().await;
+        let woken = Instant::now();
+        while wake.is_held().unwrap() {
+            watch.changed().await;
+        }
+        assert!(woken.elapsed().abs_diff(HOLD) <= MOMENT, "the stream is told when the hold ends");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_steady_flow_never_lets_the_hold_end_and_costs_a_message_a_minute() {
+    let topic = Topic::new();
+    let (wake, _) = topic.trigger("a");
+    let _listening = wake.listen();
+    for _ in 0..3600 {
+        topic.publish().await;
+        assert_eq!(wake.is_held(), Ok(true));
+        sleep(Duration::from_millis(990)).await;
+    }
+    assert_eq!(topic.count("pull"), 60);
+    let requests = topic.requests.lock();
+    assert!(requests.chunks(4).all(|round| round == ["describe", "describe", "seek", "pull"]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_message_during_the_rest_renews_the_hold() {
+    let topic = Topic::new();
+    let (wake, _) = topic.trigger("a");
+    let _listening = wake.listen();
+    topic.publish().await;
+    sleep(HOLD / 8).await;
+    topic.publish().await;
+    sleep(HOLD).await;
+    assert_eq!(wake.is_held(), Ok(true));
+}
+
+#[tokio::test(start_paused = true)]
+async fn at_the_start_only_messages_of_the_last_hold_count() {
+    for (age, held) in [(HOLD / 2, true), (HOLD + MOMENT, false)] {
+        let topic = Topic::new();
+        topic.publish().await;
+        sleep(age).await;
+        let (wake, _) = topic.trigger("a");
+        let _listening = wake.listen();
+        sleep(MOMENT).await;
+        assert_eq!(wake.is_held(), Ok(held));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn without_a_stream_nothing_is_pulled_and_nothing_runs() {
+    let topic = Topic::new();
+    let (wake, _) = topic.trigger("a");
+    wake.verify().await.unwrap();
+    topic.publish().await;
+    assert_eq!((wake.is_held(), topic.count("seek")), (Ok(false), 0));
+    let watch = wake.listen();
+    sleep(MOMENT).await;
+    drop(watch);
+    sleep(MOMENT).await;
+    assert_eq!(tokio::runtime::Handle::current().metrics().num_alive_tasks(), 0);
+    assert_eq!((wake.is_held(), topic.wakes.metrics.listeners.get()), (Ok(true), 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_subscription_that_stops_being_safe_is_left_alone_and_fails_its_trigger() {
+    let topic = Topic::new();
+    let (wake, _) = topic.trigger("a");
+    let _listening = wake.listen();
+    sleep(MOMENT).await;
+    topic.wake.lock().labels.clear();
+    sleep(HOLD / 4).await;
+    topic.publish().await;
+    sleep(HOLD).await;
+    assert_eq!(wake.is_held().unwrap_err().kind(), ErrorKind::Denied);
+    assert_eq!((topic.count("seek"), topic.count("pull")), (1, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_check_that_cannot_be_run_fails_closed_and_is_no_error() {
+    for class in [ErrorKind::Unavailable, ErrorKind::Denied, ErrorKind::NotFound] {
+        let topic = Topic::new();
+        let (wake, access) = topic.trigger("a");
+        access.refuse("describe", class);
+        let _listening = wake.listen();
+        topic.publish().await;
+        sleep(HOLD / 2).await;
+        assert_eq!(
+            (wake.is_held(), topic.count("seek"), topic.wakes.metrics.failing.get()),
+            (Ok(false), 0, 1)
+        );
+
+        access.refusals.lock().clear();
+        sleep(Duration::from_secs(31)).await;
+        assert_eq!((wake.is_held(), topic.wakes.metrics.failing.get()), (Ok(true), 0));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn triggers_share_one_listener_and_only_those_that_pass_are_woken() {
+    let topic = Topic::new();
+    let triggers =
+        ["may only look", "may pull", "may do nothing"].map(|credential| topic.trigger(credential));
+    triggers[0].1.refuse("seek", ErrorKind::Denied);
+    triggers[2].1.refuse("describe", ErrorKind::Denied);
+    let _streams = triggers.each_ref().map(|(wake, _)| wake.listen());
+    sleep(Duration::from_secs(10)).await;
+    topic.publish().await;
+    assert_eq!(triggers.each_ref().map(|(wake, _)| wake.is_held().unwrap()), [true, true, false]);
+    assert_eq!(topic.count("pull"), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn listening_goes_on_when_the_stream_whose_credential_was_used_closes() {
+    let topic = Topic::new();
+    let ((first, _), (second, _)) = (topic.trigger("a"), topic.trigger("b"));
+    let closing = first.listen();
+    sleep(MOMENT).await;
+    let _staying = second.listen();
+    drop(closing);
+    sleep(MOMENT).await;
+    topic.publish().await;
+    assert_eq!((second.is_held(), topic.count("pull")), (Ok(true), 2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_that_opens_during_the_rest_is_checked_and_woken_at_once() {
+    let topic = Topic::new();
+    let ((first, _), (second, _)) = (topic.trigger("a"), topic.trigger("b"));
+    let _early = first.listen();
+    topic.publish().await;
+    let (opened, mut late) = (Instant::now(), second.listen());
+    while !second.is_held().unwrap() {
+        late.changed().await;
+    }
+    assert!(opened.elapsed() <= MOMENT);
+    sleep(HOLD / 8).await;
+    assert_eq!(topic.count("pull"), 1, "the rest goes on");
+}

@@ -1,0 +1,83 @@
+//! KEDA's `azure-servicebus` trigger, beside this source.
+
+use super::{Measure, Name, Selection, access, keys};
+use crate::{
+    base::{
+        error::Result,
+        text::{self, quote},
+    },
+    source::BuiltIn,
+    trigger::{Form, IdentityChoice, Metadata, Preview},
+};
+
+pub(super) const BUILT_IN: BuiltIn = BuiltIn {
+    keys: &[
+        "queueName",
+        "topicName",
+        "subscriptionName",
+        "namespace",
+        "connectionFromEnv",
+        "messageCount",
+        "activationMessageCount",
+        "useRegex",
+        "operation",
+        "cloud",
+        "endpointSuffix",
+    ],
+    plain_percent: &[],
+    identity_key: Some((keys::NAMESPACE, "the Service Bus namespace's name")),
+    differences,
+    is_overridden: |_, _| false,
+    identity_needs,
+    validate: |trigger, _| validate(trigger),
+};
+
+/// A subscription's metric is named after its topic.
+pub(super) fn metric_name(metadata: &Metadata<'_>) -> (&'static str, Option<String>) {
+    let named = [("queue", keys::QUEUE_NAME), ("topic", keys::TOPIC_NAME)];
+    let named = named.into_iter().find_map(|(noun, key)| Some((noun, metadata.literal(key)?)));
+    let entity = named.and_then(|(noun, name)| {
+        match metadata.get(keys::USE_REGEX, Form::Literal).and_then(text::boolean) {
+            Some(true) => Some(format!("{noun}-regex")),
+            _ => Name::path(&name).is_ok().then_some(name),
+        }
+    });
+    ("azure-servicebus", entity)
+}
+
+fn validate(trigger: &Preview) -> Result<()> {
+    let given = keys::NAMES.into_iter().filter(|key| trigger.gives(*key));
+    // The connection string's EntityPath may name what the trigger leaves out.
+    let from_path = match keys::NAMES.map(|key| trigger.gives(key)) {
+        [false, false, false] => Some(keys::QUEUE_NAME),
+        [false, false, true] => Some(keys::TOPIC_NAME),
+        _ => None,
+    };
+    let settings = trigger.assuming(given.chain(from_path));
+    Selection::parse(&settings, &Measure::parse(&settings)?, None).map(drop)
+}
+
+fn differences(trigger: &Preview) -> Vec<(bool, &'static str)> {
+    let regex =
+        trigger.get(keys::USE_REGEX).and_then(|given| text::boolean(given.text())) == Some(true);
+    let average = trigger.get(keys::OPERATION).is_some_and(|operation| operation.is("avg"));
+    vec![
+        (true, "an entity that is Disabled or ReceiveDisabled counts as 0"),
+        (regex, "the regex matches in any letter case"),
+        (regex && average, "avg is not rounded down, so an average below 1 activates the workload"),
+    ]
+}
+
+fn identity_needs(trigger: &Preview, account: &str) -> Vec<String> {
+    let namespace =
+        trigger.get(keys::NAMESPACE).filter(|_| !trigger.referenced.contains(&keys::CLOUD));
+    let endpoint =
+        namespace.and_then(|namespace| access::endpoint(namespace, &trigger.settings).ok());
+    let host = endpoint.as_ref().map_or("with the namespace's host", |endpoint| endpoint.host());
+    let identity = match (trigger.get(keys::IDENTITY_ID), trigger.identity()) {
+        (Some(id), _) => format!("the Azure identity {}", quote(id.text())),
+        (None, IdentityChoice::Workload) => "an Azure identity that may read the entity".into(),
+        (None, _) => "KEDA's Azure identity".into(),
+    };
+    vec![format!("--allow-host {host}"), format!("{identity} to be federated with {account}")]
+}

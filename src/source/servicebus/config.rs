@@ -1,0 +1,219 @@
+//! Which entities a trigger counts, and how. What passes here is safe to put into a request.
+
+use regex::bytes::{Regex, RegexBuilder};
+
+use super::{Count, Counts, Name, Parent, keys, management::Selector};
+use crate::{
+    base::error::{Error, ErrorKind, Result},
+    trigger::{ErrorContext, Settings, Value, parse},
+};
+
+const MAX_REGEX: usize = 1 << 10;
+/// A short pattern can compile to a large program.
+const MAX_COMPILED_REGEX: usize = 1 << 20;
+
+const OPERATIONS: [(&str, Operation); 3] =
+    [("sum", Operation::Sum), ("max", Operation::Max), ("avg", Operation::Average)];
+const COUNTS: [(&str, Count); 5] = [
+    ("active", Count::Active),
+    ("scheduled", Count::Scheduled),
+    ("deadLetter", Count::DeadLetter),
+    ("transfer", Count::Transfer),
+    ("transferDeadLetter", Count::TransferDeadLetter),
+];
+
+#[derive(Clone, Copy)]
+enum Operation {
+    Sum,
+    Max,
+    Average,
+}
+
+/// How the counts of the selected entities become one number.
+pub(super) struct Measure {
+    use_regex: bool,
+    counts: Vec<Count>,
+    operation: Operation,
+}
+
+impl Measure {
+    pub(super) fn parse(settings: &Settings) -> Result<Self> {
+        let [queue, topic, subscription] = keys::NAMES.map(|key| settings.get(key));
+        if let (Some(queue), Some(other)) = (queue, subscription.or(topic)) {
+            return Err(queue.invalid(format_args!("and {other} are both given; keep queueName alone, or topicName with subscriptionName")));
+        }
+        let use_regex = settings.get(keys::USE_REGEX).map_or(Ok(false), parse::boolean)?;
+        let operation = settings
+            .get(keys::OPERATION)
+            .map_or(Ok(Operation::Sum), |value| parse::choice(value, value.text(), &OPERATIONS))?;
+        let counts = settings.get(keys::COUNT).map_or(Ok(vec![Count::Active]), counts)?;
+        Ok(Self { use_regex, counts, operation })
+    }
+
+    /// No entity at all, which only a regex can give, is 0.
+    pub(super) fn of(&self, entities: &[(Name, Counts)]) -> f64 {
+        let sizes = entities.iter().map(|(_, counts)| counts.sum(&self.counts));
+        match self.operation {
+            Operation::Sum => sizes.fold(0.0, |sum, size| sum + size),
+            Operation::Max => sizes.fold(0.0, f64::max),
+            Operation::Average => {
+                sizes.fold(0.0, |sum, size| sum + size) / entities.len().max(1) as f64
+            }
+        }
+    }
+}
+
+pub(super) struct Selection {
+    pub(super) parent: Parent,
+    pub(super) selector: Selector,
+    context: ErrorContext,
+    /// Whether the connection string has an `EntityPath` that does not cover the entity.
+    off_entity_path: bool,
+}
+
+impl Selection {
+    pub(super) fn parse(
+        settings: &Settings,
+        measure: &Measure,
+        entity_path: Option<&str>,
+    ) -> Result<Self> {
+        let [queue, topic, subscription] = keys::NAMES.map(|key| settings.get(key));
+        let string = settings.get(keys::CONNECTION);
+        let entity_path =
+            string.zip(entity_path).map(|(string, path)| EntityPath::parse(string, path));
+        let named: Vec<&Value> = [queue, topic, subscription].into_iter().flatten().collect();
+        let path =
+            |value: &Value| Name::path(value.text()).map_err(|problem| value.invalid(problem));
+        let select =
+            |value: &Value, name: fn(&str) -> Result<Name, &'static str>| match measure.use_regex {
+                true => regex(value).map(Selector::Matching),
+                false => name(value.text())
+                    .map(Selector::Named)
+                    .map_err(|problem| value.invalid(problem)),
+            };
+        let (parent, selector) = match (queue, topic, subscription, entity_path.clone()) {
+            (Some(queue), ..) => (Parent::Namespace, select(queue, Name::path)?),
+            (_, Some(topic), Some(subscription), _) => {
+                (Parent::Topic(path(topic)?), select(subscription, Name::subscription)?)
+            }
+            (_, Some(_), None, _) => {
+                return Err(settings.missing(
+                    &[keys::SUBSCRIPTION_NAME],
+                    "subscriptionName is missing; topicName needs it",
+                ));
+            }
+            (_, None, Some(_), None) => {
+                return Err(settings.missing(
+                    &[keys::TOPIC_NAME],
+                    "topicName is missing; subscriptionName needs it",
+                ));
+            }
+            (_, None, None, None) => {
+                let message = "queueName is missing; give it, or topicName and subscriptionName";
+                return Err(settings.missing(&[keys::QUEUE_NAME, keys::TOPIC_NAME], message));
+            }
+            (_, None, subscription, Some(entity_path)) => {
+                let EntityPath { top, subscription: own } = entity_path?;
+
+                match (subscription, own) {
+                    (Some(subscription), _) => {
+                        (Parent::Topic(top), select(subscription, Name::subscription)?)
+                    }
+                    (None, Some(own)) => (Parent::Topic(top), Selector::Named(own)),
+                    (None, None) => (Parent::Namespace, Selector::Named(top)),
+                }
+            }
+        };
+
+        let off_entity_path =
+            entity_path.is_some_and(|path| !path.is_ok_and(|path| path.covers(&parent, &selector)));
+        let mut context = ErrorContext::new(
+            &named,
+            [keys::NAMESPACE, keys::ENDPOINT_SUFFIX].map(|key| settings.get(key)),
+        );
+        if let (None, Some(string)) = (queue.or(topic), string) {
+            let path = format!("the EntityPath of {string}");
+            context.subject = subscription.map_or(path.clone(), |named| format!("{named}, {path}"));
+            context.literal = false;
+        }
+        Ok(Self { parent, selector, context, off_entity_path })
+    }
+
+    pub(super) fn explain(&self, error: Error) -> Error {
+        self.context.explain(match error.kind() {
+            ErrorKind::Denied if self.off_entity_path => {
+                error.hint("The connection string's EntityPath names another entity")
+            }
+            _ => error,
+        })
+    }
+}
+
+/// A queue, a topic, or `TOPIC/Subscriptions/NAME`.
+#[derive(Clone)]
+struct EntityPath {
+    top: Name,
+    subscription: Option<Name>,
+}
+
+impl EntityPath {
+    fn parse(string: &Value, path: &str) -> Result<Self> {
+        let invalid = |problem| string.invalid(format_args!("has an EntityPath that {problem}"));
+        let path = path.trim_matches('/');
+        let (top, subscription) = match path.rsplitn(3, '/').collect::<Vec<_>>()[..] {
+            [name, middle, topic] if middle.eq_ignore_ascii_case("subscriptions") => {
+                (topic, Some(name))
+            }
+            _ => (path, None),
+        };
+        Ok(Self {
+            top: Name::path(top).map_err(invalid)?,
+            subscription: subscription.map(Name::subscription).transpose().map_err(invalid)?,
+        })
+    }
+
+    fn covers(&self, parent: &Parent, selector: &Selector) -> bool {
+        match (parent, selector) {
+            (Parent::Topic(top), _) | (Parent::Namespace, Selector::Named(top)) => *top == self.top,
+            (Parent::Namespace, Selector::Matching(_)) => false,
+        }
+    }
+}
+
+fn counts(value: &Value) -> Result<Vec<Count>> {
+    let items = value.text().trim_end_matches([',', ' ']).split(',');
+    let mut counts =
+        items.map(|item| parse::choice(value, item.trim(), &COUNTS)).collect::<Result<Vec<_>>>()?;
+    counts.sort_unstable();
+    counts.dedup();
+    Ok(counts)
+}
+
+/// Matches whole names, in any letter case.
+fn regex(value: &Value) -> Result<Regex> {
+    if value.text().len() > MAX_REGEX {
+        return Err(ErrorKind::Limit
+            .error(format!("{value} is over the limit of 1 KiB for a regex; shorten it")));
+    }
+    let compile = |pattern: &str| {
+        let mut builder = RegexBuilder::new(pattern);
+        builder.case_insensitive(true).size_limit(MAX_COMPILED_REGEX);
+        // Names are ASCII, as is Go's `\w`. Unicode's is so large that `\w{32}` is over the limit.
+        let ascii = builder.unicode(false).build();
+        ascii.or_else(|_| builder.unicode(true).build())
+    };
+    // Compiled alone first, because `a)|(b` would be valid inside the anchors, and escape them.
+    let anchored = compile(value.text()).and_then(|_| compile(&format!("^(?:{})$", value.text())));
+    anchored.map_err(|error| match error {
+        regex::Error::CompiledTooBig(_) => ErrorKind::Limit
+            .error(format!("{value} is too complex a regex; lower its repetition counts")),
+        // Only the last line is free of the pattern.
+        error => {
+            let reason = error.to_string();
+            let reason = reason.lines().last().unwrap_or_default().trim_start_matches("error: ");
+            value.invalid(format_args!(
+                "is not a regular expression ({reason}); correct it or unset useRegex"
+            ))
+        }
+    })
+}

@@ -1,0 +1,157 @@
+//! Azure Service Bus: the backlog of a queue or a subscription, or of all that match a regex.
+
+mod access;
+mod built_in;
+mod config;
+mod connection;
+mod credential;
+mod entity;
+mod keys;
+pub(super) mod management;
+mod sas;
+
+use std::{sync::Arc, time::Duration};
+
+use clap::Args;
+use futures::FutureExt;
+use tokio::time::Instant;
+
+pub(super) use self::entity::{Count, Counts, Name, Page, Parent};
+use self::{
+    config::{Measure, Selection},
+    connection::Connection,
+    credential::Credential,
+    management::{Entities, ListPlanner, ManagementClient},
+};
+use super::{Answer, Connector, Source, SourceType, Thresholds, Watch, table::parse_flags};
+use crate::{
+    base::{
+        error::{Error, Result},
+        text,
+    },
+    cloud::{RequestCounter, azure::Entra},
+    poller::{EntryKey, EntryWatch, Handle, Poller, Reading},
+    trigger::{Policy, Settings},
+};
+
+pub(super) static SERVICE_BUS: SourceType = SourceType {
+    schema: keys::SCHEMA,
+    built_in: built_in::BUILT_IN,
+    flags: ServiceBusOptions::augment_args,
+    metric_name: built_in::metric_name,
+    connector: |flags, shared| {
+        let options: ServiceBusOptions = parse_flags(flags)?;
+        Ok(Box::new(ServiceBus {
+            http: shared.http.clone(),
+            requests: shared.requests.clone(),
+            policy: shared.policy.clone(),
+            entra: Entra::new(shared.http.clone(), shared.environment.clone()),
+            poller: Poller::new(options.refresh, Some(options.servicebus_rate)),
+        }))
+    },
+};
+
+#[derive(Args)]
+#[command(next_help_heading = "Service Bus")]
+struct ServiceBusOptions {
+    /// How long a Service Bus reading is reused, and how often an idle trigger is checked
+    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = text::period_flag)]
+    refresh: Duration,
+
+    /// Requests a second to one Service Bus namespace that background polls may fill up to
+    #[arg(long, value_name = "RATE", default_value = "10", value_parser = rate)]
+    servicebus_rate: f64,
+}
+
+fn rate(given: &str) -> Result<f64, &'static str> {
+    given
+        .trim()
+        .parse()
+        .ok()
+        .filter(|rate| (0.01..=10_000.0).contains(rate))
+        .ok_or("give a number from 0.01 to 10000")
+}
+
+struct ServiceBus {
+    http: reqwest::Client,
+    requests: RequestCounter,
+    policy: Policy,
+    entra: Entra,
+    poller: Poller<ListPlanner>,
+}
+
+#[async_trait::async_trait]
+impl Connector for ServiceBus {
+    async fn open(&self, settings: &Settings, thresholds: Thresholds) -> Result<Arc<dyn Source>> {
+        let measure = Measure::parse(settings)?;
+        let Connection { endpoint, credential, entity_path } =
+            access::connection(settings, &self.policy, &self.entra)?;
+        let selection = Selection::parse(settings, &measure, entity_path.as_deref())?;
+        let key = EntryKey::<ListPlanner> {
+            endpoint: endpoint.url().to_string(),
+            credential: credential.fingerprint(),
+            scope: selection.parent.clone(),
+            name: selection.selector.clone(),
+        };
+        let (http, requests, parent) =
+            (self.http.clone(), self.requests.clone(), key.scope.clone());
+        let client = Arc::new(ManagementClient { http, requests, endpoint, credential, parent });
+        let handle = self.poller.open(
+            key,
+            Arc::new(move |planned| {
+                let client = client.clone();
+                async move { client.send(planned.request).await }.boxed()
+            }),
+        );
+        Ok(Arc::new(ServiceBusSource { measure, selection, thresholds, handle }))
+    }
+}
+
+struct ServiceBusSource {
+    measure: Measure,
+    selection: Selection,
+    thresholds: Thresholds,
+    handle: Arc<Handle<ListPlanner>>,
+}
+
+impl ServiceBusSource {
+    fn answer(&self, reading: Result<Reading<Entities>>) -> Result<Answer> {
+        let reading = reading.map_err(|error| self.explain(error))?;
+        Ok(self.thresholds.answer(self.measure.of(&reading.value), reading, self))
+    }
+}
+
+#[async_trait::async_trait]
+impl Source for ServiceBusSource {
+    async fn read(&self, deadline: Instant) -> Result<Answer> {
+        self.answer(self.handle.read(self.thresholds.max_stale, deadline).await)
+    }
+
+    fn watch(self: Arc<Self>) -> Box<dyn Watch> {
+        Box::new(ServiceBusWatch { entry: self.handle.watch(), source: self })
+    }
+
+    fn explain(&self, error: Error) -> Error {
+        self.selection.explain(error)
+    }
+}
+
+struct ServiceBusWatch {
+    source: Arc<ServiceBusSource>,
+    entry: EntryWatch<ListPlanner>,
+}
+
+#[async_trait::async_trait]
+impl Watch for ServiceBusWatch {
+    fn observe(&mut self) -> (bool, Option<Result<Answer>>) {
+        let reading = self.entry.latest(self.source.thresholds.max_stale);
+        let outcome = reading.map(|reading| self.source.answer(reading));
+        let active = matches!(&outcome, Some(Ok(answer)) if answer.active);
+        self.entry.set_active(active);
+        (active, outcome)
+    }
+
+    async fn changed(&mut self) {
+        self.entry.changed().await;
+    }
+}

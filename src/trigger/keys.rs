@@ -1,0 +1,65 @@
+//! Trigger keys, and those that every source has.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Key {
+    pub(crate) name: &'static str,
+    alias: Option<&'static str>,
+    pub(crate) role: Role,
+    /// Whether its value is a name, which YAML may have changed if it has no quotes.
+    pub(crate) is_name: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Role {
+    Plain,
+    /// Never shown, and not read when an identity is used.
+    Credential,
+    /// Literal or `FromEnv` only: GetMetricSpec must find it in the request, and the HPA keeps it.
+    Target,
+    /// Read only when an identity is used.
+    Identity,
+}
+
+pub(crate) const SOURCE: Key = Key::new("source", Role::Plain);
+pub(crate) const TRIGGER_AUTHENTICATION: Key = Key::new("triggerAuthentication", Role::Plain);
+pub(crate) const CLUSTER_TRIGGER_AUTHENTICATION: Key =
+    Key::new("clusterTriggerAuthentication", Role::Plain);
+pub(crate) const POD_IDENTITY: Key = Key::new("podIdentity", Role::Plain);
+pub(crate) const IDENTITY_OWNER: Key = Key::new("identityOwner", Role::Plain);
+/// Each source lists it among its own.
+pub(crate) const MAX_STALE: Key = Key::new("maxStale", Role::Plain);
+
+/// The keys that decide how the others are found.
+pub(super) const COMMON_KEYS: [Key; 5] =
+    [SOURCE, TRIGGER_AUTHENTICATION, CLUSTER_TRIGGER_AUTHENTICATION, POD_IDENTITY, IDENTITY_OWNER];
+
+/// Keys that are known and have no effect here: KEDA's own, and one that only some clouds use.
+pub(super) fn is_ignored(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    name.starts_with("tls")
+        || ["scaleraddress", "enabletls", "unsafessl", "cacert", "identityid"].contains(&&*name)
+}
+
+impl Key {
+    pub(crate) const fn new(name: &'static str, role: Role) -> Self {
+        Self { name, alias: None, role, is_name: false }
+    }
+
+    pub(crate) const fn for_name(name: &'static str, role: Role) -> Self {
+        Self { is_name: true, ..Self::new(name, role) }
+    }
+
+    pub(crate) const fn with_alias(self, alias: &'static str) -> Self {
+        Self { alias: Some(alias), ..self }
+    }
+
+    pub(crate) fn is_named(self, name: &str) -> bool {
+        std::iter::once(self.name).chain(self.alias).any(|own| own.eq_ignore_ascii_case(name))
+    }
+}
+
+impl std::fmt::Display for Key {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.name)
+    }
+}

@@ -1,0 +1,24 @@
+//! A request, and the Kubernetes names in it.
+
+use std::collections::BTreeMap;
+
+/// One trigger, as KEDA or any other caller describes it.
+#[derive(Clone, Default)]
+pub(crate) struct Request {
+    pub(crate) namespace: String,
+    pub(crate) name: String,
+    pub(crate) metadata: BTreeMap<String, String>,
+}
+
+/// Whether `text` can be a namespace's or an object's name, and so is safe in a path.
+pub(crate) fn is_name(text: &str) -> bool {
+    let allowed = |b: u8| b.is_ascii_lowercase() || b.is_ascii_digit() || b"-.".contains(&b);
+    text.len() <= 253
+        && text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.bytes().all(allowed)
+}
+
+pub(crate) fn namespace_flag(text: &str) -> Result<String, &'static str> {
+    let name = text.trim().to_ascii_lowercase();
+    if is_name(&name) { Ok(name) } else { Err("give a namespace's name") }
+}

@@ -1,0 +1,81 @@
+//! A key's text, and what may be said about it.
+
+use std::fmt::{self, Display};
+
+use secrecy::{ExposeSecret, SecretString};
+
+use super::{Key, Role};
+use crate::base::{
+    error::{Error, ErrorKind},
+    text::{self, quote},
+};
+
+/// Text that a reference gave.
+#[derive(Clone)]
+pub(crate) struct ResolvedText {
+    pub(crate) text: SecretString,
+    /// Whether a Secret or a file had a part in it.
+    pub(crate) confidential: bool,
+}
+
+impl ResolvedText {
+    pub(crate) fn public(text: impl Into<SecretString>) -> Self {
+        Self { text: text.into(), confidential: false }
+    }
+
+    pub(crate) fn confidential(text: impl Into<SecretString>) -> Self {
+        Self { text: text.into(), confidential: true }
+    }
+}
+
+/// Displays as the subject of a sentence, such as `queueName "orders"`. Only literal metadata is
+/// quoted; any other value is named by its reference.
+#[derive(Clone)]
+pub(crate) struct Value {
+    pub(crate) key: Key,
+    found: ResolvedText,
+    /// `None` for literal metadata.
+    pub(crate) reference: Option<String>,
+}
+
+impl Value {
+    pub(crate) fn new(key: Key, found: ResolvedText, reference: Option<String>) -> Self {
+        Self { key, found, reference }
+    }
+
+    pub(crate) fn text(&self) -> &str {
+        text::trim(self.found.text.expose_secret())
+    }
+
+    /// Whether the text is `word`, in any letter case.
+    pub(crate) fn is(&self, word: &str) -> bool {
+        self.text().eq_ignore_ascii_case(word)
+    }
+
+    /// The text, for the user who runs `check`, unless it is a credential or from a Secret or file.
+    pub(crate) fn shown(&self) -> Option<&str> {
+        let hidden = self.found.confidential
+            || self.key.role == Role::Credential
+            || text::looks_like_credential(self.text());
+        (!hidden).then(|| self.text())
+    }
+
+    pub(crate) fn is_literal(&self) -> bool {
+        self.reference.is_none()
+    }
+
+    /// `problem` completes the sentence that this value begins.
+    pub(crate) fn invalid(&self, problem: impl Display) -> Error {
+        ErrorKind::Invalid.error(format!("{self} {problem}"))
+    }
+}
+
+impl Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&self.reference, self.key.role) {
+            (Some(reference), _) => write!(f, "{} (from {reference})", self.key),
+            (None, Role::Credential) => write!(f, "{}", self.key),
+            (None, _) => write!(f, "{} {}", self.key, quote(self.text())),
+        }
+    }
+}
