@@ -12,6 +12,7 @@ mod cli;
 mod cloud;
 mod cluster;
 mod engine;
+mod keda;
 mod migrate;
 mod poller;
 mod resolve;

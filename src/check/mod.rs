@@ -1,15 +1,16 @@
 //! `queue-engine check`: runs triggers through the server's own code, with no server.
 
 mod input;
+mod objects;
 mod report;
 mod text;
 
-use std::{path::PathBuf, process::ExitCode, time::Duration};
+use std::{path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
 use serde_json::json;
 
-use self::{input::Case, report::Report};
+use self::{input::Case, objects::InputObjects, report::Report};
 use crate::{
     base::{
         environment::Environment,
@@ -17,7 +18,7 @@ use crate::{
         metrics::Metrics,
         output,
     },
-    cluster::Cluster,
+    cluster::{ApiServer, Cluster},
     engine::{self, Engine},
     migrate::{self, yaml},
     source::schemas,
@@ -62,13 +63,15 @@ pub(crate) struct CheckOptions {
 
 pub(crate) async fn run(options: CheckOptions, environment: Environment) -> Result<ExitCode> {
     let documents = yaml::read(&options.file)?;
-    let cluster = Cluster::for_check(
-        options.engine.cluster.clone(),
-        options.namespace.clone(),
+    let api = ApiServer::configure(&options.engine.cluster).await?;
+    let input = Arc::new(InputObjects::new(
         documents.clone(),
-    )
-    .await?;
-    let cases = input::cases(&options, documents, &cluster).await?;
+        api,
+        options.namespace.as_deref(),
+        environment.clone(),
+    ));
+    let cluster = Cluster::new(options.engine.cluster.clone(), input.clone());
+    let cases = input::cases(&options, documents, &input, &cluster).await?;
     if cases.is_empty() {
         return Err(ErrorKind::Invalid.error(format!(
             "found no {} trigger, built-in or for this scaler",

@@ -7,6 +7,7 @@ use super::input::Case;
 use crate::{
     base::text,
     engine::Engine,
+    keda::{Scalable, ScaleTrigger},
     migrate::manifest::{self, text_at},
     resolve::Origin,
     source::{Answer, schemas},
@@ -62,16 +63,16 @@ pub(super) struct Fault {
 
 impl Report {
     pub(super) async fn of(case: &Case, engine: &Engine) -> Self {
-        let trigger = &manifest::triggers(&case.object)[case.index];
+        let trigger = &case.object.spec.triggers[case.index];
         let mut report = Self {
             trigger: if case.from_arguments {
                 "The arguments".into()
             } else {
                 manifest::describe(&case.object, case.index)
             },
-            replacement: case.migration.as_ref().map(|_| without_credentials(trigger.clone())),
+            replacement: case.migration.as_ref().map(|_| without_credentials(case.written.clone())),
             migration_notes: case.migration.clone().unwrap_or_default(),
-            warnings: plain_credentials(trigger).collect(),
+            warnings: plain_credentials(&case.written).collect(),
             ..Self::default()
         };
         let outcome = match &case.matched {
@@ -126,31 +127,30 @@ impl Report {
             }
             None => schema.credential.into(),
         });
-        let trigger = &manifest::triggers(&case.object)[case.index];
+
         if let Some(key) = schema.stream_key.filter(|key| settings.get(*key).is_some())
             && !settings.of_scaled_job
-            && text_at(trigger, "/type") != "external-push"
+            && case.object.spec.triggers[case.index].kind != ScaleTrigger::EXTERNAL_PUSH
         {
             self.warnings.push(format!("The {key} cannot work, because only type external-push opens the stream that it needs"));
         }
     }
 }
 
-fn object_warnings(case: &Case, trigger: &Value) -> impl Iterator<Item = &'static str> {
+fn object_warnings(case: &Case, trigger: &ScaleTrigger) -> impl Iterator<Item = &'static str> {
     let object = &*case.object;
     let warnings = [
         (
-            manifest::is_own(trigger) && text_at(trigger, "/metadata/scalerAddress").is_empty(),
+            manifest::is_own(trigger)
+                && trigger.metadata.get("scalerAddress").is_none_or(String::is_empty),
             "KEDA refuses a trigger with no scalerAddress; add that key, in exactly that spelling",
         ),
         (
-            !case.from_arguments
-                && !manifest::is_job(object)
-                && !object["spec"]["fallback"].is_object(),
+            !case.from_arguments && !object.is_job() && object.spec.scaling.fallback.is_none(),
             "The ScaledObject has no fallback, so while its trigger fails a workload at zero stays there; add spec.fallback",
         ),
         (
-            manifest::has_formula(object) && text_at(trigger, "/type") == "external-push",
+            object.has_formula() && trigger.kind == ScaleTrigger::EXTERNAL_PUSH,
             "A pushed activation bypasses the formula in scalingModifiers; use type external",
         ),
         (
@@ -161,9 +161,13 @@ fn object_warnings(case: &Case, trigger: &Value) -> impl Iterator<Item = &'stati
     warnings.into_iter().filter(|(applies, _)| *applies).map(|(_, warning)| warning)
 }
 
-fn reading(answer: &Answer, target: f64, object: &Value, trigger: &Value) -> ReadingReport {
-    let by_average = ["", "AverageValue"].contains(&text_at(trigger, "/metricType"))
-        && !manifest::has_formula(object);
+fn reading(
+    answer: &Answer,
+    target: f64,
+    object: &Scalable,
+    trigger: &ScaleTrigger,
+) -> ReadingReport {
+    let by_average = ["", "AverageValue"].contains(&&*trigger.metric_type) && !object.has_formula();
     ReadingReport {
         value: answer.value,
         age_seconds: answer.age.as_secs_f64(),
@@ -176,19 +180,14 @@ fn reading(answer: &Answer, target: f64, object: &Value, trigger: &Value) -> Rea
 }
 
 /// KEDA decides between zero and one by activity, and the HPA does the rest by the value.
-fn replicas(wanted: u64, active: bool, object: &Value) -> u64 {
-    let spec = &object["spec"];
-    let (min, max) = (
-        spec["minReplicaCount"].as_u64().unwrap_or(0),
-        spec["maxReplicaCount"].as_u64().unwrap_or(100),
-    );
-    match spec["idleReplicaCount"].as_u64() {
+fn replicas(wanted: u64, active: bool, object: &Scalable) -> u64 {
+    let scaling = &object.spec.scaling;
+    let (min, max) = (scaling.min_replica_count, scaling.max_replica_count.unwrap_or(100));
+    match scaling.idle_replica_count {
         Some(idle) if !active => idle,
         None if !active && min == 0 => 0,
         // A ScaledJob's minimum stands by on top of what the backlog needs.
-        _ if manifest::is_job(object) => {
-            min.saturating_add(if active { wanted } else { 0 }).min(max)
-        }
+        _ if object.is_job() => min.saturating_add(if active { wanted } else { 0 }).min(max),
         _ => wanted.max(min).max(1).min(max),
     }
 }
@@ -257,13 +256,20 @@ mod tests {
             (3, false, json!({ "minReplicaCount": 2 }), 3),
             (3, false, json!({ "minReplicaCount": 2, "idleReplicaCount": 0 }), 0),
         ] {
-            assert_eq!(replicas(wanted, active, &json!({ "spec": spec })), expected, "{spec}");
+            assert_eq!(
+                replicas(wanted, active, &manifest::scalable(&json!({ "spec": spec }))),
+                expected,
+                "{spec}"
+            );
         }
         let job =
             json!({ "kind": "ScaledJob", "spec": { "minReplicaCount": 2, "maxReplicaCount": 9 } });
         assert_eq!(
-            [(3, true), (8, true), (3, false)]
-                .map(|(wanted, active)| replicas(wanted, active, &job)),
+            [(3, true), (8, true), (3, false)].map(|(wanted, active)| replicas(
+                wanted,
+                active,
+                &manifest::scalable(&job)
+            )),
             [5, 9, 2]
         );
     }

@@ -5,17 +5,15 @@ use std::{collections::HashMap, sync::Arc};
 use k8s_openapi::ByteString;
 use serde::Deserialize;
 
-use super::{
-    Authentication, AuthenticationRef, Cluster, Match, Refetch,
-    api::{Kind, Location},
-    authentication::Parameter,
-    container_env::{Template, Workload},
-    scalable::Trigger,
-};
+use super::{Cluster, Location, Match, Refetch};
 use crate::{
     base::{
         error::{ErrorKind, Result},
         text::quote,
+    },
+    keda::{
+        Authentication, AuthenticationRef, DataKind, Kind, Parameter, ScaleTrigger, Template,
+        Workload,
     },
     trigger::ResolvedText,
 };
@@ -41,12 +39,6 @@ pub(super) struct Discovery {
 struct Discovered {
     name: String,
     kind: String,
-}
-
-#[derive(Clone, Copy)]
-pub(super) enum DataKind {
-    Secret,
-    ConfigMap,
 }
 
 /// What a look into a Secret or ConfigMap gave.
@@ -76,7 +68,7 @@ pub(crate) struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    pub(crate) fn trigger(self) -> &'a Trigger {
+    pub(crate) fn trigger(self) -> &'a ScaleTrigger {
         self.matched.trigger()
     }
 
@@ -129,7 +121,7 @@ impl<'a> Reader<'a> {
             Parameter::Secret(entry) => (DataKind::Secret, entry),
             Parameter::ConfigMap(entry) => (DataKind::ConfigMap, entry),
             Parameter::Env(entry) => {
-                return self.required_variable(Some(&entry.container_name), &entry.name).await;
+                return self.variable(Some(&entry.container_name), &entry.name).await?.required();
             }
             Parameter::Unsupported(source) => {
                 return Err(ErrorKind::Unresolved.error(format!("{source} is not supported; sync the value into a Secret and use secretTargetRef")));
@@ -141,7 +133,7 @@ impl<'a> Reader<'a> {
             self.namespace()
         };
         self.cluster().require_watched(namespace)?;
-        self.held(kind, namespace, &entry.name, &entry.key).await?.required(&entry.key)
+        self.lookup(kind, namespace, &entry.name, &entry.key).await?.required(&entry.key)
     }
 
     /// `NAME/KEY`, in the object's own namespace.
@@ -151,10 +143,10 @@ impl<'a> Reader<'a> {
                 ErrorKind::Invalid.error("give NAME/KEY of a Secret in the object's own namespace")
             );
         };
-        self.held(DataKind::Secret, self.namespace(), name, key).await?.required(key)
+        self.lookup(DataKind::Secret, self.namespace(), name, key).await?.required(key)
     }
 
-    pub(super) async fn held(
+    pub(super) async fn lookup(
         self,
         kind: DataKind,
         namespace: &str,

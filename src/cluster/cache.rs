@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
-use super::api::{Api, Location};
+use super::{Location, Objects};
 use crate::base::{
     cached::{Cached, Loaded},
     error::Result,
@@ -40,7 +40,7 @@ impl Refetch {
 }
 
 pub(super) struct ObjectCache {
-    api: Api,
+    objects: Arc<dyn Objects>,
     /// By type too, because a scale target may be of any kind.
     entries: Cache<(String, TypeId), Arc<CachedObject>>,
     /// Early fetches of all objects together.
@@ -55,9 +55,9 @@ struct CachedObject {
 type AnyObject = Arc<dyn Any + Send + Sync>;
 
 impl ObjectCache {
-    pub(super) fn new(api: Api) -> Self {
+    pub(super) fn new(objects: Arc<dyn Objects>) -> Self {
         let refetches = Mutex::new(RateLimiter::new(Duration::from_millis(100), 50));
-        Self { api, entries: Cache::builder().time_to_live(TTL).build(), refetches }
+        Self { objects, entries: Cache::builder().time_to_live(TTL).build(), refetches }
     }
 
     /// `None` if there is no such object. Concurrent callers share one request.
@@ -81,8 +81,11 @@ impl ObjectCache {
             wanted && limiters.iter().all(|limiter| limiter.lock().try_acquire(now))
         };
         let fetch = || {
-            let (api, location) = (self.api.clone(), location.clone());
-            async move { Ok(api.get::<T>(&location).await?.map(|found| Arc::new(found) as AnyObject)) }
+            let (objects, location) = (self.objects.clone(), location.clone());
+            async move {
+                let found = objects.get(&location).await?.map(|found| location.parse::<T>(found));
+                Ok(found.transpose()?.map(|found| Arc::new(found) as AnyObject))
+            }
         };
         Ok(entry.object.get(is_expired, fetch).await?.and_then(|found| found.downcast().ok()))
     }

@@ -1,132 +1,47 @@
 //! A container's variables, as the kubelet would set them. Only the Secrets and ConfigMaps that the
 //! wanted variable can come from are read.
 
-use std::sync::Arc;
-
 use secrecy::ExposeSecret;
-use serde::Deserialize;
 
-use super::{
-    Reader,
-    access::{DataKind, KeyLookup},
-};
+use super::{Reader, access::KeyLookup};
 use crate::{
     base::{
         error::{ErrorKind, Result},
         text::quote,
     },
+    keda::Container,
     trigger::ResolvedText,
 };
 
 /// `$(OTHER)` references that one variable may follow. Each can double its length.
 const MAX_REFERENCES: u32 = 64;
 
-/// Any kind of scale target.
-#[derive(Deserialize)]
-pub(super) struct Workload {
-    #[serde(default)]
-    spec: WorkloadSpec,
+pub(crate) enum Variable {
+    Set(ResolvedText),
+    /// With a clause about where it was looked for.
+    Unset(String),
 }
 
-#[derive(Default, Deserialize)]
-struct WorkloadSpec {
-    template: Option<MaybeTemplate>,
-}
-
-/// A custom kind's `spec.template` may be anything.
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum MaybeTemplate {
-    Pod(Arc<Template>),
-    Other(serde::de::IgnoredAny),
-}
-
-impl Workload {
-    pub(super) fn template(&self) -> Arc<Template> {
-        match &self.spec.template {
-            Some(MaybeTemplate::Pod(template)) => template.clone(),
-            _ => Arc::default(),
+impl Variable {
+    pub(super) fn required(self) -> Result<ResolvedText> {
+        match self {
+            Self::Set(text) => Ok(text),
+            Self::Unset(why) => Err(ErrorKind::Unresolved
+                .error(format!("{why}; set the variable or use another form of the key"))),
         }
-    }
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(super) struct Template {
-    pub(super) spec: PodSpec,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(super) struct PodSpec {
-    pub(super) containers: Vec<Container>,
-    pub(super) service_account_name: String,
-    /// The older name of the field above.
-    pub(super) service_account: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(super) struct Container {
-    name: String,
-    env: Vec<Variable>,
-    env_from: Vec<Import>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Variable {
-    name: String,
-    value: String,
-    value_from: Option<Source>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Import {
-    prefix: String,
-    #[serde(flatten)]
-    source: Source,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Source {
-    #[serde(rename = "secretKeyRef", alias = "secretRef")]
-    secret: Option<Selector>,
-    #[serde(rename = "configMapKeyRef", alias = "configMapRef")]
-    config_map: Option<Selector>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Selector {
-    name: String,
-    key: String,
-    optional: bool,
-}
-
-impl Source {
-    fn selector(&self) -> Option<(DataKind, &Selector)> {
-        let secret = self.secret.as_ref().map(|selector| (DataKind::Secret, selector));
-        secret.or_else(|| self.config_map.as_ref().map(|selector| (DataKind::ConfigMap, selector)))
     }
 }
 
 impl Reader<'_> {
     /// A variable of the named container, of the first if that name is empty, or of the object's
-    /// `envSourceContainerName` with `None`. The inner error is a clause about its absence.
-    pub(crate) async fn variable(
-        self,
-        container: Option<&str>,
-        name: &str,
-    ) -> Result<Result<ResolvedText, String>> {
-        if let Some(variable) = self.callers_variable(name) {
+    /// `envSourceContainerName` with `None`.
+    pub(crate) async fn variable(self, container: Option<&str>, name: &str) -> Result<Variable> {
+        if let Some(variable) = self.cluster().objects.variable(&self.matched.object, name) {
             return Ok(variable);
         }
         let (template, owner) = self.template().await?;
         let spec = &self.matched.object.spec;
-        let default = if self.matched.is_job() {
+        let default = if self.matched.object.is_job() {
             &spec.env_source_container_name
         } else {
             &spec.scale_target_ref.env_source_container_name
@@ -134,7 +49,7 @@ impl Reader<'_> {
         let wanted = container.unwrap_or(default);
         let containers = &template.spec.containers;
         if containers.is_empty() {
-            return Ok(Err(format!("{owner} has no pod template")));
+            return Ok(Variable::Unset(format!("{owner} has no pod template")));
         }
         let container =
             containers.iter().find(|container| wanted.is_empty() || container.name == wanted);
@@ -144,29 +59,15 @@ impl Reader<'_> {
         })?;
         let mut search = Search { reader: self, container, references_left: MAX_REFERENCES };
         let found = search.find(name, container.env.len()).await?;
-        Ok(found.ok_or_else(|| {
-            format!(
+        let unset = || {
+            Variable::Unset(format!(
                 "container {} of {owner} has no variable {}",
                 quote(&container.name),
                 quote(name)
-            )
-        }))
+            ))
+        };
+        Ok(found.map_or_else(unset, Variable::Set))
     }
-
-    pub(crate) async fn required_variable(
-        self,
-        container: Option<&str>,
-        name: &str,
-    ) -> Result<ResolvedText> {
-        required(self.variable(container, name).await?)
-    }
-}
-
-pub(super) fn required(variable: Result<ResolvedText, String>) -> Result<ResolvedText> {
-    variable.map_err(|absence| {
-        ErrorKind::Unresolved
-            .error(format!("{absence}; set the variable or use another form of the key"))
-    })
 }
 
 struct Search<'a> {
@@ -194,9 +95,9 @@ impl Search<'_> {
                     quote(name)
                 )));
             };
-            match reader.held(kind, reader.namespace(), &selector.name, &selector.key).await? {
+            match reader.lookup(kind, reader.namespace(), &selector.name, &selector.key).await? {
                 KeyLookup::NoKey(_) | KeyLookup::NoObject(_) if selector.optional => {}
-                held => return held.required(&selector.key).map(Some),
+                lookup => return lookup.required(&selector.key).map(Some),
             }
         }
         for import in container.env_from.iter().rev() {
@@ -205,7 +106,7 @@ impl Search<'_> {
             else {
                 continue;
             };
-            match reader.held(kind, reader.namespace(), &selector.name, key).await? {
+            match reader.lookup(kind, reader.namespace(), &selector.name, key).await? {
                 KeyLookup::Value(found) => return Ok(Some(found)),
                 KeyLookup::NoObject(location) if !selector.optional => {
                     return Err(location.missing());

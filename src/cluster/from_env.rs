@@ -8,7 +8,7 @@ use moka::sync::Cache;
 use secrecy::ExposeSecret;
 use tokio::time::{Instant, timeout};
 
-use super::{Match, Reader, Refetch, container_env::required};
+use super::{Match, Reader, Refetch, Variable};
 use crate::{
     base::{error::Result, fingerprint::Fingerprint, text},
     trigger::{Request, ResolvedText, is_from_env},
@@ -50,16 +50,12 @@ impl Reader<'_> {
         let mut entries = self.trigger().metadata.iter();
         let entry = entries.find(|(key, given)| is_from_env(key) && text::trim(given) == name);
         let sent = entry.and_then(|(key, _)| request.metadata.get(key));
-        required(self.checked_variable(name, sent).await?)
+        self.checked_variable(name, sent).await?.required()
     }
 
     /// Another value in the request means that KEDA's copy or the scaler's is old. KEDA repeats an
     /// old value until the object changes, so each value is cause for one early fetch only.
-    async fn checked_variable(
-        self,
-        name: &str,
-        sent: Option<&String>,
-    ) -> Result<Result<ResolvedText, String>> {
+    async fn checked_variable(self, name: &str, sent: Option<&String>) -> Result<Variable> {
         let variable = self.variable(None, name).await;
         if self.refetch != Refetch::Never || agrees(&variable, sent) {
             return variable;
@@ -90,9 +86,9 @@ impl Reader<'_> {
 }
 
 /// KEDA drops the key of a variable that is unset or empty.
-fn agrees(variable: &Result<Result<ResolvedText, String>>, sent: Option<&String>) -> bool {
+fn agrees(variable: &Result<Variable>, sent: Option<&String>) -> bool {
     let value = match variable {
-        Ok(Ok(found)) => found.text.expose_secret(),
+        Ok(Variable::Set(found)) => found.text.expose_secret(),
         _ => "",
     };
     value == sent.map_or("", String::as_str)
@@ -106,7 +102,8 @@ pub(crate) async fn closest(matches: Vec<Match>, request: &Request) -> Result<Ve
     };
     let last_match = &first.cluster.sent.last_match;
     let key = fingerprint([&request.namespace, &request.name], &request.metadata);
-    let mark = |matched: &Match| fingerprint([matched.kind(), ""], &matched.trigger().metadata);
+    let mark =
+        |matched: &Match| fingerprint([&*matched.object.kind, ""], &matched.trigger().metadata);
     let marks = last_match.get(&key).unwrap_or_default();
     let earlier = matches.iter().filter(|matched| marks.contains(&mark(matched)));
     let earlier: Vec<_> = earlier.cloned().collect();

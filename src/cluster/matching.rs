@@ -1,20 +1,17 @@
 //! Finds the trigger in the cluster that a request stands for.
 
-use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
 use tokio::time::{Instant, timeout};
 
-use super::{
-    Cluster, Reader, Refetch,
-    api::Kind,
-    scalable::{Scalable, Trigger},
-};
+use super::{Cluster, Location, Reader, Refetch};
 use crate::{
     base::{
         error::{Error, ErrorKind, Result},
         text::quote,
     },
-    trigger::{Request, is_from_env},
+    keda::{Kind, ObjectMeta, Scalable, ScaleTrigger},
+    trigger::Request,
 };
 
 /// A probe with its own credential must not wait long for an API server that is away.
@@ -24,21 +21,21 @@ const MISS_TIMEOUT: Duration = Duration::from_secs(2);
 #[derive(Clone)]
 pub(crate) struct Match {
     pub(super) cluster: Arc<Cluster>,
-    pub(super) object: Arc<Scalable>,
+    pub(crate) object: Arc<Scalable>,
     pub(super) index: usize,
 }
 
 impl Match {
-    pub(crate) fn trigger(&self) -> &Trigger {
+    pub(crate) fn trigger(&self) -> &ScaleTrigger {
         &self.object.spec.triggers[self.index]
     }
 
-    pub(crate) fn is_job(&self) -> bool {
-        self.object.spec.job_target_ref.is_some()
-    }
-
-    pub(crate) fn kind(&self) -> &'static str {
-        if self.is_job() { "ScaledJob" } else { "ScaledObject" }
+    /// A request that KEDA could send for this trigger.
+    pub(crate) fn request(&self) -> Request {
+        let metadata =
+            self.trigger().fixed_metadata().map(|(key, value)| (key.clone(), value.clone()));
+        let ObjectMeta { namespace, name } = &self.object.metadata;
+        Request { namespace: namespace.clone(), name: name.clone(), metadata: metadata.collect() }
     }
 
     pub(crate) fn reader(&self, refetch: Refetch) -> Reader<'_> {
@@ -48,13 +45,8 @@ impl Match {
 
 impl fmt::Display for Match {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{} \"{}/{}\"",
-            self.kind(),
-            self.object.metadata.namespace,
-            self.object.metadata.name
-        )
+        let ObjectMeta { namespace, name } = &self.object.metadata;
+        write!(f, "{} \"{namespace}/{name}\"", self.object.kind)
     }
 }
 
@@ -78,6 +70,11 @@ impl Cluster {
         if matches.is_empty() { Err(self.unmatched(request)) } else { Ok(matches) }
     }
 
+    /// The first trigger of `object`, as if the cluster had that.
+    pub(crate) fn adopt(self: &Arc<Self>, object: Scalable) -> Match {
+        Match { cluster: self.clone(), object: Arc::new(object), index: 0 }
+    }
+
     fn matches(
         self: &Arc<Self>,
         objects: impl IntoIterator<Item = Arc<Scalable>>,
@@ -86,9 +83,7 @@ impl Cluster {
         let mut matches = Vec::new();
         for object in objects {
             for (index, trigger) in object.spec.triggers.iter().enumerate() {
-                if matches!(&*trigger.kind, "external" | "external-push")
-                    && could_send(&trigger.metadata, &request.metadata)
-                {
+                if trigger.could_send(&request.metadata) {
                     matches.push(Match { cluster: self.clone(), object: object.clone(), index });
                 }
             }
@@ -105,7 +100,11 @@ impl Cluster {
         if !self.misses.lock().try_acquire(Instant::now()) {
             return Ok(Vec::new());
         }
-        let both = futures::future::join(self.api.get(&object), self.api.get(&job));
+        let get = async |location: &Location| {
+            let found = self.objects.get(location).await?;
+            found.map(|found| location.parse(found)).transpose()
+        };
+        let both = futures::future::join(get(&object), get(&job));
         match timeout(MISS_TIMEOUT, both).await.map_err(|_| away())? {
             (Err(error), Ok(None) | Err(_)) | (Ok(None), Err(error)) => Err(error),
             (object, job) => {
@@ -128,10 +127,4 @@ impl Cluster {
 
 fn away() -> Error {
     ErrorKind::Unavailable.error("the Kubernetes API server has not said whether this trigger exists; check the scaler's access to it")
-}
-
-/// KEDA sends a trigger's metadata as it is, but replaces `FromEnv` values and drops empty ones.
-fn could_send(trigger: &BTreeMap<String, String>, request: &BTreeMap<String, String>) -> bool {
-    request.keys().all(|key| trigger.contains_key(key))
-        && trigger.iter().all(|(key, value)| is_from_env(key) || request.get(key) == Some(value))
 }

@@ -2,13 +2,14 @@
 
 mod access;
 mod api;
-mod authentication;
+
 mod cache;
 mod container_env;
 mod from_env;
-mod input;
+
+mod location;
 mod matching;
-mod scalable;
+
 mod service_account;
 mod watch;
 
@@ -19,21 +20,13 @@ use std::{
 
 use clap::builder::BoolishValueParser;
 use parking_lot::Mutex;
+use secrecy::SecretString;
 
 pub(crate) use self::{
-    access::Reader,
-    authentication::{Authentication, AuthenticationRef, Parameter},
-    cache::Refetch,
-    from_env::closest,
-    matching::Match,
+    access::Reader, api::ApiServer, cache::Refetch, container_env::Variable, from_env::closest,
+    location::Location, matching::Match,
 };
-use self::{
-    api::{Api, Kind},
-    cache::ObjectCache,
-    from_env::FromEnvHints,
-    scalable::Scalable,
-    watch::WatchCache,
-};
+use self::{cache::ObjectCache, from_env::FromEnvHints, watch::WatchCache};
 use crate::{
     base::{
         error::{ErrorKind, Result},
@@ -41,6 +34,7 @@ use crate::{
         rate::RateLimiter,
         readiness::Readiness,
     },
+    keda::{Authentication, Kind, Scalable},
     trigger::namespace_flag,
 };
 
@@ -78,9 +72,23 @@ impl ClusterOptions {
     }
 }
 
+/// Where objects come from: the API server, or the input of `check`.
+#[async_trait::async_trait]
+pub(crate) trait Objects: Send + Sync {
+    /// `None` if there is no such object.
+    async fn get(&self, location: &Location) -> Result<Option<serde_json::Value>>;
+
+    async fn mint_token(&self, account: &Location, audience: &str) -> Result<SecretString>;
+
+    /// What stands in for a variable of the object's container, if that is not to be read.
+    fn variable(&self, _object: &Scalable, _name: &str) -> Option<Variable> {
+        None
+    }
+}
+
 pub(crate) struct Cluster {
     options: ClusterOptions,
-    api: Api,
+    objects: Arc<dyn Objects>,
     watches: OnceLock<Watches>,
     /// It stays ready through a later outage, in which the last known objects serve.
     synced: Readiness,
@@ -97,39 +105,33 @@ struct Watches {
 }
 
 impl Cluster {
-    /// `None` without `--kubernetes`. Makes no request.
-    pub(crate) async fn configure(options: ClusterOptions) -> Result<Option<Arc<Self>>> {
-        let api = Api::configure(&options).await?;
-        Ok(options.kubernetes.then(|| Self::new(options, api)))
-    }
-
-    fn new(options: ClusterOptions, api: Api) -> Arc<Self> {
+    pub(crate) fn new(options: ClusterOptions, objects: Arc<dyn Objects>) -> Arc<Self> {
         Arc::new(Self {
             options,
             watches: OnceLock::new(),
             synced: Readiness::default(),
-            cache: ObjectCache::new(api.clone()),
+            cache: ObjectCache::new(objects.clone()),
             sent: FromEnvHints::default(),
             misses: Mutex::new(RateLimiter::new(Duration::from_millis(500), 20)),
-
-            api,
+            objects,
         })
     }
 
     /// Starts the watches. Without them, every object is fetched by name.
-    pub(crate) fn watch(cluster: Option<&Self>, metrics: &mut Metrics) -> Readiness {
+    pub(crate) fn watch(
+        cluster: Option<(&Arc<Self>, &Arc<ApiServer>)>,
+        metrics: &mut Metrics,
+    ) -> Readiness {
         let failing =
             register(metrics, "failing_watches", "Watches of KEDA's objects that are down");
-        let Some((cluster, client)) =
-            cluster.and_then(|cluster| Some((cluster, cluster.api.client.as_ref()?)))
-        else {
+        let Some((cluster, api)) = cluster else {
             return Readiness::default();
         };
         let named: Vec<_> = cluster.options.watch_namespace.iter().cloned().map(Some).collect();
         // A Role cannot grant a cluster-wide kind.
         let (namespaced, cluster_wide) =
             if named.is_empty() { (vec![None], vec![None]) } else { (named, Vec::new()) };
-        let shared = (client, &cluster.synced, &failing);
+        let shared = (&api.client, &cluster.synced, &failing);
         cluster.watches.get_or_init(|| Watches {
             scalables: [Kind::SCALED_OBJECT, Kind::SCALED_JOB]
                 .map(|kind| WatchCache::start(&kind, &namespaced, shared)),
@@ -149,7 +151,7 @@ impl Cluster {
         self.sent.evict_idle();
     }
 
-    fn require_watched(&self, namespace: &str) -> Result<()> {
+    pub(crate) fn require_watched(&self, namespace: &str) -> Result<()> {
         let watched = &self.options.watch_namespace;
         if watched.is_empty() || watched.iter().any(|name| name == namespace) {
             return Ok(());

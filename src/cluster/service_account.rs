@@ -3,30 +3,24 @@
 use std::{collections::HashMap, sync::Arc};
 
 use futures::FutureExt;
-use secrecy::SecretString;
-use serde::Deserialize;
-use serde_json::json;
 
-use super::{
-    Reader,
-    api::{Api, Kind, Location},
-};
+use serde::Deserialize;
+
+use super::Reader;
 use crate::{
     base::error::{ErrorKind, Result},
+    keda::Kind,
     trigger::Account,
 };
 
-/// The shortest that Kubernetes issues. The token is exchanged at once and not kept.
-const TOKEN_SECONDS: u32 = 600;
-
 #[derive(Deserialize)]
 pub(super) struct ServiceAccount {
-    metadata: Metadata,
+    metadata: AccountMeta,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Metadata {
+struct AccountMeta {
     uid: String,
     annotations: HashMap<String, String>,
 }
@@ -53,33 +47,17 @@ impl Reader<'_> {
             let value = found.metadata.annotations.get(key).map(|value| value.trim().to_owned());
             value.filter(|value| !value.is_empty())
         };
-        let api = cluster.api.clone();
+        let objects = cluster.objects.clone();
         Ok(Account {
             subject: format!("system:serviceaccount:{}:{name}", self.namespace()),
             uid: found.metadata.uid.clone(),
             azure_client_id: annotation("azure.workload.identity/client-id"),
             azure_tenant_id: annotation("azure.workload.identity/tenant-id"),
             google_email: annotation("iam.gke.io/gcp-service-account"),
-            mint: Arc::new(move |audience| mint(api.clone(), location.clone(), audience).boxed()),
+            mint: Arc::new(move |audience| {
+                let (objects, account) = (objects.clone(), location.clone());
+                async move { objects.mint_token(&account, &audience).await }.boxed()
+            }),
         })
     }
-}
-
-/// <https://kubernetes.io/docs/reference/kubernetes-api/authentication-resources/token-request-v1/>
-async fn mint(api: Api, account: Location, audience: String) -> Result<SecretString> {
-    #[derive(Deserialize)]
-    struct Reply {
-        status: Status,
-    }
-    #[derive(Deserialize)]
-    struct Status {
-        token: String,
-    }
-    let request = json!({
-        "apiVersion": "authentication.k8s.io/v1",
-        "kind": "TokenRequest",
-        "spec": { "audiences": [audience], "expirationSeconds": TOKEN_SECONDS },
-    });
-    let reply: Option<Reply> = api.create(&account, "token", &request).await?;
-    reply.map(|reply| reply.status.token.into()).ok_or_else(|| account.missing())
 }

@@ -18,11 +18,13 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, info, info_span, warn};
 
-use super::api::Kind;
-use crate::base::{
-    error::root_cause,
-    metrics::GaugeGuard,
-    readiness::{NotReady, Readiness},
+use crate::{
+    base::{
+        error::root_cause,
+        metrics::GaugeGuard,
+        readiness::{NotReady, Readiness},
+    },
+    keda::Kind,
 };
 
 /// A role may grant list and not watch, so a fault is over only once a watch has stood this long.

@@ -3,7 +3,7 @@
 use super::convert::Converted;
 use crate::{
     base::error::{ErrorKind, Result},
-    cluster::Parameter,
+    keda::Parameter,
     resolve::Origin,
     trigger::{Key, Role, Value, keys},
 };

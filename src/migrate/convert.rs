@@ -11,18 +11,16 @@ use super::{
 };
 use crate::{
     base::error::{ErrorKind, Result},
-    cluster::Authentication,
+    keda::{Authentication, AuthenticationRef, Kind, ObjectMeta, Scalable, ScaleTrigger},
     resolve::{Origin, first_origin, preview},
     source::{BuiltIn, SourceType, schemas},
     trigger::{Key, Metadata, Preview, keys},
 };
 
-const CLUSTER_KIND: &str = "ClusterTriggerAuthentication";
-
 pub(crate) struct Converter<'a> {
     address: &'a str,
-    /// The input's authentications, by kind and name, and then by namespace.
-    authentications: HashMap<[String; 2], HashMap<String, Authentication>>,
+    /// The input's authentications, by how they are referred to, and then by namespace.
+    authentications: HashMap<AuthenticationRef, HashMap<String, Authentication>>,
 }
 
 /// A trigger as it will be, and what is known of its authentication.
@@ -47,15 +45,17 @@ impl Converted<'_> {
 impl<'a> Converter<'a> {
     pub(crate) fn new<'v>(address: &'a str, objects: impl Iterator<Item = &'v Value>) -> Self {
         let mut authentications: HashMap<_, HashMap<_, _>> = HashMap::new();
-        for object in objects
-            .filter(|object| manifest::is_keda(object, &["TriggerAuthentication", CLUSTER_KIND]))
-        {
-            let (kind, name) = (text_at(object, "/kind"), text_at(object, "/metadata/name"));
-            if let Ok(found) = serde_json::from_value(manifest::without_nulls(object.clone())) {
-                authentications
-                    .entry([kind, name].map(str::to_owned))
-                    .or_default()
-                    .insert(namespace(kind, object).to_owned(), found);
+        let kinds = [Kind::AUTHENTICATION, Kind::CLUSTER_AUTHENTICATION];
+        for object in objects.filter(|object| manifest::is_keda(object, &kinds)) {
+            if let Ok(found) =
+                serde_json::from_value::<Authentication>(manifest::without_nulls(object.clone()))
+            {
+                let reference = AuthenticationRef {
+                    name: found.metadata.name.clone(),
+                    kind: text_at(object, "/kind").into(),
+                };
+                let namespace = namespace(&reference, &found.metadata).to_owned();
+                authentications.entry(reference).or_default().insert(namespace, found);
             }
         }
         Self { address, authentications }
@@ -64,27 +64,24 @@ impl<'a> Converter<'a> {
     /// Rewrites an object's built-in triggers. Gives each one's index, with notes for the user or
     /// the reason why it was left.
     pub(crate) fn convert(&self, object: &mut Value) -> Vec<(usize, Result<Vec<String>>)> {
-        let mut outcomes = Vec::new();
-        for index in 0..manifest::triggers(object).len() {
-            let trigger = &manifest::triggers(object)[index];
-            let Some(source) = manifest::built_in_source(trigger) else {
-                continue;
-            };
-            let outcome = self.replacement(object, trigger, source).map(|(replacement, notes)| {
-                object["spec"]["triggers"][index] = replacement;
-                notes
-            });
-            outcomes.push((index, outcome));
+        let (before, mut outcomes) = (manifest::scalable(object), Vec::new());
+        for (index, trigger) in before.spec.triggers.iter().enumerate() {
+            if let Some(source) = SourceType::named(&trigger.kind) {
+                outcomes.push((
+                    index,
+                    self.replace(&mut object["spec"]["triggers"][index], &before, trigger, source),
+                ));
+            }
         }
-        // Found before any is changed, because naming one twin's authentication hides it from the other.
-        let twins: Vec<bool> = outcomes
-            .iter()
-            .map(|(index, outcome)| outcome.is_ok() && manifest::has_twin(object, *index))
-            .collect();
-        for ((index, outcome), _) in outcomes.iter_mut().zip(twins).filter(|(_, twin)| *twin) {
-            if let (Ok(notes), Some(key)) =
-                (outcome, name_authentication(&mut object["spec"]["triggers"][*index]))
+        // Read before any is changed again, because naming one twin's authentication hides it from the other.
+        let after = manifest::scalable(object);
+        for (index, outcome) in
+            outcomes.iter_mut().filter(|(index, _)| manifest::has_twin(&after, *index))
+        {
+            if let (Ok(notes), Some(reference)) =
+                (outcome, &after.spec.triggers[*index].authentication_ref)
             {
+                let key = name_authentication(&mut object["spec"]["triggers"][*index], reference);
                 notes.push(format!("added {key}: a request could not tell this trigger from one with another authentication"));
             }
         }
@@ -92,20 +89,26 @@ impl<'a> Converter<'a> {
     }
 
     /// A chart may give only some objects a namespace. The rest get the same one when applied.
-    fn authentication(&self, kind: &str, user: &Value, name: &str) -> Option<&Authentication> {
-        let named = self.authentications.get(&[kind, name].map(str::to_owned))?;
-        let namespace = namespace(kind, user);
+    fn authentication(
+        &self,
+        reference: &AuthenticationRef,
+        user: &ObjectMeta,
+    ) -> Option<&Authentication> {
+        let named = self.authentications.get(reference)?;
+        let namespace = namespace(reference, user);
         let only = named.values().next().filter(|_| namespace.is_empty() && named.len() == 1);
         named.get(namespace).or(named.get("")).or(only)
     }
 
-    fn replacement(
+    /// Gives the notes, or leaves `written` as it is.
+    fn replace(
         &self,
-        object: &Value,
-        trigger: &Value,
+        written: &mut Value,
+        object: &Scalable,
+        trigger: &ScaleTrigger,
         source: &'static SourceType,
-    ) -> Result<(Value, Vec<String>)> {
-        let original = manifest::metadata(trigger)?;
+    ) -> Result<Vec<String>> {
+        let original = manifest::metadata(written)?;
         if original.keys().any(|key| keys::SOURCE.is_named(key) || key == "scalerAddress") {
             return Err(ErrorKind::Invalid
                 .error("it already has a source or scalerAddress key; remove that"));
@@ -114,7 +117,7 @@ impl<'a> Converter<'a> {
             ("scalerAddress".into(), self.address.into()),
             (keys::SOURCE.name.into(), source.schema.name.into()),
         ]);
-        for key in trigger["metadata"].as_object().into_iter().flat_map(Map::keys) {
+        for key in written["metadata"].as_object().into_iter().flat_map(Map::keys) {
             let value = if source.built_in.plain_percent.iter().any(|name| name.is_named(key)) {
                 original[key].replace('%', "%%")
             } else {
@@ -122,18 +125,19 @@ impl<'a> Converter<'a> {
             };
             metadata.insert(key.clone(), value.into());
         }
-        if manifest::is_job(object) && !original.keys().any(|key| keys::MAX_STALE.is_named(key)) {
+        if object.is_job() && !original.keys().any(|key| keys::MAX_STALE.is_named(key)) {
             metadata.insert(keys::MAX_STALE.name.into(), "0s".into());
         }
-        let mut replacement = trigger.clone();
+        let mut replacement = written.clone();
         // A push starts no Job, and would bypass a formula.
-        let pushes = !manifest::is_job(object) && !manifest::has_formula(object);
-        replacement["type"] = if pushes { "external-push" } else { "external" }.into();
+        let pushes = !object.is_job() && !object.has_formula();
+        replacement["type"] =
+            if pushes { ScaleTrigger::EXTERNAL_PUSH } else { ScaleTrigger::EXTERNAL }.into();
         replacement["metadata"] = metadata.into();
 
-        let reference = manifest::authentication_ref(trigger);
+        let reference = trigger.authentication_ref.as_ref();
         let authentication =
-            reference.and_then(|(kind, name)| self.authentication(kind, object, name));
+            reference.and_then(|reference| self.authentication(reference, &object.metadata));
         let strings = manifest::metadata(&replacement)?;
         let metadata = Metadata::parse(&strings, schemas())?;
         let converted = Converted {
@@ -147,28 +151,28 @@ impl<'a> Converter<'a> {
         blockers::find(&converted)?;
         let mut notes = notes::of(&converted);
         if authentication.is_some_and(Authentication::has_empty_identity_id)
-            && let Some(key) = name_authentication(&mut replacement)
+            && let Some(reference) = reference
         {
+            let key = name_authentication(&mut replacement, reference);
             replacement.as_object_mut().map(|fields| fields.shift_remove("authenticationRef"));
             notes.push(format!("{key} replaces authenticationRef: its identityId is empty, which KEDA refuses for azure-workload"));
         }
-        Ok((replacement, notes))
+        *written = replacement;
+        Ok(notes)
     }
 }
 
 /// Where an authentication of this kind is, if it is beside `object`.
-fn namespace<'a>(kind: &str, object: &'a Value) -> &'a str {
-    if kind == CLUSTER_KIND { "" } else { text_at(object, "/metadata/namespace") }
+fn namespace<'a>(reference: &AuthenticationRef, object: &'a ObjectMeta) -> &'a str {
+    if reference.is_cluster_wide() { "" } else { &object.namespace }
 }
 
 /// Repeats a trigger's `authenticationRef` in its metadata, and gives the key that now has it.
-fn name_authentication(trigger: &mut Value) -> Option<Key> {
-    let (kind, name) = manifest::authentication_ref(trigger)?;
-    let key = if kind == CLUSTER_KIND {
-        keys::CLUSTER_TRIGGER_AUTHENTICATION
-    } else {
-        keys::TRIGGER_AUTHENTICATION
+fn name_authentication(trigger: &mut Value, reference: &AuthenticationRef) -> Key {
+    let key = match reference.is_cluster_wide() {
+        true => keys::CLUSTER_TRIGGER_AUTHENTICATION,
+        false => keys::TRIGGER_AUTHENTICATION,
     };
-    trigger["metadata"][key.name] = name.to_owned().into();
-    Some(key)
+    trigger["metadata"][key.name] = reference.name.as_str().into();
+    key
 }

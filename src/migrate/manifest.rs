@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
@@ -9,6 +10,7 @@ use crate::{
         error::{ErrorKind, Result},
         text::{self, quote},
     },
+    keda::{AuthenticationRef, Kind, ObjectMeta, Scalable, ScalableSpec, ScaleTrigger},
     source::{SourceType, schemas},
     trigger::{is_from_env, keys},
 };
@@ -35,101 +37,95 @@ pub(crate) fn text_at<'a>(value: &'a Value, pointer: &str) -> &'a str {
     value.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
 }
 
-pub(crate) fn is_keda(object: &Value, kinds: &[&str]) -> bool {
+pub(crate) fn is_keda(object: &Value, kinds: &[Kind]) -> bool {
     text_at(object, "/apiVersion").starts_with("keda.sh/")
-        && kinds.contains(&text_at(object, "/kind"))
+        && kinds.iter().any(|kind| kind.name == text_at(object, "/kind"))
 }
 
 /// Empty for anything but a ScaledObject or a ScaledJob.
 pub(crate) fn triggers(object: &Value) -> &[Value] {
     let triggers = object.pointer("/spec/triggers").and_then(Value::as_array);
-    triggers.filter(|_| is_keda(object, &["ScaledObject", "ScaledJob"])).map_or(&[], Vec::as_slice)
+    triggers
+        .filter(|_| is_keda(object, &[Kind::SCALED_OBJECT, Kind::SCALED_JOB]))
+        .map_or(&[], Vec::as_slice)
 }
 
-pub(crate) fn is_job(object: &Value) -> bool {
-    text_at(object, "/kind") == "ScaledJob"
+/// A ScaledObject or ScaledJob, without its scale target and without what is misshapen.
+pub(crate) fn scalable(object: &Value) -> Scalable {
+    let text = |pointer| text_at(object, pointer).to_owned();
+    let spec = ScalableSpec {
+        triggers: triggers(object).iter().map(trigger).collect(),
+        scaling: Deserialize::deserialize(&object["spec"]).unwrap_or_default(),
+        ..ScalableSpec::default()
+    };
+    let metadata =
+        ObjectMeta { name: text("/metadata/name"), namespace: text("/metadata/namespace") };
+    Scalable { kind: text("/kind"), metadata, spec }
 }
 
-pub(crate) fn has_formula(object: &Value) -> bool {
-    !text_at(object, "/spec/advanced/scalingModifiers/formula").is_empty()
+fn trigger(trigger: &Value) -> ScaleTrigger {
+    let reference = without_nulls(trigger["authenticationRef"].clone());
+    ScaleTrigger {
+        kind: text_at(trigger, "/type").into(),
+        metadata: metadata_entries(trigger).flatten().collect(),
+        authentication_ref: AuthenticationRef::if_named(reference).unwrap_or_default(),
+        metric_type: text_at(trigger, "/metricType").into(),
+    }
 }
 
-/// The source of one of KEDA's built-in triggers that this scaler replaces.
-pub(crate) fn built_in_source(trigger: &Value) -> Option<&'static SourceType> {
-    SourceType::named(text_at(trigger, "/type"))
-}
-
-/// Whether an external trigger is meant for this scaler, even if its `source` is wrong.
-pub(crate) fn is_own(trigger: &Value) -> bool {
-    let mut metadata = trigger["metadata"].as_object().into_iter().flatten();
-    let names_source = metadata.any(|(key, value)| {
-        keys::SOURCE.is_named(key) && SourceType::named(text::trim(text_at(value, ""))).is_some()
-    });
-    matches!(text_at(trigger, "/type"), "external" | "external-push")
-        && (names_source || text_at(trigger, "/metadata/scalerAddress").contains("queue-scaler"))
-}
-
-/// Such as `ScaledObject shop/worker, trigger 2`.
-pub(crate) fn describe(object: &Value, index: usize) -> String {
-    let path =
-        [text_at(object, "/metadata/namespace"), text_at(object, "/metadata/name")].join("/");
-    format!(
-        "{} {}, trigger {}",
-        text_at(object, "/kind"),
-        path.trim_start_matches('/').escape_debug(),
-        index + 1
-    )
-}
-
-/// A trigger's metadata as the strings that Kubernetes requires. An unquoted number or boolean is
-/// taken for its text, but not as a name: YAML has already turned `007` into 7, and `no` into false.
+/// A trigger's metadata as the strings that Kubernetes requires.
 pub(crate) fn metadata(trigger: &Value) -> Result<BTreeMap<String, String>> {
-    let entries = trigger["metadata"].as_object().into_iter().flatten().map(|(key, value)| {
-        let is_name = is_from_env(key)
-            || schemas().iter().any(|schema| schema.key(key).is_some_and(|key| key.is_name));
+    metadata_entries(trigger).collect()
+}
+
+/// An unquoted number or boolean is taken for its text, but not as a name: YAML has already turned
+/// `007` into 7, and `no` into false.
+fn metadata_entries(trigger: &Value) -> impl Iterator<Item = Result<(String, String)>> {
+    let is_name = |typed| {
+        is_from_env(typed)
+            || schemas().iter().filter_map(|schema| schema.key(typed)).any(|key| key.is_name)
+    };
+    trigger["metadata"].as_object().into_iter().flatten().map(move |(key, value)| {
         let text = match value {
             Value::String(text) => text.clone(),
             Value::Null => String::new(),
-            Value::Number(_) | Value::Bool(_) if !is_name => value.to_string(),
+            Value::Number(_) | Value::Bool(_) if !is_name(key) => value.to_string(),
             _ => {
-                return Err(ErrorKind::Invalid.error(format!(
-                    "the value of {} is not a string; put it in quotes",
-                    quote(key)
-                )));
+                let problem =
+                    format!("the value of {} is not a string; put it in quotes", quote(key));
+                return Err(ErrorKind::Invalid.error(problem));
             }
         };
         Ok((key.clone(), text))
-    });
-    entries.collect()
+    })
 }
 
-/// Whether a request cannot tell trigger `index` from another that has another authentication.
-pub(crate) fn has_twin(object: &Value, index: usize) -> bool {
-    let literal = |trigger: &Value| {
-        let mut metadata = metadata(trigger).unwrap_or_default();
-        metadata.retain(|key, _| !is_from_env(key));
-        metadata
-    };
-    let (all, own) = (triggers(object), &triggers(object)[index]);
-    let named = |key: &String| {
-        keys::TRIGGER_AUTHENTICATION.is_named(key)
-            || keys::CLUSTER_TRIGGER_AUTHENTICATION.is_named(key)
-    };
-    let shown = literal(own);
-    !shown.keys().any(named)
-        && all.iter().any(|other| {
-            authentication_ref(other) != authentication_ref(own)
-                && is_own(other)
-                && literal(other) == shown
+/// Whether an external trigger is meant for this scaler, even if its `source` is wrong.
+pub(crate) fn is_own(trigger: &ScaleTrigger) -> bool {
+    trigger.is_external()
+        && trigger.metadata.iter().any(|(key, value)| {
+            (keys::SOURCE.is_named(key) && SourceType::named(text::trim(value)).is_some())
+                || (key == "scalerAddress" && value.contains("queue-scaler"))
         })
 }
 
-/// The kind and name that a trigger's `authenticationRef` gives.
-pub(crate) fn authentication_ref(trigger: &Value) -> Option<(&str, &str)> {
-    let (kind, name) =
-        (text_at(trigger, "/authenticationRef/kind"), text_at(trigger, "/authenticationRef/name"));
-    (!name.is_empty())
-        .then_some((if kind.is_empty() { "TriggerAuthentication" } else { kind }, name))
+/// Whether a request cannot tell trigger `index` from another that has another authentication.
+pub(crate) fn has_twin(object: &Scalable, index: usize) -> bool {
+    let own = &object.spec.triggers[index];
+    let mut others =
+        object.spec.triggers.iter().filter(|other| own.has_other_authentication(other));
+    others.any(|other| is_own(other) && other.fixed_metadata().eq(own.fixed_metadata()))
+}
+
+/// Such as `ScaledObject shop/worker, trigger 2`.
+pub(crate) fn describe(object: &Scalable, index: usize) -> String {
+    let path = format!("{}/{}", object.metadata.namespace, object.metadata.name);
+    format!(
+        "{} {}, trigger {}",
+        object.kind,
+        path.trim_start_matches('/').escape_debug(),
+        index + 1
+    )
 }
 
 /// As the API server would store it, for which an empty field is an absent one.

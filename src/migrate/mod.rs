@@ -38,8 +38,9 @@ pub(crate) fn run(options: &MigrateOptions) -> Result<()> {
     let converter = Converter::new(&options.address, objects.iter().map(|object| &**object));
     let (mut migrated, mut left) = (0, 0);
     for object in &mut objects {
+        let scalable = manifest::scalable(object);
         for (index, outcome) in converter.convert(object) {
-            let trigger = manifest::describe(object, index);
+            let trigger = manifest::describe(&scalable, index);
             match outcome {
                 Ok(notes) => {
                     migrated += 1;

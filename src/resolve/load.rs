@@ -13,7 +13,8 @@ use crate::{
         error::{ErrorKind, Result},
         text::trim,
     },
-    cluster::{Authentication, AuthenticationRef, Reader, Refetch},
+    cluster::{Reader, Refetch, Variable},
+    keda::{Authentication, AuthenticationRef},
     secrets::file,
     trigger::{
         Form, IdentityChoice, Key, Metadata, Owner, Piece, ResolvedText, Role, Settings, Value,
@@ -58,7 +59,7 @@ impl<'a> Loader<'a> {
                 settings.missing_key_hint = Some(kind.error(hint));
             }
             Trust::Matched(matched) => {
-                settings.of_scaled_job = matched.is_job();
+                settings.of_scaled_job = matched.object.is_job();
                 let with_file = loader.authentication.filter(|found| found.has_file_path());
                 settings.missing_key_hint = with_file.map(|authentication| {
 ErrorKind::Unresolved.error(format!("The filePath of {authentication}, which {matched} uses, is not supported; use secretTargetRef, or a FromFile key"))
@@ -212,8 +213,8 @@ ErrorKind::Unresolved.error(format!("The filePath of {authentication}, which {ma
         if let Ok(reader) = self.reader() {
             for name in &names {
                 match reader.variable(None, name).await? {
-                    Ok(found) => return Ok(found),
-                    Err(absence) => searched = absence,
+                    Variable::Set(found) => return Ok(found),
+                    Variable::Unset(absence) => searched = absence,
                 }
             }
         }

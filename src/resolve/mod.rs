@@ -14,7 +14,7 @@ use crate::{
         fingerprint::Fingerprint,
     },
     cluster::{Cluster, Match, Refetch, closest},
-    trigger::{Form, Metadata, Policy, Request, Schemas, Settings, keys},
+    trigger::{Form, Policy, Request, Schemas, Settings},
 };
 
 /// A request, and how far it is believed.
@@ -43,7 +43,7 @@ impl Caller<'_> {
     /// Equal for requests that are about the same trigger.
     pub(crate) fn fingerprint(&self) -> Fingerprint {
         let trust = match &self.trust {
-            Trust::Matched(matched) => matched.kind(),
+            Trust::Matched(matched) => &*matched.object.kind,
             _ => "",
         };
         let metadata = self.metadata().iter().flat_map(|(key, value)| [key.as_str(), value]);
@@ -117,11 +117,7 @@ impl Resolver {
             let caller = Caller { request, trust: Trust::Matched(matched) };
             self.resolve(&caller, Refetch::Never).await
         };
-        let authentications = [keys::TRIGGER_AUTHENTICATION, keys::CLUSTER_TRIGGER_AUTHENTICATION];
-        let overridden = Metadata::parse(&request.metadata, self.schemas).is_ok_and(|metadata| {
-            authentications.iter().any(|key| metadata.get(*key, Form::Literal).is_some())
-        });
-        if !overridden && first.trigger().authentication_ref != rival.trigger().authentication_ref {
+        if first.trigger().has_other_authentication(rival.trigger()) {
             return Err(ambiguous(
                 "authentications",
                 "name each one's in its metadata, with triggerAuthentication or clusterTriggerAuthentication",

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::{
     base::{error::ErrorKind, text::quote},
-    cluster::{Authentication, Parameter},
+    keda::{Authentication, Parameter},
     trigger::{
         Form, Key, Metadata, Piece, Preview, ResolvedText, Role, Settings, Value, is_variable_name,
         pieces,

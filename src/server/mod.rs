@@ -25,7 +25,7 @@ use crate::{
         error::{ErrorKind, Result, root_cause},
         metrics::{Metrics, register},
     },
-    cluster::Cluster,
+    cluster::{ApiServer, Cluster},
     engine::{self, Engine},
 };
 
@@ -54,11 +54,12 @@ pub(crate) async fn run(options: ServerOptions, environment: Environment) -> Res
     let mut signals = Signals::install()?;
     let mut metrics = Metrics::with_prefix("queue_scaler");
     let tls = tls::Tls::load(options.tls).await?;
-    let cluster = Cluster::configure(options.engine.cluster.clone()).await?;
+    let api = ApiServer::configure(&options.engine.cluster).await?;
+    let cluster = api.clone().map(|api| Cluster::new(options.engine.cluster.clone(), api));
     let engine = Arc::new(Engine::new(options.engine, environment, cluster.clone(), &mut metrics)?);
     let (grpc_listener, grpc_address) = bind("--listen", &options.listen).await?;
     let (admin_listener, admin_address) = bind("--admin-listen", &options.admin_listen).await?;
-    let readiness = Cluster::watch(cluster.as_deref(), &mut metrics);
+    let readiness = Cluster::watch(cluster.as_ref().zip(api.as_ref()), &mut metrics);
     let help = "1 while the TLS files on disk are unusable";
     let tls_failing = register(&mut metrics, "tls_reload_failing", help);
 

@@ -4,14 +4,14 @@ use std::{collections::HashMap, fmt};
 
 use serde::{Deserialize, Deserializer};
 
-use super::{api::Kind, scalable::ObjectMeta};
+use super::{Kind, scalable::ObjectMeta};
 use crate::{base::text::quote, trigger::Key};
 
-#[derive(Clone, Default, PartialEq, Deserialize)]
+#[derive(Clone, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default)]
 pub(crate) struct AuthenticationRef {
-    pub(super) name: String,
-    pub(super) kind: String,
+    pub(crate) name: String,
+    pub(crate) kind: String,
 }
 
 impl AuthenticationRef {
@@ -20,8 +20,12 @@ impl AuthenticationRef {
         Self { name: name.into(), kind: kind.name.into() }
     }
 
+    pub(crate) fn is_cluster_wide(&self) -> bool {
+        self.kind == Kind::CLUSTER_AUTHENTICATION.name
+    }
+
     /// As in KEDA, a reference with no name is none, and the kind has a default.
-    pub(super) fn if_named<'de, D: Deserializer<'de>>(
+    pub(crate) fn if_named<'de, D: Deserializer<'de>>(
         deserializer: D,
     ) -> Result<Option<Self>, D::Error> {
         let given = Option::<Self>::deserialize(deserializer)?
@@ -34,54 +38,54 @@ impl AuthenticationRef {
 
 #[derive(Deserialize)]
 pub(crate) struct Authentication {
-    pub(super) metadata: ObjectMeta,
+    pub(crate) metadata: ObjectMeta,
     #[serde(default)]
-    spec: Spec,
+    spec: AuthenticationSpec,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Spec {
+struct AuthenticationSpec {
     pod_identity: HashMap<String, serde_json::Value>,
-    env: Vec<Entry>,
-    config_map_target_ref: Vec<Entry>,
-    secret_target_ref: Vec<Entry>,
-    hashi_corp_vault: Store,
-    azure_key_vault: Store,
-    gcp_secret_manager: Store,
-    aws_secret_manager: Store,
-    bound_service_account_token: Vec<Entry>,
+    env: Vec<ParameterRef>,
+    config_map_target_ref: Vec<ParameterRef>,
+    secret_target_ref: Vec<ParameterRef>,
+    hashi_corp_vault: SecretStore,
+    azure_key_vault: SecretStore,
+    gcp_secret_manager: SecretStore,
+    aws_secret_manager: SecretStore,
+    bound_service_account_token: Vec<ParameterRef>,
     file_path: String,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Store {
-    secrets: Vec<Entry>,
+struct SecretStore {
+    secrets: Vec<ParameterRef>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct Entry {
+pub(crate) struct ParameterRef {
     parameter: String,
-    pub(super) name: String,
-    pub(super) key: String,
-    pub(super) container_name: String,
+    pub(crate) name: String,
+    pub(crate) key: String,
+    pub(crate) container_name: String,
 }
 
 /// Where an authentication says that a parameter's value is.
 #[derive(Clone, Copy)]
 pub(crate) enum Parameter<'a> {
-    Secret(&'a Entry),
-    ConfigMap(&'a Entry),
-    Env(&'a Entry),
+    Secret(&'a ParameterRef),
+    ConfigMap(&'a ParameterRef),
+    Env(&'a ParameterRef),
     Unsupported(&'static str),
 }
 
 impl Authentication {
     /// Of several entries for one parameter, the one that KEDA would end up with.
     pub(crate) fn parameter<'a>(&'a self, key: Key) -> Option<Parameter<'a>> {
-        let last = |entries: &'a [Entry]| {
+        let last = |entries: &'a [ParameterRef]| {
             entries.iter().rfind(|entry| key.is_named(entry.parameter.trim()))
         };
         let spec = &self.spec;
@@ -115,7 +119,7 @@ impl Authentication {
         !self.spec.file_path.is_empty()
     }
 
-    pub(super) fn is_cluster_wide(&self) -> bool {
+    pub(crate) fn is_cluster_wide(&self) -> bool {
         self.metadata.namespace.is_empty()
     }
 }

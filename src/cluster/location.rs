@@ -1,0 +1,94 @@
+//! Where an object is in the API, and what messages call it.
+
+use std::fmt;
+
+use serde::de::DeserializeOwned;
+
+use crate::{
+    base::{
+        error::{Error, ErrorKind, Result},
+        text::quote,
+    },
+    keda::Kind,
+    trigger::is_name,
+};
+
+impl Kind {
+    pub(crate) fn object(self, namespace: Option<&str>, name: &str) -> Result<Location> {
+        let description = Location::describe(&self.name, namespace, name);
+        self.locate(namespace, Some(name), description)
+    }
+
+    pub(crate) fn collection(self, namespace: &str) -> Result<Location> {
+        let description = format!("the {}s in {}", self.name, quote(namespace));
+        self.locate(Some(namespace), None, description)
+    }
+
+    fn locate(
+        self,
+        namespace: Option<&str>,
+        name: Option<&str>,
+        description: String,
+    ) -> Result<Location> {
+        let scope = namespace.into_iter().flat_map(|namespace| ["namespaces", namespace]);
+        let segments: Vec<&str> = scope.chain([&*self.plural]).chain(name).collect();
+        if !segments.iter().copied().all(is_name) {
+            return Err(ErrorKind::Invalid.error(format!("{description} is not a Kubernetes name; use lower-case letters, digits, '-' and '.'")));
+        }
+        let path = format!("{}/{}", Location::group(&self.api_version)?.path, segments.join("/"));
+        Ok(Location { path, description, resource: self.resource() })
+    }
+}
+
+/// Something to fetch. It displays as, for example, `Secret "shop/bus"`.
+#[derive(Clone)]
+pub(crate) struct Location {
+    pub(crate) path: String,
+    description: String,
+    /// As RBAC names it.
+    pub(super) resource: String,
+}
+
+impl Location {
+    pub(crate) fn describe(kind: &str, namespace: Option<&str>, name: &str) -> String {
+        match namespace {
+            Some(namespace) => format!("{kind} {}", quote(&format!("{namespace}/{name}"))),
+            None => format!("{kind} {}", quote(name)),
+        }
+    }
+
+    /// The list of the kinds in a group's version.
+    pub(crate) fn group(api_version: &str) -> Result<Self> {
+        let description = format!("apiVersion {}", quote(api_version));
+        let path = match api_version.split_once('/') {
+            Some((group, version)) if is_name(group) && is_name(version) => {
+                format!("/apis/{api_version}")
+            }
+            None if is_name(api_version) => format!("/api/{api_version}"),
+            _ => {
+                return Err(ErrorKind::Invalid.error(format!("{description} is not GROUP/VERSION")));
+            }
+        };
+        Ok(Self { description, resource: path.clone(), path })
+    }
+
+    /// The error leaves out serde's own, which repeats what it fails to read.
+    pub(super) fn parse<T: DeserializeOwned>(&self, object: serde_json::Value) -> Result<T> {
+        serde_json::from_value(object).map_err(|_| self.misshapen())
+    }
+
+    pub(super) fn misshapen(&self) -> Error {
+        ErrorKind::Unresolved
+            .error(format!("{self} has an unexpected shape; check it against its schema"))
+    }
+
+    pub(crate) fn missing(&self) -> Error {
+        ErrorKind::Unresolved.error(format!("{self} does not exist; create it or correct the name"))
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.description)
+    }
+}

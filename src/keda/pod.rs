@@ -1,0 +1,103 @@
+//! Pod templates, as far as they give variables and a ServiceAccount.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+/// Any kind of scale target.
+#[derive(Deserialize)]
+pub(crate) struct Workload {
+    #[serde(default)]
+    spec: WorkloadSpec,
+}
+
+#[derive(Default, Deserialize)]
+struct WorkloadSpec {
+    template: Option<MaybeTemplate>,
+}
+
+/// A custom kind's `spec.template` may be anything.
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum MaybeTemplate {
+    Pod(Arc<Template>),
+    Other(serde::de::IgnoredAny),
+}
+
+impl Workload {
+    pub(crate) fn template(&self) -> Arc<Template> {
+        match &self.spec.template {
+            Some(MaybeTemplate::Pod(template)) => template.clone(),
+            _ => Arc::default(),
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Template {
+    pub(crate) spec: PodSpec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct PodSpec {
+    pub(crate) containers: Vec<Container>,
+    pub(crate) service_account_name: String,
+    /// The older name of the field above.
+    pub(crate) service_account: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Container {
+    pub(crate) name: String,
+    pub(crate) env: Vec<EnvVar>,
+    pub(crate) env_from: Vec<EnvFrom>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct EnvVar {
+    pub(crate) name: String,
+    pub(crate) value: String,
+    pub(crate) value_from: Option<EnvSource>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct EnvFrom {
+    pub(crate) prefix: String,
+    #[serde(flatten)]
+    pub(crate) source: EnvSource,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct EnvSource {
+    #[serde(rename = "secretKeyRef", alias = "secretRef")]
+    secret: Option<KeySelector>,
+    #[serde(rename = "configMapKeyRef", alias = "configMapRef")]
+    config_map: Option<KeySelector>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct KeySelector {
+    pub(crate) name: String,
+    pub(crate) key: String,
+    pub(crate) optional: bool,
+}
+
+impl EnvSource {
+    pub(crate) fn selector(&self) -> Option<(DataKind, &KeySelector)> {
+        let secret = self.secret.as_ref().map(|selector| (DataKind::Secret, selector));
+        secret.or_else(|| self.config_map.as_ref().map(|selector| (DataKind::ConfigMap, selector)))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum DataKind {
+    Secret,
+    ConfigMap,
+}

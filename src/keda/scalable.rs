@@ -1,0 +1,141 @@
+//! The fields of a ScaledObject or ScaledJob that the scaler uses.
+
+use std::collections::BTreeMap;
+
+use serde::{
+    Deserialize, Deserializer,
+    de::{DeserializeOwned, IgnoredAny},
+};
+
+use super::{AuthenticationRef, Kind, Template};
+use crate::{
+    base::text::trim,
+    trigger::{is_from_env, keys},
+};
+
+#[derive(Deserialize)]
+pub(crate) struct Scalable {
+    #[serde(default)]
+    pub(crate) kind: String,
+    pub(crate) metadata: ObjectMeta,
+    pub(crate) spec: ScalableSpec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct ObjectMeta {
+    pub(crate) name: String,
+    pub(crate) namespace: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct ScalableSpec {
+    pub(crate) triggers: Vec<ScaleTrigger>,
+    /// A ScaledObject's.
+    pub(crate) scale_target_ref: ScaleTarget,
+    /// A ScaledJob's.
+    pub(crate) job_target_ref: Option<JobTarget>,
+    /// A ScaledJob's. A ScaledObject has it in `scale_target_ref`.
+    pub(crate) env_source_container_name: String,
+    #[serde(flatten)]
+    pub(crate) scaling: Scaling,
+}
+
+/// What decides the replicas, beside the triggers. A manifest may have a placeholder in any of it.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Scaling {
+    #[serde(deserialize_with = "or_default")]
+    pub(crate) min_replica_count: u64,
+    #[serde(deserialize_with = "or_default")]
+    pub(crate) max_replica_count: Option<u64>,
+    #[serde(deserialize_with = "or_default")]
+    pub(crate) idle_replica_count: Option<u64>,
+    #[serde(deserialize_with = "or_default")]
+    pub(crate) fallback: Option<BTreeMap<String, IgnoredAny>>,
+    #[serde(deserialize_with = "or_default")]
+    advanced: Advanced,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Advanced {
+    scaling_modifiers: ScalingModifiers,
+}
+
+#[derive(Default, Deserialize)]
+struct ScalingModifiers {
+    formula: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct ScaleTrigger {
+    #[serde(rename = "type")]
+    pub(crate) kind: String,
+    pub(crate) metadata: BTreeMap<String, String>,
+    #[serde(deserialize_with = "AuthenticationRef::if_named")]
+    pub(crate) authentication_ref: Option<AuthenticationRef>,
+    pub(crate) metric_type: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct ScaleTarget {
+    pub(crate) api_version: String,
+    pub(crate) kind: String,
+    pub(crate) name: String,
+    pub(crate) env_source_container_name: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct JobTarget {
+    pub(crate) template: std::sync::Arc<Template>,
+}
+
+impl Scalable {
+    pub(crate) fn is_job(&self) -> bool {
+        self.kind == Kind::SCALED_JOB.name
+    }
+
+    pub(crate) fn has_formula(&self) -> bool {
+        !self.spec.scaling.advanced.scaling_modifiers.formula.is_empty()
+    }
+}
+
+impl ScaleTrigger {
+    pub(crate) const EXTERNAL: &str = "external";
+    pub(crate) const EXTERNAL_PUSH: &str = "external-push";
+
+    pub(crate) fn is_external(&self) -> bool {
+        [Self::EXTERNAL, Self::EXTERNAL_PUSH].contains(&&*self.kind)
+    }
+
+    /// What every request for this trigger holds: KEDA replaces `FromEnv` values, and drops empty ones.
+    pub(crate) fn fixed_metadata(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.metadata.iter().filter(|(key, _)| !is_from_env(key))
+    }
+
+    pub(crate) fn could_send(&self, request: &BTreeMap<String, String>) -> bool {
+        self.is_external()
+            && request.keys().all(|key| self.metadata.contains_key(key))
+            && self.fixed_metadata().all(|(key, value)| request.get(key) == Some(value))
+    }
+
+    /// For triggers that look the same in a request, which does not carry `authenticationRef`.
+    pub(crate) fn has_other_authentication(&self, twin: &Self) -> bool {
+        let is_named = self.metadata.iter().any(|(typed, value)| {
+            let keys = [keys::TRIGGER_AUTHENTICATION, keys::CLUSTER_TRIGGER_AUTHENTICATION];
+            keys.iter().any(|key| key.is_named(trim(typed))) && !trim(value).is_empty()
+        });
+        !is_named && self.authentication_ref != twin.authentication_ref
+    }
+}
+
+fn or_default<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(
+    field: D,
+) -> Result<T, D::Error> {
+    Ok(serde_json::from_value(Deserialize::deserialize(field)?).unwrap_or_default())
+}
