@@ -9,7 +9,7 @@ use futures::{
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::error::{Error, ErrorKind, Result};
+use super::{Error, ErrorKind, Result};
 
 /// A result that any number of callers can wait for, or give up on.
 pub(crate) type SharedTask<T> = Shared<BoxFuture<'static, Result<T>>>;

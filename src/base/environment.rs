@@ -6,6 +6,12 @@ use std::{collections::HashMap, sync::Arc};
 pub(crate) struct Environment(Arc<HashMap<String, String>>);
 
 impl Environment {
+    pub(crate) fn read() -> Self {
+        let variables =
+            std::env::vars_os().map(|(name, value)| (name.into_string(), value.into_string()));
+        Self::new(variables.filter_map(|(name, value)| name.ok().zip(value.ok())))
+    }
+
     pub(crate) fn new(variables: impl IntoIterator<Item = (String, String)>) -> Self {
         Self(Arc::new(variables.into_iter().collect()))
     }

@@ -40,11 +40,6 @@ impl ErrorKind {
         }
     }
 
-    /// Whether the fault may end by itself, so that an earlier reading may cover it.
-    pub(crate) fn is_transient(self) -> bool {
-        matches!(self, Self::Unavailable | Self::Throttled)
-    }
-
     pub(crate) fn error(self, message: impl AsRef<str>) -> Error {
         Error {
             kind: self,
@@ -77,8 +72,9 @@ impl Error {
         self.kind
     }
 
+    /// Whether the fault may end by itself, so that an earlier reading may stand in.
     pub(crate) fn is_transient(&self) -> bool {
-        self.kind.is_transient()
+        matches!(self.kind, ErrorKind::Unavailable | ErrorKind::Throttled)
     }
 
     pub(crate) fn retry_after(&self) -> Option<Duration> {

@@ -1,5 +1,7 @@
 //! A digest that stands in for secret text in map keys and comparisons.
 
+use std::collections::BTreeMap;
+
 use aws_lc_rs::digest::{Context, SHA256};
 
 /// Equal only for equal parts. It decides who shares a reading, so it is a cryptographic hash.
@@ -16,6 +18,10 @@ impl Fingerprint {
         let mut bytes = [0; 32];
         bytes.copy_from_slice(context.finish().as_ref());
         Self(bytes)
+    }
+
+    pub(crate) fn of_map<const N: usize>(head: [&str; N], map: &BTreeMap<String, String>) -> Self {
+        Self::of(head.into_iter().chain(map.iter().flat_map(|(key, value)| [&**key, value])))
     }
 }
 

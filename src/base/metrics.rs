@@ -1,9 +1,12 @@
 //! Prometheus metrics. Each part of the program registers its own. Every label value is a constant,
 //! so the series are bounded.
 
-use prometheus_client::{metrics::gauge::Gauge, registry::Metric};
+use prometheus_client::{
+    metrics::{counter::Counter, family::Family, gauge::Gauge},
+    registry::Metric,
+};
 
-use super::error::Result;
+use super::Result;
 
 pub(crate) type Metrics = prometheus_client::registry::Registry;
 pub(crate) type Labels<const N: usize> = [(&'static str, &'static str); N];
@@ -18,8 +21,24 @@ pub(crate) fn register<M: Metric + Clone + Default>(
     metric
 }
 
-pub(crate) fn outcome_label<T>(result: &Result<T>) -> (&'static str, &'static str) {
-    ("outcome", result.as_ref().map_or_else(|error| error.kind().label(), |_| "ok"))
+/// Counts results by one label and by their outcome.
+#[derive(Clone)]
+pub(crate) struct Outcomes(Family<Labels<2>, Counter>, &'static str);
+
+impl Outcomes {
+    pub(crate) fn register(
+        metrics: &mut Metrics,
+        name: &str,
+        label: &'static str,
+        help: &str,
+    ) -> Self {
+        Self(register(metrics, name, help), label)
+    }
+
+    pub(crate) fn count<T>(&self, value: &'static str, result: &Result<T>) {
+        let outcome = result.as_ref().map_or_else(|error| error.kind().label(), |_| "ok");
+        self.0.get_or_create(&[(self.1, value), ("outcome", outcome)]).inc();
+    }
 }
 
 /// Adds one to a gauge for as long as it lives.

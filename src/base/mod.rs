@@ -1,12 +1,24 @@
 //! What every layer may use. Nothing here knows of KEDA or of a cloud.
 
-pub(crate) mod cached;
-pub(crate) mod environment;
-pub(crate) mod error;
-pub(crate) mod fingerprint;
-pub(crate) mod metrics;
+mod cached;
+mod environment;
+mod error;
+mod fingerprint;
+mod metrics;
 pub(crate) mod output;
-pub(crate) mod pool;
-pub(crate) mod rate;
-pub(crate) mod readiness;
+mod pool;
+mod rate;
+mod readiness;
 pub(crate) mod text;
+
+pub(crate) use self::{
+    cached::{Cached, Loaded, ttl},
+    environment::Environment,
+    error::{Error, ErrorKind, Result, chain, root_cause},
+    fingerprint::Fingerprint,
+    metrics::{GaugeGuard, Labels, Metrics, Outcomes, register},
+    pool::Pool,
+    rate::{RateLimiter, backoff_delay},
+    readiness::{NotReady, Readiness},
+    text::quote,
+};

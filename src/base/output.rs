@@ -2,7 +2,7 @@
 
 use std::io::{Write, stderr, stdout};
 
-use super::error::{ErrorKind, Result};
+use super::{ErrorKind, Result};
 
 pub(crate) fn print(text: &str) -> Result<()> {
     let mut out = stdout().lock();

@@ -10,10 +10,7 @@ use serde_json::{Map, Value, json};
 
 use super::{CheckOptions, objects::InputObjects};
 use crate::{
-    base::{
-        error::{ErrorKind, Result},
-        text::quote,
-    },
+    base::{ErrorKind, Result, quote},
     cluster::{Cluster, Match, Objects},
     keda::{Kind, Scalable},
     migrate::{Converter, manifest},
@@ -93,19 +90,15 @@ async fn authentications(
 ) -> Vec<Value> {
     let mut references = HashSet::new();
     for object in objects.iter().map(|object| manifest::scalable(object)) {
-        let built_in = object
-            .spec
-            .triggers
-            .into_iter()
-            .filter(|trigger| SourceType::named(&trigger.kind).is_some());
-        references.extend(built_in.filter_map(|trigger| trigger.authentication_ref).map(
-            |reference| {
-                (
-                    (!reference.is_cluster_wide()).then(|| object.metadata.namespace.clone()),
-                    reference.name,
-                )
-            },
-        ));
+        for trigger in &object.spec.triggers {
+            if let (Some(_), Some(reference)) =
+                (SourceType::named(&trigger.kind), &trigger.authentication_ref)
+            {
+                let namespace =
+                    (!reference.is_cluster_wide()).then(|| object.metadata.namespace.clone());
+                references.insert((namespace, reference.name.clone()));
+            }
+        }
     }
     let fetches = references.iter().map(async |(namespace, name)| {
         namespace.iter().try_for_each(|namespace| cluster.require_watched(namespace)).ok()?;
@@ -131,7 +124,7 @@ fn adopt(cluster: &Arc<Cluster>, object: &Value, index: usize) -> Result<Match> 
 
 /// A ScaledObject with no scale target, whose one trigger has these pairs as its metadata.
 fn wrap(arguments: &[String]) -> Result<Value> {
-    let mut metadata = Map::from_iter([("scalerAddress".to_owned(), "queue-scaler".into())]);
+    let mut metadata = Map::new();
     for (position, argument) in arguments.iter().enumerate() {
         let (key, value) = argument.split_once('=').ok_or_else(|| {
             ErrorKind::Invalid.error(format!(
@@ -144,7 +137,7 @@ fn wrap(arguments: &[String]) -> Result<Value> {
                 .error(format!("the key {} is given twice; keep one", quote(key))));
         }
     }
-    metadata["scalerAddress"] = "queue-scaler".into();
+    metadata.insert("scalerAddress".into(), "queue-scaler".into());
     Ok(json!({
         "apiVersion": "keda.sh/v1alpha1",
         "kind": "ScaledObject",

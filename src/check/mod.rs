@@ -1,4 +1,4 @@
-//! `queue-engine check`: runs triggers through the server's own code, with no server.
+//! `queue-scaler check`: runs triggers through the server's own code, with no server.
 
 mod input;
 mod objects;
@@ -12,16 +12,11 @@ use serde_json::json;
 
 use self::{input::Case, objects::InputObjects, report::Report};
 use crate::{
-    base::{
-        environment::Environment,
-        error::{ErrorKind, Result},
-        metrics::Metrics,
-        output,
-    },
-    cluster::{ApiServer, Cluster},
+    base::{ErrorKind, Metrics, Result, output},
+    cluster::{ApiServer, Cluster, WatchCache},
     engine::{self, Engine},
     migrate::{self, yaml},
-    source::schemas,
+    source::SCHEMAS,
     trigger::Schema,
 };
 
@@ -61,25 +56,25 @@ pub(crate) struct CheckOptions {
     engine: engine::EngineOptions,
 }
 
-pub(crate) async fn run(options: CheckOptions, environment: Environment) -> Result<ExitCode> {
+pub(crate) async fn run(options: CheckOptions) -> Result<ExitCode> {
     let documents = yaml::read(&options.file)?;
     let api = ApiServer::configure(&options.engine.cluster).await?;
     let input = Arc::new(InputObjects::new(
         documents.clone(),
         api,
         options.namespace.as_deref(),
-        environment.clone(),
+        options.engine.policy.environment.clone(),
     ));
-    let cluster = Cluster::new(options.engine.cluster.clone(), input.clone());
+    let cluster =
+        Cluster::new(options.engine.cluster.clone(), input.clone(), WatchCache::default());
     let cases = input::cases(&options, documents, &input, &cluster).await?;
     if cases.is_empty() {
         return Err(ErrorKind::Invalid.error(format!(
             "found no {} trigger, built-in or for this scaler",
-            Schema::names(schemas())
+            Schema::names(SCHEMAS)
         )));
     }
-    let engine =
-        Engine::new(options.engine.clone(), environment, Some(cluster), &mut Metrics::default())?;
+    let engine = Engine::new(options.engine.clone(), Some(cluster), &mut Metrics::default())?;
 
     let mut reports = round(&engine, &cases).await;
     output::print(&if options.json { as_json(&reports) } else { text::full(&reports) })?;

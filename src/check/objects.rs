@@ -7,11 +7,7 @@ use secrecy::SecretString;
 use serde_json::Value;
 
 use crate::{
-    base::{
-        environment::Environment,
-        error::{ErrorKind, Result},
-        text::quote,
-    },
+    base::{Environment, ErrorKind, Result, quote},
     cluster::{ApiServer, Location, Objects, Variable},
     keda::{Kind, Scalable},
     migrate::manifest::{self, text_at},
@@ -95,7 +91,7 @@ impl InputObjects {
     pub(super) async fn scalables(&self) -> Result<Vec<Value>> {
         let mut lists = Vec::new();
         for kind in [Kind::SCALED_OBJECT, Kind::SCALED_JOB] {
-            let collection = kind.collection(&self.namespace)?;
+            let collection = kind.locate(Some(&self.namespace), None)?;
             lists.extend(self.api(&collection)?.list(&collection).await?);
         }
         Ok(lists)

@@ -5,12 +5,12 @@ use serde_json::Value;
 
 use super::input::Case;
 use crate::{
-    base::text,
+    base::{Result, text},
     engine::Engine,
     keda::{Scalable, ScaleTrigger},
     migrate::manifest::{self, text_at},
     resolve::Origin,
-    source::{Answer, schemas},
+    source::{Answer, SCHEMAS},
     trigger::{Form, Key, Owner, Role, Settings},
 };
 
@@ -75,22 +75,17 @@ impl Report {
             warnings: plain_credentials(&case.written).collect(),
             ..Self::default()
         };
-        let outcome = match &case.matched {
-            Ok(matched) => {
-                let diagnosis = engine.diagnose(matched).await;
-                diagnosis.settings.iter().for_each(|settings| report.add_settings(settings, case));
-                report.warnings.extend(diagnosis.warnings);
-                diagnosis.outcome.and_then(|answer| {
-                    report.warnings.extend(
-                        answer.stale_because.iter().map(|error| {
-                            format!("Reads fail, so the last reading answers: {error}")
-                        }),
-                    );
-                    Ok(reading(&answer, diagnosis.settings?.target()?, &case.object, trigger))
-                })
+        let outcome: Result<_> = async {
+            let diagnosis = engine.diagnose(&case.matched.clone()?).await?;
+            diagnosis.settings.iter().for_each(|settings| report.add_settings(settings, case));
+            report.warnings.extend(diagnosis.warnings);
+            let answer = diagnosis.outcome?;
+            if let Some(error) = &answer.stale_because {
+                report.warnings.push(format!("Reads fail, so the last reading answers: {error}"));
             }
-            Err(error) => Err(error.clone()),
-        };
+            Ok(reading(&answer, diagnosis.settings?.target()?, &case.object, trigger))
+        }
+        .await;
         report.warnings.extend(object_warnings(case, trigger).map(str::to_owned));
         match outcome {
             Ok(reading) => report.reading = Some(reading),
@@ -216,7 +211,7 @@ fn is_credential(typed: &str, value: &str) -> bool {
 }
 
 fn known_key(name: &str) -> Option<Key> {
-    schemas().iter().find_map(|schema| schema.key(name))
+    SCHEMAS.iter().find_map(|schema| schema.key(name))
 }
 
 /// A key that neither KEDA nor the scaler reads could hold anything, such as a password.

@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use super::report::{HIDDEN, ReadingReport, Report};
-use crate::base::text::quote;
+use crate::base::quote;
 
 pub(super) fn full(reports: &[Report]) -> String {
     reports.iter().map(one).collect::<Vec<_>>().join("\n")

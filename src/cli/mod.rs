@@ -7,11 +7,7 @@ use std::process::ExitCode;
 use clap::{Arg, ArgAction, Args, CommandFactory, FromArgMatches};
 
 use crate::{
-    base::{
-        environment::Environment,
-        error::{Error, ErrorKind},
-        output,
-    },
+    base::{Error, ErrorKind, output},
     check, engine, migrate, server,
 };
 
@@ -36,10 +32,7 @@ enum Command {
 }
 
 pub(crate) fn main() -> ExitCode {
-    let variables = std::env::vars_os()
-        .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-    let environment = Environment::new(variables);
-    let command = match parse(&environment) {
+    let command = match parse() {
         Ok(command) => command,
         Err(error)
             if !error.use_stderr()
@@ -63,19 +56,19 @@ pub(crate) fn main() -> ExitCode {
     else {
         return ExitCode::FAILURE;
     };
-    let code = runtime.block_on(run(command, environment));
+    let code = runtime.block_on(run(command));
     // Dropping it would wait for name look-ups that are still under way.
     runtime.shutdown_background();
     code
 }
 
-async fn run(command: Command, environment: Environment) -> ExitCode {
+async fn run(command: Command) -> ExitCode {
     let outcome = match command {
         Command::Serve { log, server } => {
             log::install(&log);
-            server::run(server, environment).await.map(|()| ExitCode::SUCCESS)
+            server::run(server).await.map(|()| ExitCode::SUCCESS)
         }
-        Command::Check(options) => check::run(options, environment).await,
+        Command::Check(options) => check::run(options).await,
         Command::Migrate(options) => migrate::run(&options).map(|()| ExitCode::SUCCESS),
     };
     outcome.unwrap_or_else(|error: Error| {
@@ -87,33 +80,31 @@ async fn run(command: Command, environment: Environment) -> ExitCode {
     })
 }
 
-fn parse(environment: &Environment) -> Result<Command, clap::Error> {
-    Command::from_arg_matches(&definition(environment).try_get_matches()?)
+fn parse() -> Result<Command, clap::Error> {
+    Command::from_arg_matches(&definition().try_get_matches()?)
 }
 
-fn definition(environment: &Environment) -> clap::Command {
+fn definition() -> clap::Command {
     let shared = engine::EngineOptions::augment_args(clap::Command::default());
     let is_shared =
         |flag: &Arg| shared.get_arguments().any(|shared| shared.get_id() == flag.get_id());
     // In `check`, a flag with many values would swallow the arguments after it.
     Command::command()
         .mut_subcommand("serve", |serve| {
-            serve.mut_args(|flag| with_many_values(with_variable(flag, environment)))
+            serve.mut_args(|flag| with_many_values(with_variable(flag)))
         })
         .mut_subcommand("check", |check| {
-            check.mut_args(
-                |flag| if is_shared(&flag) { with_variable(flag, environment) } else { flag },
-            )
+            check.mut_args(|flag| if is_shared(&flag) { with_variable(flag) } else { flag })
         })
 }
 
 /// Each flag is also `QUEUE_SCALER_<FLAG>`. An empty variable is an unset one.
-fn with_variable(flag: Arg, environment: &Environment) -> Arg {
+fn with_variable(flag: Arg) -> Arg {
     let Some(long) = flag.get_long() else {
         return flag;
     };
     let variable = format!("QUEUE_SCALER_{}", long.to_ascii_uppercase().replace('-', "_"));
-    if environment.get(&variable) == Some("") {
+    if std::env::var_os(&variable).is_some_and(|value| value.is_empty()) {
         return flag;
     }
     flag.env(variable).hide_env_values(true)

@@ -5,10 +5,7 @@ use std::time::Duration;
 use secrecy::SecretString;
 use tokio::time::Instant;
 
-use crate::base::{
-    cached::{Cached, Loaded},
-    error::{Error, Result, chain},
-};
+use crate::base::{Cached, Error, Loaded, Result, chain};
 
 /// Both clouds' SDKs renew about this early.
 const RENEW_EARLY: Duration = Duration::from_mins(4);
@@ -57,7 +54,7 @@ mod tests {
     use tokio::time::advance;
 
     use super::*;
-    use crate::base::error::ErrorKind;
+    use crate::base::ErrorKind;
 
     async fn get(
         cache: &TokenCache,

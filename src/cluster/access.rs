@@ -1,44 +1,26 @@
-//! What a matched trigger may read: its own namespace, and what its authentication names.
+//! What a matched trigger may read: its own namespace, its workload's ServiceAccount, and what its
+//! authentication names.
 
 use std::{collections::HashMap, sync::Arc};
 
-use k8s_openapi::ByteString;
+use base64::{Engine, prelude::BASE64_STANDARD};
+use futures::FutureExt;
+use k8s_openapi::{
+    api::core::v1::ServiceAccount, apimachinery::pkg::apis::meta::v1::APIResourceList,
+};
 use serde::Deserialize;
 
 use super::{Cluster, Location, Match, Refetch};
 use crate::{
-    base::{
-        error::{ErrorKind, Result},
-        text::quote,
-    },
-    keda::{
-        Authentication, AuthenticationRef, DataKind, Kind, Parameter, ScaleTrigger, Template,
-        Workload,
-    },
-    trigger::ResolvedText,
+    base::{ErrorKind, Result, quote},
+    keda::{Authentication, AuthenticationRef, Kind, Parameter, Template, Workload},
+    trigger::{Account, ResolvedText},
 };
 
 #[derive(Deserialize)]
-pub(super) struct Secret {
-    #[serde(default)]
-    data: HashMap<String, ByteString>,
-}
-
-#[derive(Deserialize)]
-pub(super) struct ConfigMap {
+struct SecretOrConfigMap {
     #[serde(default)]
     data: HashMap<String, String>,
-}
-
-#[derive(Deserialize)]
-pub(super) struct Discovery {
-    resources: Vec<Discovered>,
-}
-
-#[derive(Deserialize)]
-struct Discovered {
-    name: String,
-    kind: String,
 }
 
 /// What a look into a Secret or ConfigMap gave.
@@ -68,10 +50,6 @@ pub(crate) struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    pub(crate) fn trigger(self) -> &'a ScaleTrigger {
-        self.matched.trigger()
-    }
-
     pub(super) fn cluster(self) -> &'a Cluster {
         &self.matched.cluster
     }
@@ -85,18 +63,9 @@ impl<'a> Reader<'a> {
         reference: &AuthenticationRef,
     ) -> Result<Arc<Authentication>> {
         let cluster = self.cluster();
-        let watches = cluster.watches.get();
-        let (kind, namespace, watch) = match &*reference.kind {
-            "TriggerAuthentication" => (
-                Kind::AUTHENTICATION,
-                Some(self.namespace()),
-                watches.map(|all| &all.authentications),
-            ),
-            "ClusterTriggerAuthentication" => (
-                Kind::CLUSTER_AUTHENTICATION,
-                None,
-                watches.map(|all| &all.cluster_authentications),
-            ),
+        let (kind, namespace) = match &*reference.kind {
+            "TriggerAuthentication" => (Kind::AUTHENTICATION, Some(self.namespace())),
+            "ClusterTriggerAuthentication" => (Kind::CLUSTER_AUTHENTICATION, None),
             other => {
                 return Err(ErrorKind::Invalid.error(format!(
                     "kind {} is unknown; use TriggerAuthentication or ClusterTriggerAuthentication",
@@ -104,12 +73,10 @@ impl<'a> Reader<'a> {
                 )));
             }
         };
-        match watch.and_then(|watch| watch.get(namespace, &reference.name)) {
-            Some(watched) => Ok(watched),
-            None => {
-                cluster.cache.require(&kind.object(namespace, &reference.name)?, self.refetch).await
-            }
+        if let Some(watched) = cluster.watches.get(&kind, namespace, &reference.name) {
+            return Ok(watched);
         }
+        cluster.cache.require(&kind.object(namespace, &reference.name)?, self.refetch).await
     }
 
     pub(crate) async fn parameter(
@@ -118,8 +85,8 @@ impl<'a> Reader<'a> {
         parameter: Parameter<'_>,
     ) -> Result<ResolvedText> {
         let (kind, entry) = match parameter {
-            Parameter::Secret(entry) => (DataKind::Secret, entry),
-            Parameter::ConfigMap(entry) => (DataKind::ConfigMap, entry),
+            Parameter::Secret(entry) => (Kind::SECRET, entry),
+            Parameter::ConfigMap(entry) => (Kind::CONFIG_MAP, entry),
             Parameter::Env(entry) => {
                 return self.variable(Some(&entry.container_name), &entry.name).await?.required();
             }
@@ -143,40 +110,62 @@ impl<'a> Reader<'a> {
                 ErrorKind::Invalid.error("give NAME/KEY of a Secret in the object's own namespace")
             );
         };
-        self.lookup(DataKind::Secret, self.namespace(), name, key).await?.required(key)
+        self.lookup(Kind::SECRET, self.namespace(), name, key).await?.required(key)
     }
 
     pub(super) async fn lookup(
         self,
-        kind: DataKind,
+        kind: Kind,
         namespace: &str,
         name: &str,
         key: &str,
     ) -> Result<KeyLookup> {
-        let (location, value) = match kind {
-            DataKind::Secret => {
-                let location = Kind::SECRET.object(Some(namespace), name)?;
-                let secret = self.cluster().cache.get::<Secret>(&location, self.refetch).await?;
-                let text = |bytes: &ByteString| {
-                    ResolvedText::confidential(&*String::from_utf8_lossy(&bytes.0))
-                };
-                (location, secret.map(|secret| secret.data.get(key).map(text)))
+        let is_secret = kind == Kind::SECRET;
+        let location = kind.object(Some(namespace), name)?;
+        let object = self.cluster().cache.get::<SecretOrConfigMap>(&location, self.refetch).await?;
+        Ok(match object.as_ref().map(|object| object.data.get(key)) {
+            Some(Some(text)) if is_secret => {
+                let bytes = BASE64_STANDARD.decode(text).map_err(|_| location.misshapen())?;
+                KeyLookup::Value(ResolvedText::confidential(&*String::from_utf8_lossy(&bytes)))
             }
-            DataKind::ConfigMap => {
-                let location = Kind::CONFIG_MAP.object(Some(namespace), name)?;
-                let map = self.cluster().cache.get::<ConfigMap>(&location, self.refetch).await?;
-                (
-                    location,
-                    map.map(|map| {
-                        map.data.get(key).map(|text| ResolvedText::public(text.as_str()))
-                    }),
-                )
-            }
-        };
-        Ok(match value {
-            Some(Some(found)) => KeyLookup::Value(found),
+            Some(Some(text)) => KeyLookup::Value(ResolvedText::public(text.as_str())),
             Some(None) => KeyLookup::NoKey(location),
             None => KeyLookup::NoObject(location),
+        })
+    }
+
+    /// The account comes from the pod template alone, so a trigger cannot choose one.
+    pub(crate) async fn account(self) -> Result<Account> {
+        let cluster = self.cluster();
+        if !cluster.options.workload_identity {
+            return Err(ErrorKind::Denied.error("the scaler does not use workloads' identities; start it with --workload-identity, or remove the key"));
+        }
+        let (template, owner) = self.template().await?;
+        let pod = &template.spec;
+        if pod.containers.is_empty() {
+            return Err(ErrorKind::Unresolved.error(format!("{owner} has no pod template, and so no ServiceAccount; use the scaler's identity or a key")));
+        }
+        let name = [&pod.service_account_name, &pod.service_account]
+            .into_iter()
+            .find(|name| !name.is_empty());
+        let name = name.map_or("default", String::as_str);
+        let location = Kind::SERVICE_ACCOUNT.object(Some(self.namespace()), name)?;
+        let found = cluster.cache.require::<ServiceAccount>(&location, self.refetch).await?;
+        let annotation = |key: &str| {
+            let value = found.metadata.annotations.as_ref()?.get(key)?.trim();
+            (!value.is_empty()).then(|| value.to_owned())
+        };
+        let objects = cluster.objects.clone();
+        Ok(Account {
+            subject: format!("system:serviceaccount:{}:{name}", self.namespace()),
+            uid: found.metadata.uid.clone().unwrap_or_default(),
+            azure_client_id: annotation("azure.workload.identity/client-id"),
+            azure_tenant_id: annotation("azure.workload.identity/tenant-id"),
+            google_email: annotation("iam.gke.io/gcp-service-account"),
+            mint: Arc::new(move |audience| {
+                let (objects, account) = (objects.clone(), location.clone());
+                async move { objects.mint_token(&account, &audience).await }.boxed()
+            }),
         })
     }
 
@@ -192,7 +181,7 @@ impl<'a> Reader<'a> {
             .await?
             .object(Some(self.namespace()), &spec.scale_target_ref.name)?;
         let workload = self.cluster().cache.require::<Workload>(&location, self.refetch).await?;
-        Ok((workload.template(), location.to_string()))
+        Ok((workload.spec.template.clone(), location.to_string()))
     }
 
     async fn target_kind(self) -> Result<Kind> {
@@ -207,7 +196,8 @@ impl<'a> Reader<'a> {
             _ => {}
         }
         let group = Location::group(api_version)?;
-        let discovery = self.cluster().cache.require::<Discovery>(&group, self.refetch).await?;
+        let discovery =
+            self.cluster().cache.require::<APIResourceList>(&group, self.refetch).await?;
         let mut kinds = discovery.resources.iter().filter(|found| !found.name.contains('/'));
         let found = kinds.find(|found| found.kind.eq_ignore_ascii_case(kind));
         let found = found.ok_or_else(|| {

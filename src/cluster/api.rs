@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tokio::{sync::Semaphore, time::timeout};
 
 use super::{ClusterOptions, Location, Objects};
-use crate::base::error::{ErrorKind, Result, root_cause};
+use crate::base::{ErrorKind, Result, root_cause};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// Keeps a start with thousands of triggers from opening as many connections.

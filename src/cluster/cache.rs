@@ -12,11 +12,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
 use super::{Location, Objects};
-use crate::base::{
-    cached::{Cached, Loaded},
-    error::Result,
-    rate::RateLimiter,
-};
+use crate::base::{Cached, Loaded, RateLimiter, Result};
 
 const TTL: Duration = Duration::from_mins(1);
 /// The same for a missing object or a failure.
@@ -52,7 +48,10 @@ struct CachedObject {
     refetches: Mutex<RateLimiter>,
 }
 
-type AnyObject = Arc<dyn Any + Send + Sync>;
+pub(super) type AnyObject = Arc<dyn Any + Send + Sync>;
+
+pub(super) trait Readable: DeserializeOwned + Any + Send + Sync {}
+impl<T: DeserializeOwned + Any + Send + Sync> Readable for T {}
 
 impl ObjectCache {
     pub(super) fn new(objects: Arc<dyn Objects>) -> Self {
@@ -61,7 +60,7 @@ impl ObjectCache {
     }
 
     /// `None` if there is no such object. Concurrent callers share one request.
-    pub(super) async fn get<T: DeserializeOwned + Any + Send + Sync>(
+    pub(super) async fn get<T: Readable>(
         &self,
         location: &Location,
         refetch: Refetch,
@@ -90,7 +89,7 @@ impl ObjectCache {
         Ok(entry.object.get(is_expired, fetch).await?.and_then(|found| found.downcast().ok()))
     }
 
-    pub(super) async fn require<T: DeserializeOwned + Any + Send + Sync>(
+    pub(super) async fn require<T: Readable>(
         &self,
         location: &Location,
         refetch: Refetch,

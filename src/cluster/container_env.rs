@@ -5,10 +5,7 @@ use secrecy::ExposeSecret;
 
 use super::{Reader, access::KeyLookup};
 use crate::{
-    base::{
-        error::{ErrorKind, Result},
-        text::quote,
-    },
+    base::{ErrorKind, Result, quote},
     keda::Container,
     trigger::ResolvedText,
 };
@@ -40,13 +37,7 @@ impl Reader<'_> {
             return Ok(variable);
         }
         let (template, owner) = self.template().await?;
-        let spec = &self.matched.object.spec;
-        let default = if self.matched.object.is_job() {
-            &spec.env_source_container_name
-        } else {
-            &spec.scale_target_ref.env_source_container_name
-        };
-        let wanted = container.unwrap_or(default);
+        let wanted = container.unwrap_or(self.matched.object.env_source_container());
         let containers = &template.spec.containers;
         if containers.is_empty() {
             return Ok(Variable::Unset(format!("{owner} has no pod template")));

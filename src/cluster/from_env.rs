@@ -1,7 +1,7 @@
 //! What a matched request's `FromEnv` values tell. They are never served, but they can show that a
 //! fetched copy is old, and which of several like triggers is meant.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use futures::future::try_join_all;
 use moka::sync::Cache;
@@ -10,7 +10,7 @@ use tokio::time::{Instant, timeout};
 
 use super::{Match, Reader, Refetch, Variable};
 use crate::{
-    base::{error::Result, fingerprint::Fingerprint, text},
+    base::{Fingerprint, Result, text},
     trigger::{Request, ResolvedText, is_from_env},
 };
 
@@ -37,17 +37,10 @@ impl Default for FromEnvHints {
     }
 }
 
-impl FromEnvHints {
-    pub(super) fn evict_idle(&self) {
-        self.first_mismatch_at.run_pending_tasks();
-        self.last_match.run_pending_tasks();
-    }
-}
-
 impl Reader<'_> {
     /// The variable `name`, which one of the trigger's `FromEnv` keys names.
     pub(crate) async fn sent_variable(self, request: &Request, name: &str) -> Result<ResolvedText> {
-        let mut entries = self.trigger().metadata.iter();
+        let mut entries = self.matched.trigger().metadata.iter();
         let entry = entries.find(|(key, given)| is_from_env(key) && text::trim(given) == name);
         let sent = entry.and_then(|(key, _)| request.metadata.get(key));
         self.checked_variable(name, sent).await?.required()
@@ -73,7 +66,7 @@ impl Reader<'_> {
     /// How many of the trigger's `FromEnv` keys KEDA would not send as the request has them.
     async fn disagreements(self, request: &Request) -> Result<usize> {
         let mut count = 0;
-        let entries = self.trigger().metadata.iter();
+        let entries = self.matched.trigger().metadata.iter();
         for (key, name) in entries.filter(|(key, _)| is_from_env(key)) {
             let sent = request.metadata.get(key);
             match self.checked_variable(name, sent).await {
@@ -101,9 +94,10 @@ pub(crate) async fn closest(matches: Vec<Match>, request: &Request) -> Result<Ve
         return Ok(matches);
     };
     let last_match = &first.cluster.sent.last_match;
-    let key = fingerprint([&request.namespace, &request.name], &request.metadata);
-    let mark =
-        |matched: &Match| fingerprint([&*matched.object.kind, ""], &matched.trigger().metadata);
+    let key = Fingerprint::of_map([&request.namespace, &request.name], &request.metadata);
+    let mark = |matched: &Match| {
+        Fingerprint::of_map([&*matched.object.kind, ""], &matched.trigger().metadata)
+    };
     let marks = last_match.get(&key).unwrap_or_default();
     let earlier = matches.iter().filter(|matched| marks.contains(&mark(matched)));
     let earlier: Vec<_> = earlier.cloned().collect();
@@ -125,9 +119,4 @@ pub(crate) async fn closest(matches: Vec<Match>, request: &Request) -> Result<Ve
         last_match.insert(key, closest.iter().map(mark).collect());
     }
     Ok(closest)
-}
-
-fn fingerprint(head: [&str; 2], metadata: &BTreeMap<String, String>) -> Fingerprint {
-    let entries = metadata.iter().flat_map(|(key, value)| [key.as_str(), value]);
-    Fingerprint::of(head.into_iter().chain(entries))
 }

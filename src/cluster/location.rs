@@ -5,31 +5,22 @@ use std::fmt;
 use serde::de::DeserializeOwned;
 
 use crate::{
-    base::{
-        error::{Error, ErrorKind, Result},
-        text::quote,
-    },
+    base::{Error, ErrorKind, Result, quote},
     keda::Kind,
     trigger::is_name,
 };
 
 impl Kind {
     pub(crate) fn object(self, namespace: Option<&str>, name: &str) -> Result<Location> {
-        let description = Location::describe(&self.name, namespace, name);
-        self.locate(namespace, Some(name), description)
+        self.locate(namespace, Some(name))
     }
 
-    pub(crate) fn collection(self, namespace: &str) -> Result<Location> {
-        let description = format!("the {}s in {}", self.name, quote(namespace));
-        self.locate(Some(namespace), None, description)
-    }
-
-    fn locate(
-        self,
-        namespace: Option<&str>,
-        name: Option<&str>,
-        description: String,
-    ) -> Result<Location> {
+    /// Without a name, all objects of this kind.
+    pub(crate) fn locate(self, namespace: Option<&str>, name: Option<&str>) -> Result<Location> {
+        let description = match name {
+            Some(name) => Location::describe(&self.name, namespace, name),
+            None => format!("the {}s in {}", self.name, quote(namespace.unwrap_or_default())),
+        };
         let scope = namespace.into_iter().flat_map(|namespace| ["namespaces", namespace]);
         let segments: Vec<&str> = scope.chain([&*self.plural]).chain(name).collect();
         if !segments.iter().copied().all(is_name) {

@@ -6,10 +6,7 @@ use tokio::time::{Instant, timeout};
 
 use super::{Cluster, Location, Reader, Refetch};
 use crate::{
-    base::{
-        error::{Error, ErrorKind, Result},
-        text::quote,
-    },
+    base::{Error, ErrorKind, Result, quote},
     keda::{Kind, ObjectMeta, Scalable, ScaleTrigger},
     trigger::Request,
 };
@@ -59,10 +56,10 @@ impl Cluster {
         refetch: Refetch,
     ) -> Result<Vec<Match>> {
         self.require_watched(&request.namespace)?;
-        let watches = self.watches.get().into_iter().flat_map(|watches| &watches.scalables);
+        let kinds = [Kind::SCALED_OBJECT, Kind::SCALED_JOB];
         let watched =
-            watches.filter_map(|watch| watch.get(Some(&request.namespace), &request.name));
-        let mut matches = self.matches(watched, request);
+            kinds.map(|kind| self.watches.get(&kind, Some(&request.namespace), &request.name));
+        let mut matches = self.matches(watched.into_iter().flatten(), request);
         // The object may have been made or changed a moment ago, ahead of its watch.
         if matches.is_empty() && refetch != Refetch::Never {
             matches = self.matches(self.look_up(request).await?, request);
@@ -114,7 +111,7 @@ impl Cluster {
     }
 
     fn unmatched(&self, request: &Request) -> Error {
-        if self.synced.waiting_for().is_some() {
+        if self.watches.synced.waiting_for().is_some() {
             return away();
         }
         ErrorKind::Denied.error(format!(

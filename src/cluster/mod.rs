@@ -10,13 +10,9 @@ mod from_env;
 mod location;
 mod matching;
 
-mod service_account;
 mod watch;
 
-use std::{
-    sync::{Arc, OnceLock},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use clap::builder::BoolishValueParser;
 use parking_lot::Mutex;
@@ -24,17 +20,12 @@ use secrecy::SecretString;
 
 pub(crate) use self::{
     access::Reader, api::ApiServer, cache::Refetch, container_env::Variable, from_env::closest,
-    location::Location, matching::Match,
+    location::Location, matching::Match, watch::WatchCache,
 };
-use self::{cache::ObjectCache, from_env::FromEnvHints, watch::WatchCache};
+use self::{cache::ObjectCache, from_env::FromEnvHints};
 use crate::{
-    base::{
-        error::{ErrorKind, Result},
-        metrics::{Metrics, register},
-        rate::RateLimiter,
-        readiness::Readiness,
-    },
-    keda::{Authentication, Kind, Scalable},
+    base::{ErrorKind, RateLimiter, Result},
+    keda::Scalable,
     trigger::namespace_flag,
 };
 
@@ -89,27 +80,22 @@ pub(crate) trait Objects: Send + Sync {
 pub(crate) struct Cluster {
     options: ClusterOptions,
     objects: Arc<dyn Objects>,
-    watches: OnceLock<Watches>,
-    /// It stays ready through a later outage, in which the last known objects serve.
-    synced: Readiness,
+    watches: WatchCache,
     cache: ObjectCache,
     sent: FromEnvHints,
     /// Direct look-ups for requests that the watches do not know. Anyone can send those.
     misses: Mutex<RateLimiter>,
 }
 
-struct Watches {
-    scalables: [WatchCache<Scalable>; 2],
-    authentications: WatchCache<Authentication>,
-    cluster_authentications: WatchCache<Authentication>,
-}
-
 impl Cluster {
-    pub(crate) fn new(options: ClusterOptions, objects: Arc<dyn Objects>) -> Arc<Self> {
+    pub(crate) fn new(
+        options: ClusterOptions,
+        objects: Arc<dyn Objects>,
+        watches: WatchCache,
+    ) -> Arc<Self> {
         Arc::new(Self {
             options,
-            watches: OnceLock::new(),
-            synced: Readiness::default(),
+            watches,
             cache: ObjectCache::new(objects.clone()),
             sent: FromEnvHints::default(),
             misses: Mutex::new(RateLimiter::new(Duration::from_millis(500), 20)),
@@ -117,38 +103,9 @@ impl Cluster {
         })
     }
 
-    /// Starts the watches. Without them, every object is fetched by name.
-    pub(crate) fn watch(
-        cluster: Option<(&Arc<Self>, &Arc<ApiServer>)>,
-        metrics: &mut Metrics,
-    ) -> Readiness {
-        let failing =
-            register(metrics, "failing_watches", "Watches of KEDA's objects that are down");
-        let Some((cluster, api)) = cluster else {
-            return Readiness::default();
-        };
-        let named: Vec<_> = cluster.options.watch_namespace.iter().cloned().map(Some).collect();
-        // A Role cannot grant a cluster-wide kind.
-        let (namespaced, cluster_wide) =
-            if named.is_empty() { (vec![None], vec![None]) } else { (named, Vec::new()) };
-        let shared = (&api.client, &cluster.synced, &failing);
-        cluster.watches.get_or_init(|| Watches {
-            scalables: [Kind::SCALED_OBJECT, Kind::SCALED_JOB]
-                .map(|kind| WatchCache::start(&kind, &namespaced, shared)),
-            authentications: WatchCache::start(&Kind::AUTHENTICATION, &namespaced, shared),
-            cluster_authentications: WatchCache::start(
-                &Kind::CLUSTER_AUTHENTICATION,
-                &cluster_wide,
-                shared,
-            ),
-        });
-        cluster.synced.clone()
-    }
-
     /// Drops fetched objects that have expired, Secrets among them.
     pub(crate) fn evict_idle(&self) {
         self.cache.evict_idle();
-        self.sent.evict_idle();
     }
 
     pub(crate) fn require_watched(&self, namespace: &str) -> Result<()> {
@@ -156,7 +113,7 @@ impl Cluster {
         if watched.is_empty() || watched.iter().any(|name| name == namespace) {
             return Ok(());
         }
-        let namespace = crate::base::text::quote(namespace);
+        let namespace = crate::base::quote(namespace);
         Err(ErrorKind::Denied.error(format!(
             "the scaler does not read namespace {namespace}; add it to --watch-namespace"
         )))

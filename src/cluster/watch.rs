@@ -1,73 +1,119 @@
 //! The last known objects of KEDA's kinds.
 
-use std::{borrow::Cow, collections::HashMap, pin::pin, sync::Arc, time::Duration};
+use std::{collections::HashMap, pin::pin, sync::Arc, time::Duration};
 
-use futures::TryStreamExt;
+use futures::{Stream, TryStreamExt};
 use kube::{
-    Resource,
-    api::{DynamicObject, ObjectMeta},
-    core::DynamicResourceScope,
+    api::{ApiResource, DynamicObject, NotUsed, Object, ObjectMeta},
+    core::GroupVersionKind,
     runtime::{
         reflector::{ObjectRef, Store, store::Writer},
         watcher::{self, DefaultBackoff, Event, watcher},
     },
 };
+
 use prometheus_client::metrics::gauge::Gauge;
-use serde::{Deserialize, de::DeserializeOwned};
-use tokio::time::{Instant, sleep, sleep_until};
-use tokio_util::task::AbortOnDropHandle;
+
+use tokio::{
+    task::JoinSet,
+    time::{Instant, sleep, sleep_until},
+};
 use tracing::{Instrument, info, info_span, warn};
 
+use super::{
+    ApiServer, ClusterOptions,
+    cache::{AnyObject, Readable},
+};
 use crate::{
-    base::{
-        error::root_cause,
-        metrics::GaugeGuard,
-        readiness::{NotReady, Readiness},
-    },
-    keda::Kind,
+    base::{GaugeGuard, Metrics, NotReady, Readiness, register, root_cause},
+    keda::{Authentication, Kind, Scalable},
 };
 
 /// A role may grant list and not watch, so a fault is over only once a watch has stood this long.
 const STABLE_AFTER: Duration = Duration::from_secs(1);
 
-/// One kind. Its watches end when this is dropped.
-pub(super) struct WatchCache<T: 'static> {
-    kind: Kind,
-    /// By namespace. `None` is all of them.
-    stores: HashMap<Option<String>, (Store<Watched<T>>, AbortOnDropHandle<()>)>,
+/// The spec is the object as the scaler reads it, if it can. If not, a request for it fetches it,
+/// and gets the reason.
+type Watched = Object<Option<AnyObject>, NotUsed>;
+
+/// Without watches, every object is fetched by name. They end when this is dropped.
+#[derive(Default)]
+pub(crate) struct WatchCache {
+    /// By kind and namespace. `None` is all namespaces.
+    stores: HashMap<(Kind, Option<String>), (Store<Watched>, ApiResource)>,
+    tasks: JoinSet<()>,
+    /// It stays ready through a later outage, in which the last known objects serve.
+    pub(crate) synced: Readiness,
 }
 
-impl<T: DeserializeOwned + Send + Sync> WatchCache<T> {
-    pub(super) fn start(
-        kind: &Kind,
-        namespaces: &[Option<String>],
-        (client, readiness, failing): (&kube::Client, &Readiness, &Gauge),
+impl WatchCache {
+    pub(crate) fn start(
+        api: Option<&ApiServer>,
+        options: &ClusterOptions,
+        metrics: &mut Metrics,
     ) -> Self {
-        let stores = namespaces.iter().map(|namespace| {
-            let api = match namespace {
-                Some(namespace) => kube::Api::namespaced_with(client.clone(), namespace, kind),
-                None => kube::Api::all_with(client.clone(), kind),
-            };
-            let task = WatchTask::new(kind, readiness, failing);
-            let store = task.writer.as_reader();
-            let span = info_span!("watch", kind = %kind.name, namespace);
-            let task = AbortOnDropHandle::new(tokio::spawn(task.run(api).instrument(span)));
-            (namespace.clone(), (store, task))
-        });
-        Self { kind: kind.clone(), stores: stores.collect() }
+        let help = "Watches of KEDA's objects that are down";
+        let (mut cache, failing) = (Self::default(), register(metrics, "failing_watches", help));
+        let Some(api) = api else { return cache };
+        let mut namespaces: Vec<_> =
+            options.watch_namespace.iter().map(|name| Some(&**name)).collect();
+        if namespaces.is_empty() {
+            namespaces.push(None);
+            // A Role cannot grant a cluster-wide kind.
+            cache.watch::<Authentication>(api, Kind::CLUSTER_AUTHENTICATION, None, &failing);
+        }
+        for namespace in namespaces {
+            cache.watch::<Scalable>(api, Kind::SCALED_OBJECT, namespace, &failing);
+            cache.watch::<Scalable>(api, Kind::SCALED_JOB, namespace, &failing);
+            cache.watch::<Authentication>(api, Kind::AUTHENTICATION, namespace, &failing);
+        }
+        cache
     }
 
-    pub(super) fn get(&self, namespace: Option<&str>, name: &str) -> Option<Arc<T>> {
-        let mut key = ObjectRef::new_with(name, self.kind.clone());
-        key.namespace = namespace.map(str::to_owned);
-        let (store, _) = self.stores.get(&None).or_else(|| self.stores.get(&key.namespace))?;
-        store.get(&key)?.object.clone()
+    pub(super) fn get<T: Readable>(
+        &self,
+        kind: &Kind,
+        namespace: Option<&str>,
+        name: &str,
+    ) -> Option<Arc<T>> {
+        let store =
+            |namespace: Option<&str>| self.stores.get(&(kind.clone(), namespace.map(Into::into)));
+        let (store, resource) = store(None).or_else(|| store(namespace))?;
+        let mut key = ObjectRef::new_with(name, resource.clone());
+        key.namespace = namespace.map(Into::into);
+        store.get(&key)?.spec.clone()?.downcast().ok()
+    }
+
+    fn watch<T: Readable>(
+        &mut self,
+        api: &ApiServer,
+        kind: Kind,
+        namespace: Option<&str>,
+        failing: &Gauge,
+    ) {
+        let (group, version) = kind.api_version.split_once('/').unwrap_or_default();
+        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, &kind.name));
+        let api = match namespace {
+            Some(namespace) => kube::Api::namespaced_with(api.client.clone(), namespace, &resource),
+            None => kube::Api::all_with(api.client.clone(), &resource),
+        };
+        let span = info_span!("watch", kind = %kind.name, namespace);
+        let task = WatchTask {
+            resource: kind.resource(),
+            writer: Writer::new(resource.clone()),
+            unanswered: Some(self.synced.wait_for("the Kubernetes API server")),
+            failing: failing.clone(),
+            fault: None,
+        };
+        self.stores.insert((kind, namespace.map(Into::into)), (task.writer.as_reader(), resource));
+        self.tasks.spawn(task.run::<T>(api).instrument(span));
     }
 }
 
-struct WatchTask<T: 'static> {
-    kind: Kind,
-    writer: Writer<Watched<T>>,
+struct WatchTask {
+    /// As RBAC names it.
+    resource: String,
+    writer: Writer<Watched>,
     /// Until the API server has answered once, if only to say that KEDA is not installed.
     unanswered: Option<NotReady>,
     failing: Gauge,
@@ -75,29 +121,25 @@ struct WatchTask<T: 'static> {
     fault: Option<(Option<u16>, Option<GaugeGuard>)>,
 }
 
-impl<T: DeserializeOwned + Send + Sync> WatchTask<T> {
-    fn new(kind: &Kind, readiness: &Readiness, failing: &Gauge) -> Self {
-        Self {
-            kind: kind.clone(),
-            writer: Writer::new(kind.clone()),
-            unanswered: Some(readiness.wait_for("the Kubernetes API server")),
-            failing: failing.clone(),
-            fault: None,
-        }
-    }
-
+impl WatchTask {
     /// Lists anew after an error, because a watch that resumes gives no sign that it works.
-    async fn run(mut self, api: kube::Api<Watched<T>>) {
+    async fn run<T: Readable>(mut self, api: kube::Api<DynamicObject>) {
         for delay in DefaultBackoff::default() {
-            if let Err(error) = self.reflect(api.clone()).await {
+            if let Err(error) = self
+                .reflect(watcher(api.clone(), watcher::Config::default()).map_ok(reduce::<T>))
+                .await
+            {
                 self.failed(&error);
             }
             sleep(delay).await;
         }
     }
 
-    async fn reflect(&mut self, api: kube::Api<Watched<T>>) -> watcher::Result<()> {
-        let mut events = pin!(watcher(api, watcher::Config::default()));
+    async fn reflect(
+        &mut self,
+        events: impl Stream<Item = watcher::Result<Event<Watched>>>,
+    ) -> watcher::Result<()> {
+        let mut events = pin!(events);
         let mut stable_at = None;
         loop {
             tokio::select! {
@@ -142,10 +184,7 @@ impl<T: DeserializeOwned + Send + Sync> WatchTask<T> {
             _ if lasts => return,
             Some(404) => info!("KEDA's CRD is not installed; waiting for it"),
             Some(403) => {
-                warn!(
-                    "RBAC refuses the watch; grant get, list and watch on {}",
-                    self.kind.resource()
-                );
+                warn!("RBAC refuses the watch; grant get, list and watch on {}", self.resource);
             }
             _ => warn!(cause = root_cause(error), "the watch failed; the last known objects serve"),
         }
@@ -153,62 +192,25 @@ impl<T: DeserializeOwned + Send + Sync> WatchTask<T> {
     }
 }
 
-/// An object as kube's store wants it, with only the fields that the scaler reads.
-#[derive(Deserialize)]
-#[serde(from = "DynamicObject", bound = "T: DeserializeOwned")]
-struct Watched<T> {
-    metadata: ObjectMeta,
-    /// `None` if it cannot be read. A request for it then fetches it, and gets the reason.
-    object: Option<Arc<T>>,
-}
-
-impl<T: DeserializeOwned> From<DynamicObject> for Watched<T> {
-    fn from(whole: DynamicObject) -> Self {
-        let object = serde_json::to_value(&whole).and_then(serde_json::from_value).ok();
-        let ObjectMeta { name, namespace, resource_version, .. } = whole.metadata;
-        let metadata = ObjectMeta { name, namespace, resource_version, ..ObjectMeta::default() };
-        Self { metadata, object }
-    }
-}
-
-impl<T> Clone for Watched<T> {
-    fn clone(&self) -> Self {
-        Self { metadata: self.metadata.clone(), object: self.object.clone() }
-    }
-}
-
-impl<T> std::fmt::Debug for Watched<T> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.metadata.name.fmt(f)
-    }
-}
-
-impl<T> Resource for Watched<T> {
-    type DynamicType = Kind;
-    type Scope = DynamicResourceScope;
-
-    fn kind(kind: &Kind) -> Cow<'_, str> {
-        kind.name.clone()
-    }
-
-    fn group(kind: &Kind) -> Cow<'_, str> {
-        kind.api_version.split_once('/').unwrap_or_default().0.into()
-    }
-
-    fn version(kind: &Kind) -> Cow<'_, str> {
-        kind.api_version.split_once('/').unwrap_or_default().1.into()
-    }
-
-    fn plural(kind: &Kind) -> Cow<'_, str> {
-        kind.plural.clone()
-    }
-
-    fn meta(&self) -> &ObjectMeta {
-        &self.metadata
-    }
-
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.metadata
+/// Keeps only the fields that the scaler reads.
+fn reduce<T: Readable>(event: Event<DynamicObject>) -> Event<Watched> {
+    let reduce = |whole: DynamicObject| {
+        let read = serde_json::to_value(&whole).and_then(serde_json::from_value::<T>);
+        let ObjectMeta { name, namespace, .. } = whole.metadata;
+        let metadata = ObjectMeta { name, namespace, ..ObjectMeta::default() };
+        Object {
+            types: None,
+            metadata,
+            spec: read.ok().map(|read| Arc::new(read) as _),
+            status: None,
+        }
+    };
+    match event {
+        Event::Apply(object) => Event::Apply(reduce(object)),
+        Event::Delete(object) => Event::Delete(reduce(object)),
+        Event::InitApply(object) => Event::InitApply(reduce(object)),
+        Event::Init => Event::Init,
+        Event::InitDone => Event::InitDone,
     }
 }
 
@@ -221,11 +223,16 @@ mod tests {
 
     #[test]
     fn only_a_refusal_that_lasts_drops_the_known_objects() {
-        let mut task =
-            WatchTask::<Value>::new(&Kind::SCALED_OBJECT, &Readiness::default(), &Gauge::default());
-        task.unanswered = None;
-        let object = json!({ "metadata": { "namespace": "shop", "name": "worker" } });
-        task.writer.apply_watcher_event(&Event::Apply(serde_json::from_value(object).unwrap()));
+        let resource = ApiResource::erase::<k8s_openapi::api::core::v1::Pod>(&());
+        let mut task = WatchTask {
+            resource: "pods".into(),
+            writer: Writer::new(resource.clone()),
+            unanswered: None,
+            failing: Gauge::default(),
+            fault: None,
+        };
+        let object = DynamicObject::new("worker", &resource).within("shop").data(json!({}));
+        task.writer.apply_watcher_event(&reduce::<Value>(Event::Apply(object)));
         for (code, is_kept) in [(503, true), (403, true), (503, true), (403, true), (403, false)] {
             let status = Status { code, ..Status::default() };
             task.failed(&watcher::Error::WatchError(status.into()));

@@ -5,7 +5,7 @@ use prometheus_client::metrics::{
 };
 
 use super::Answer;
-use crate::base::metrics::{Labels, Metrics, register};
+use crate::base::{Labels, Metrics, register};
 
 /// Spans a reading that is fresh to one that Monitoring's refresh and `--max-stale` just allow.
 const AGE_BUCKETS: [f64; 8] = [0.5, 1.0, 2.0, 5.0, 15.0, 30.0, 60.0, 90.0];

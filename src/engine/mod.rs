@@ -1,17 +1,15 @@
 //! The engine behind every method: request → settings → source → answer.
 
-mod diagnosis;
-
 mod metrics;
-mod options;
 mod registry;
-mod resolved;
+
 mod stream;
 #[cfg(test)]
 mod tests;
 
 use std::{sync::Arc, time::Duration};
 
+use futures::future::OptionFuture;
 use tokio::{
     sync::Semaphore,
     time::{Instant, timeout_at},
@@ -20,19 +18,14 @@ use tokio::{
 use self::{
     metrics::EngineMetrics,
     registry::{Registry, TriggerState},
-    resolved::ResolvedTrigger,
 };
-pub(crate) use self::{options::EngineOptions, registry::MAX_TRIGGERS, stream::ActivationStream};
+pub(crate) use self::{registry::MAX_TRIGGERS, stream::ActivationStream};
 use crate::{
-    base::{
-        environment::Environment,
-        error::{Error, ErrorKind, Result},
-        metrics::Metrics,
-    },
-    cluster::{Cluster, Refetch},
-    resolve::{Caller, Resolver},
-    source::{self, Answer, Sources},
-    trigger::Request,
+    base::{Error, ErrorKind, Fingerprint, Metrics, Result},
+    cluster::{Cluster, ClusterOptions, Match, Refetch},
+    resolve::{Caller, Resolver, Trust},
+    source::{Answer, SCHEMAS, Source, SourceOptions, Sources},
+    trigger::{Policy, Request, Schema, Settings},
 };
 
 /// When a call stops waiting and answers with what it has. Callers are promised 8 seconds.
@@ -40,6 +33,13 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(7);
 /// How long a trigger that has worked waits for the API server before its last settings serve.
 const RESOLVE_TIMEOUT: Duration = Duration::from_secs(1);
 const EVICTION_INTERVAL: Duration = Duration::from_secs(10);
+
+/// A trigger that is ready to answer calls and streams.
+struct ResolvedTrigger {
+    source: Arc<dyn Source>,
+    schema: &'static Schema,
+    version: [Fingerprint; 2],
+}
 
 pub(crate) struct Engine {
     resolver: Resolver,
@@ -54,23 +54,17 @@ impl Engine {
     /// Makes no request.
     pub(crate) fn new(
         options: EngineOptions,
-        environment: Environment,
         cluster: Option<Arc<Cluster>>,
         metrics: &mut Metrics,
     ) -> Result<Self> {
-        if let Some(folder) = options.policy.secrets_dir.as_ref().filter(|folder| !folder.is_dir())
-        {
+        let EngineOptions { policy, sources, .. } = options;
+        if let Some(folder) = policy.secrets_dir.as_ref().filter(|folder| !folder.is_dir()) {
             return Err(ErrorKind::Invalid
                 .error(format!("--secrets-dir {} is not a folder", folder.display())));
         }
         Ok(Self {
-            sources: Sources::new(&options.sources, &options.policy, &environment, metrics)?,
-            resolver: Resolver {
-                schemas: source::schemas(),
-                policy: options.policy,
-                environment,
-                cluster,
-            },
+            sources: Sources::new(sources, policy.clone(), metrics)?,
+            resolver: Resolver { schemas: SCHEMAS, policy, cluster },
             registry: Registry::new(metrics),
             streams: Arc::new(Semaphore::new(MAX_TRIGGERS)),
             metrics: EngineMetrics::register(metrics),
@@ -88,90 +82,114 @@ impl Engine {
 
     /// Answers GetMetrics and IsActive.
     pub(crate) async fn answer(&self, request: &Request) -> Result<Answer> {
-        let (refetch, deadline) = (Refetch::now(), Instant::now() + CALL_TIMEOUT);
-        let (caller, state) = self.admit(request, refetch, deadline).await?;
-        self.answer_for(&caller, &state, refetch, deadline).await
+        let refetch = Refetch::now();
+        self.admit(request, refetch).await?.answer(refetch).await
     }
 
-    async fn answer_for(
-        &self,
-        caller: &Caller<'_>,
-        state: &TriggerState,
-        refetch: Refetch,
-        deadline: Instant,
-    ) -> Result<Answer> {
+    pub(crate) async fn diagnose(&self, matched: &Match) -> Result<Diagnosis> {
+        let request = matched.request();
+
+        let call = self.call(
+            Caller { request: &request, trust: Trust::Matched(matched.clone()) },
+            Instant::now() + CALL_TIMEOUT,
+        )?;
+        let outcome = call.answer(Refetch::now()).await;
+        let resolved = call.state.resolved.lock().clone().filter(|_| outcome.is_ok());
+        let warnings =
+            OptionFuture::from(resolved.as_ref().map(|found| found.source.warnings())).await;
+        let settings = self.resolver.resolve(&call.caller, Refetch::Never).await;
+        Ok(Diagnosis { settings, outcome, warnings: warnings.unwrap_or_default() })
+    }
+
+    async fn admit<'a>(&'a self, request: &'a Request, refetch: Refetch) -> Result<Call<'a>> {
+        let deadline = Instant::now() + CALL_TIMEOUT;
+        let caller = timeout_at(deadline, self.resolver.identify(request, refetch)).await;
+        self.call(caller.map_err(|_| slow_references())??, deadline)
+    }
+
+    fn call<'a>(&'a self, caller: Caller<'a>, deadline: Instant) -> Result<Call<'a>> {
+        Ok(Call { engine: self, state: self.registry.admit(&caller)?, caller, deadline })
+    }
+}
+
+/// A request whose trigger is known.
+struct Call<'a> {
+    engine: &'a Engine,
+    caller: Caller<'a>,
+    state: Arc<TriggerState>,
+    deadline: Instant,
+}
+
+impl Call<'_> {
+    async fn answer(&self, refetch: Refetch) -> Result<Answer> {
         let attempt = async |refetch| {
-            let resolved = self.resolve(caller, state, refetch, deadline).await?;
-            let answer = resolved.source.read(deadline).await?;
-            self.metrics.count(resolved.schema.name, &answer);
+            let resolved = self.resolve(refetch).await?;
+            let answer = resolved.source.read(self.deadline).await?;
+            self.engine.metrics.count(resolved.schema.name, &answer);
             Ok(answer)
         };
         let mut outcome: Result<Answer> = attempt(Refetch::Never).await;
         // A key may just have been rotated, or a Secret made. If nothing has changed, this finds
         // the remembered failure and makes no request to the cloud.
-        if outcome.as_ref().is_err_and(|error| !error.is_transient()) && !caller.is_static() {
+        if outcome.as_ref().is_err_and(|error| !error.is_transient()) && !self.caller.is_static() {
             outcome = attempt(refetch).await;
         }
-        state.update_health(&outcome);
+        self.state.update_health(&outcome);
         if outcome.as_ref().is_ok_and(|answer| !answer.active) {
-            state.told_inactive.send_replace(());
+            self.state.told_inactive.send_replace(());
         }
         outcome
     }
 
-    async fn admit<'a>(
-        &self,
-        request: &'a Request,
-        refetch: Refetch,
-        deadline: Instant,
-    ) -> Result<(Caller<'a>, Arc<TriggerState>)> {
-        let caller = timeout_at(deadline, self.resolver.identify(request, refetch))
-            .await
-            .map_err(|_| slow_references())??;
-        let state = self.registry.admit(&caller)?;
-        Ok((caller, state))
-    }
-
     /// The trigger as its references stand now, or as they last stood if they cannot be reached.
-    async fn resolve(
-        &self,
-        caller: &Caller<'_>,
-        state: &TriggerState,
-        refetch: Refetch,
-        deadline: Instant,
-    ) -> Result<Arc<ResolvedTrigger>> {
-        let previous = state.resolved();
+    async fn resolve(&self, refetch: Refetch) -> Result<Arc<ResolvedTrigger>> {
+        let previous = self.state.resolved.lock().clone();
         let deadline = match &previous {
-            Some(previous) if caller.is_static() => return Ok(previous.clone()),
-            Some(_) => deadline.min(Instant::now() + RESOLVE_TIMEOUT),
-            None => deadline,
+            Some(previous) if self.caller.is_static() => return Ok(previous.clone()),
+            Some(_) => self.deadline.min(Instant::now() + RESOLVE_TIMEOUT),
+            None => self.deadline,
         };
-        let reload = Box::pin(self.reload(caller, state, refetch));
-        match timeout_at(deadline, reload).await.unwrap_or_else(|_| Err(slow_references())) {
+        let reloaded = timeout_at(deadline, Box::pin(self.reload(refetch))).await;
+        match reloaded.unwrap_or_else(|_| Err(slow_references())) {
             Err(error) if error.is_transient() => previous.ok_or(error),
             outcome => {
-                state.set_resolved(outcome.as_ref().ok().cloned());
+                *self.state.resolved.lock() = outcome.clone().ok();
                 outcome
             }
         }
     }
 
-    async fn reload(
-        &self,
-        caller: &Caller<'_>,
-        state: &TriggerState,
-        refetch: Refetch,
-    ) -> Result<Arc<ResolvedTrigger>> {
-        let settings = self.resolver.resolve(caller, refetch).await?;
-        if let Some(unchanged) = state.resolved().filter(|resolved| resolved.is_of(&settings)) {
+    async fn reload(&self, refetch: Refetch) -> Result<Arc<ResolvedTrigger>> {
+        let settings = self.engine.resolver.resolve(&self.caller, refetch).await?;
+        let (version, previous) = (settings.version(), self.state.resolved.lock().clone());
+        if let Some(unchanged) = previous.filter(|previous| previous.version == version) {
             return Ok(unchanged);
         }
-        state.warn_once(&settings);
-        let source = self.sources.open(&settings).await?;
-        Ok(Arc::new(ResolvedTrigger::new(source, &settings)))
+        self.state.warn_once(&settings);
+        let source = self.engine.sources.open(&settings).await?;
+        Ok(Arc::new(ResolvedTrigger { source, schema: settings.schema, version }))
     }
 }
 
 fn slow_references() -> Error {
     ErrorKind::Unavailable.error("the trigger's references were not read in time; check the scaler's access to the Kubernetes API server")
+}
+
+#[derive(clap::Args, Clone)]
+#[group(skip)]
+pub(crate) struct EngineOptions {
+    #[command(flatten)]
+    pub(crate) cluster: ClusterOptions,
+    #[command(flatten)]
+    pub(crate) policy: Policy,
+    #[command(flatten)]
+    pub(super) sources: SourceOptions,
+}
+
+/// One call's whole story, for `check`.
+pub(crate) struct Diagnosis {
+    pub(crate) settings: Result<Settings>,
+    pub(crate) outcome: Result<Answer>,
+    /// What is amiss behind an answer.
+    pub(crate) warnings: Vec<String>,
 }

@@ -2,19 +2,17 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, Once};
 use prometheus_client::metrics::gauge::Gauge;
-use tokio::{sync::watch, time::Instant};
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore, watch},
+    time::Instant,
+};
 use tracing::{info, warn};
 
 use super::{Answer, ResolvedTrigger};
 use crate::{
-    base::{
-        error::{ErrorKind, Result},
-        fingerprint::Fingerprint,
-        metrics::{GaugeGuard, Metrics, register},
-        text::quote,
-    },
+    base::{Error, ErrorKind, Fingerprint, GaugeGuard, Metrics, Result, quote, register},
     resolve::{Caller, Trust},
     trigger::Settings,
 };
@@ -24,27 +22,25 @@ const MAX_UNMATCHED: usize = 1_000;
 const IDLE_TIMEOUT: Duration = Duration::from_mins(10);
 
 pub(super) struct Registry {
-    entries: Mutex<Registrations>,
+    entries: Mutex<HashMap<Fingerprint, Registration>>,
+    /// A permit for each request that matches no trigger in the cluster.
+    unmatched: Arc<Semaphore>,
     triggers: Gauge,
     failing: Gauge,
-}
-
-#[derive(Default)]
-struct Registrations {
-    by_caller: HashMap<Fingerprint, Registration>,
-    unmatched: usize,
 }
 
 struct Registration {
     state: Arc<TriggerState>,
     asked: Instant,
-    unmatched: bool,
+    _counted: GaugeGuard,
+    _unmatched: Option<OwnedSemaphorePermit>,
 }
 
 impl Registry {
     pub(super) fn new(metrics: &mut Metrics) -> Self {
         Self {
             entries: Mutex::default(),
+            unmatched: Arc::new(Semaphore::new(MAX_UNMATCHED)),
             triggers: register(metrics, "triggers", "Live triggers"),
             failing: register(
                 metrics,
@@ -58,45 +54,50 @@ impl Registry {
     pub(super) fn admit(&self, caller: &Caller<'_>) -> Result<Arc<TriggerState>> {
         let (key, asked) = (caller.fingerprint(), Instant::now());
         let mut entries = self.entries.lock();
-        if let Some(entry) = entries.by_caller.get_mut(&key) {
+        if let Some(entry) = entries.get_mut(&key) {
             entry.asked = asked;
             return Ok(entry.state.clone());
         }
-        let unmatched = matches!(caller.trust, Trust::Unmatched(_));
-        if entries.by_caller.len() >= MAX_TRIGGERS {
+
+        if entries.len() >= MAX_TRIGGERS {
             return Err(ErrorKind::Limit.error(format!("the scaler is at its limit of {MAX_TRIGGERS} live triggers; split them over releases by namespace")));
         }
-        if unmatched && entries.unmatched >= MAX_UNMATCHED {
-            return Err(ErrorKind::Limit.error(format!(
-                "the scaler is at its limit of {MAX_UNMATCHED} requests that match no trigger in the cluster; each is forgotten after 10 minutes"
-            )));
-        }
+        let unmatched = matches!(caller.trust, Trust::Unmatched(_));
+        let permit = unmatched.then(|| self.unmatched.clone().try_acquire_owned()).transpose();
+        let permit = permit.map_err(|_| ErrorKind::Limit.error(format!(
+"the scaler is at its limit of {MAX_UNMATCHED} requests that match no trigger in the cluster; each is forgotten after 10 minutes"
+)))?;
         let request = caller.request;
         let state = Arc::new(TriggerState {
             object: quote(&format!("{}/{}", request.namespace, request.name)),
             failing: self.failing.clone(),
-            state: Mutex::default(),
+            resolved: Mutex::default(),
+            warned: Once::new(),
+            health: Mutex::default(),
             told_inactive: watch::Sender::default(),
         });
-        entries.unmatched += usize::from(unmatched);
-        entries.by_caller.insert(key, Registration { state: state.clone(), asked, unmatched });
-        self.triggers.inc();
+
+        entries.insert(
+            key,
+            Registration {
+                state: state.clone(),
+                asked,
+                _counted: GaugeGuard::on(&self.triggers),
+                _unmatched: permit,
+            },
+        );
+
         Ok(state)
     }
 
     /// An open stream holds its trigger, which counts as asking.
     pub(super) fn evict_idle(&self) {
-        let mut entries = self.entries.lock();
-        let forgotten = entries.by_caller.extract_if(|_, entry| {
+        self.entries.lock().retain(|_, entry| {
             if Arc::strong_count(&entry.state) > 1 {
                 entry.asked = Instant::now();
             }
-            entry.asked.elapsed() > IDLE_TIMEOUT
+            entry.asked.elapsed() <= IDLE_TIMEOUT
         });
-        let forgotten: Vec<_> = forgotten.map(|(_, entry)| entry).collect();
-        entries.unmatched -= forgotten.iter().filter(|entry| entry.unmatched).count();
-        drop(entries);
-        self.triggers.dec_by(forgotten.len().try_into().unwrap_or_default());
     }
 }
 
@@ -104,16 +105,11 @@ pub(super) struct TriggerState {
     /// The ScaledObject or ScaledJob, quoted for the log.
     object: String,
     failing: Gauge,
-    state: Mutex<Status>,
+    pub(super) resolved: Mutex<Option<Arc<ResolvedTrigger>>>,
+    warned: Once,
+    health: Mutex<Health>,
     /// Sent whenever a call is told "inactive", so that streams push the next activity.
     pub(super) told_inactive: watch::Sender<()>,
-}
-
-#[derive(Default)]
-struct Status {
-    resolved: Option<Arc<ResolvedTrigger>>,
-    warned: bool,
-    health: Health,
 }
 
 #[derive(Default)]
@@ -121,32 +117,23 @@ enum Health {
     #[default]
     Good,
     Stale,
-    Failing(ErrorKind, #[expect(dead_code, reason = "it is held for its drop")] GaugeGuard),
+    Failing(Error, #[expect(dead_code, reason = "it is held for its drop")] GaugeGuard),
 }
 
 impl TriggerState {
-    pub(super) fn resolved(&self) -> Option<Arc<ResolvedTrigger>> {
-        self.state.lock().resolved.clone()
-    }
-
-    pub(super) fn set_resolved(&self, resolved: Option<Arc<ResolvedTrigger>>) {
-        self.state.lock().resolved = resolved;
-    }
-
     pub(super) fn warn_once(&self, settings: &Settings) {
-        if !std::mem::replace(&mut self.state.lock().warned, true) {
-            settings.warnings().for_each(|warning| warn!(object = %self.object, "{warning}"));
-        }
+        let warn = |warning| warn!(object = %self.object, "{warning}");
+        self.warned.call_once(|| settings.warnings().for_each(warn));
     }
 
     /// Logs a fault when it starts, changes class or ends, and not at every poll.
     pub(super) fn update_health(&self, outcome: &Result<Answer>) {
         let object = &self.object;
-        let health = &mut self.state.lock().health;
+        let health = &mut *self.health.lock();
         *health = match (outcome.as_ref().map(|answer| &answer.stale_because), &*health) {
             (Ok(None), Health::Good) | (Ok(Some(_)), Health::Stale) => return,
-            (Err(error), Health::Failing(class, _))
-                if *class == error.kind() || (error.is_transient() && class.is_transient()) =>
+            (Err(error), Health::Failing(last, _))
+                if last.kind() == error.kind() || (error.is_transient() && last.is_transient()) =>
             {
                 return;
             }
@@ -160,7 +147,7 @@ impl TriggerState {
             }
             (Err(error), _) => {
                 warn!(%object, class = error.kind().label(), %error, "the trigger fails");
-                Health::Failing(error.kind(), GaugeGuard::on(&self.failing))
+                Health::Failing(error.clone(), GaugeGuard::on(&self.failing))
             }
         };
     }

@@ -8,14 +8,11 @@ use tokio::{
 };
 
 use super::{
-    CALL_TIMEOUT, Engine, ResolvedTrigger,
+    Engine, ResolvedTrigger,
     registry::{MAX_TRIGGERS, TriggerState},
 };
 use crate::{
-    base::{
-        error::{ErrorKind, Result},
-        metrics::GaugeGuard,
-    },
+    base::{ErrorKind, GaugeGuard, Result},
     cluster::Refetch,
     source::Watch,
     trigger::Request,
@@ -46,10 +43,9 @@ impl ActivationStream {
         let Ok(permit) = engine.streams.clone().try_acquire_owned() else {
             return Err(ErrorKind::Limit.error(format!("the scaler is at its limit of {MAX_TRIGGERS} streams; split the triggers over releases by namespace")));
         };
-        let deadline = Instant::now() + CALL_TIMEOUT;
-        let (caller, state) = engine.admit(&request, Refetch::now(), deadline).await?;
-        let resolved = engine.resolve(&caller, &state, Refetch::Never, deadline).await;
-        let fixed = caller.is_static();
+        let call = engine.admit(&request, Refetch::now()).await?;
+        let (resolved, fixed) = (call.resolve(Refetch::Never).await, call.caller.is_static());
+        let state = call.state;
         let reload_at = match &resolved {
             Ok(_) if fixed => None,
             Err(error)
@@ -120,13 +116,10 @@ impl ActivationStream {
     }
 
     async fn reload(&mut self) {
-        let deadline = Instant::now() + CALL_TIMEOUT;
         let refetch = if self.refused { Refetch::now() } else { Refetch::Never };
         // A request that cannot be told from its rivals just now keeps what it has.
-        if let Ok((caller, state)) =
-            self.engine.admit(&self.request, Refetch::Never, deadline).await
-        {
-            let resolved = self.engine.resolve(&caller, &state, refetch, deadline).await;
+        if let Ok(call) = self.engine.admit(&self.request, Refetch::Never).await {
+            let (resolved, state) = (call.resolve(refetch).await, call.state);
             if !Arc::ptr_eq(&state, &self.state) {
                 (self.told_inactive, self.state) = (state.told_inactive.subscribe(), state);
             }
@@ -136,12 +129,9 @@ impl ActivationStream {
     }
 
     fn adopt(&mut self, resolved: Result<Arc<ResolvedTrigger>>) {
+        let current = self.watched.as_ref().map(|(current, _)| Arc::as_ptr(current));
         match resolved {
-            Ok(resolved)
-                if self
-                    .watched
-                    .as_ref()
-                    .is_some_and(|(current, _)| Arc::ptr_eq(current, &resolved)) => {}
+            Ok(resolved) if current == Some(Arc::as_ptr(&resolved)) => {}
             Ok(resolved) => {
                 let watch = resolved.source.clone().watch();
                 self.watched = Some((resolved, watch));

@@ -7,11 +7,7 @@ use futures::FutureExt;
 use proptest::{prelude::*, sample::select};
 
 use super::*;
-use crate::{
-    resolve::Trust,
-    source::{MetricSpec, Source},
-    trigger::Schema,
-};
+use crate::{base::Environment, source::MetricSpec};
 
 /// Valid wherever a name or a pattern is, so that it gets far.
 const SECRET: &str = "s3cr3t";
@@ -26,9 +22,10 @@ struct Flags {
 /// Makes no request: with a project in the environment, no metadata server is asked.
 fn parse(metadata: &BTreeMap<String, String>) -> Result<Arc<dyn Source>> {
     static ENGINE: LazyLock<Engine> = LazyLock::new(|| {
-        let environment = Environment::new([("GOOGLE_CLOUD_PROJECT".into(), SECRET.into())]);
-        Engine::new(Flags::parse_from([""]).engine, environment, None, &mut Metrics::default())
-            .unwrap()
+        let mut options = Flags::parse_from([""]).engine;
+        options.policy.environment =
+            Environment::new([("GOOGLE_CLOUD_PROJECT".into(), SECRET.into())]);
+        Engine::new(options, None, &mut Metrics::default()).unwrap()
     });
     let request = Request { metadata: metadata.clone(), ..Request::default() };
     let caller = Caller { request: &request, trust: Trust::NoCluster };
@@ -86,7 +83,7 @@ proptest! {
     }
 
     #[test]
-    fn no_metadata_panics_or_shows_a_value_from_a_variable(metadata in select(source::schemas()).prop_flat_map(metadata)) {
+    fn no_metadata_panics_or_shows_a_value_from_a_variable(metadata in select(SCHEMAS).prop_flat_map(metadata)) {
         let message = match parse(&metadata) {
             Ok(source) => source.explain(ErrorKind::Denied.error("refused").with_cloud_text(SECRET)).to_string(),
             Err(error) => error.to_string(),

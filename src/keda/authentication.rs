@@ -5,7 +5,7 @@ use std::{collections::HashMap, fmt};
 use serde::{Deserialize, Deserializer};
 
 use super::{Kind, scalable::ObjectMeta};
-use crate::{base::text::quote, trigger::Key};
+use crate::{base::quote, trigger::Key};
 
 #[derive(Clone, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default)]
@@ -126,26 +126,20 @@ impl Authentication {
 
 impl fmt::Display for Authentication {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let kind = if self.is_cluster_wide() {
-            Kind::CLUSTER_AUTHENTICATION
-        } else {
-            Kind::AUTHENTICATION
-        };
-        write!(f, "{} {}", kind.name, quote(&self.metadata.name))
+        let AuthenticationRef { kind, name } =
+            AuthenticationRef::new(&self.metadata.name, self.is_cluster_wide());
+        write!(f, "{kind} {}", quote(&name))
     }
 }
 
 impl fmt::Display for Parameter<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Secret(entry) => {
-                write!(f, "Secret {} key {}", quote(&entry.name), quote(&entry.key))
-            }
-            Self::ConfigMap(entry) => {
-                write!(f, "ConfigMap {} key {}", quote(&entry.name), quote(&entry.key))
-            }
-            Self::Env(entry) => write!(f, "variable {}", quote(&entry.name)),
-            Self::Unsupported(source) => f.write_str(source),
-        }
+        let (kind, entry) = match self {
+            Self::Secret(entry) => ("Secret", entry),
+            Self::ConfigMap(entry) => ("ConfigMap", entry),
+            Self::Env(entry) => return write!(f, "variable {}", quote(&entry.name)),
+            Self::Unsupported(source) => return f.write_str(source),
+        };
+        write!(f, "{kind} {} key {}", quote(&entry.name), quote(&entry.key))
     }
 }

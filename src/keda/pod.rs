@@ -4,33 +4,20 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
+use super::Kind;
+
 /// Any kind of scale target.
 #[derive(Deserialize)]
 pub(crate) struct Workload {
     #[serde(default)]
-    spec: WorkloadSpec,
+    pub(crate) spec: WorkloadSpec,
 }
 
 #[derive(Default, Deserialize)]
-struct WorkloadSpec {
-    template: Option<MaybeTemplate>,
-}
-
-/// A custom kind's `spec.template` may be anything.
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum MaybeTemplate {
-    Pod(Arc<Template>),
-    Other(serde::de::IgnoredAny),
-}
-
-impl Workload {
-    pub(crate) fn template(&self) -> Arc<Template> {
-        match &self.spec.template {
-            Some(MaybeTemplate::Pod(template)) => template.clone(),
-            _ => Arc::default(),
-        }
-    }
+pub(crate) struct WorkloadSpec {
+    /// A custom kind may have none, or something else by that name.
+    #[serde(default, deserialize_with = "super::or_default")]
+    pub(crate) template: Arc<Template>,
 }
 
 #[derive(Default, Deserialize)]
@@ -90,14 +77,8 @@ pub(crate) struct KeySelector {
 }
 
 impl EnvSource {
-    pub(crate) fn selector(&self) -> Option<(DataKind, &KeySelector)> {
-        let secret = self.secret.as_ref().map(|selector| (DataKind::Secret, selector));
-        secret.or_else(|| self.config_map.as_ref().map(|selector| (DataKind::ConfigMap, selector)))
+    pub(crate) fn selector(&self) -> Option<(Kind, &KeySelector)> {
+        let secret = self.secret.as_ref().map(|selector| (Kind::SECRET, selector));
+        secret.or_else(|| self.config_map.as_ref().map(|selector| (Kind::CONFIG_MAP, selector)))
     }
-}
-
-#[derive(Clone, Copy)]
-pub(crate) enum DataKind {
-    Secret,
-    ConfigMap,
 }

@@ -2,12 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use serde::{
-    Deserialize, Deserializer,
-    de::{DeserializeOwned, IgnoredAny},
-};
+use serde::{Deserialize, de::IgnoredAny};
 
-use super::{AuthenticationRef, Kind, Template};
+use super::{AuthenticationRef, Kind, Template, or_default};
 use crate::{
     base::text::trim,
     trigger::{is_from_env, keys},
@@ -100,6 +97,12 @@ impl Scalable {
         self.kind == Kind::SCALED_JOB.name
     }
 
+    pub(crate) fn env_source_container(&self) -> &str {
+        let ScalableSpec { env_source_container_name: of_job, scale_target_ref: target, .. } =
+            &self.spec;
+        if self.is_job() { of_job } else { &target.env_source_container_name }
+    }
+
     pub(crate) fn has_formula(&self) -> bool {
         !self.spec.scaling.advanced.scaling_modifiers.formula.is_empty()
     }
@@ -132,10 +135,4 @@ impl ScaleTrigger {
         });
         !is_named && self.authentication_ref != twin.authentication_ref
     }
-}
-
-fn or_default<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(
-    field: D,
-) -> Result<T, D::Error> {
-    Ok(serde_json::from_value(Deserialize::deserialize(field)?).unwrap_or_default())
 }

@@ -2,7 +2,7 @@
 
 use super::convert::Converted;
 use crate::{
-    base::error::{ErrorKind, Result},
+    base::{ErrorKind, Result},
     keda::Parameter,
     resolve::Origin,
     trigger::{Key, Role, Value, keys},
@@ -21,7 +21,7 @@ pub(super) fn find(trigger: &Converted<'_>) -> Result<()> {
     let mut needed = schema.keys.iter().filter(|key| preview.identity().reads(**key));
     match provider.or_else(|| needed.find_map(|key| unreadable(trigger, *key))) {
         Some(problem) => Err(ErrorKind::Unresolved.error(problem)),
-        None => trigger.built_in.validate(preview),
+        None => (trigger.built_in.validate)(preview),
     }
 }
 

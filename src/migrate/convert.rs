@@ -10,10 +10,10 @@ use super::{
     notes,
 };
 use crate::{
-    base::error::{ErrorKind, Result},
+    base::{ErrorKind, Result},
     keda::{Authentication, AuthenticationRef, Kind, ObjectMeta, Scalable, ScaleTrigger},
     resolve::{Origin, first_origin, preview},
-    source::{BuiltIn, SourceType, schemas},
+    source::{BuiltIn, SCHEMAS, SourceType},
     trigger::{Key, Metadata, Preview, keys},
 };
 
@@ -118,11 +118,9 @@ impl<'a> Converter<'a> {
             (keys::SOURCE.name.into(), source.schema.name.into()),
         ]);
         for key in written["metadata"].as_object().into_iter().flat_map(Map::keys) {
-            let value = if source.built_in.plain_percent.iter().any(|name| name.is_named(key)) {
-                original[key].replace('%', "%%")
-            } else {
-                original[key].clone()
-            };
+            let is_plain = source.built_in.plain_percent.iter().any(|name| name.is_named(key));
+            let value =
+                if is_plain { original[key].replace('%', "%%") } else { original[key].clone() };
             metadata.insert(key.clone(), value.into());
         }
         if object.is_job() && !original.keys().any(|key| keys::MAX_STALE.is_named(key)) {
@@ -139,7 +137,7 @@ impl<'a> Converter<'a> {
         let authentication =
             reference.and_then(|reference| self.authentication(reference, &object.metadata));
         let strings = manifest::metadata(&replacement)?;
-        let metadata = Metadata::parse(&strings, schemas())?;
+        let metadata = Metadata::parse(&strings, SCHEMAS)?;
         let converted = Converted {
             built_in: &source.built_in,
             preview: preview(&metadata, authentication),

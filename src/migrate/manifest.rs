@@ -6,12 +6,9 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
-    base::{
-        error::{ErrorKind, Result},
-        text::{self, quote},
-    },
+    base::{ErrorKind, Result, quote, text},
     keda::{AuthenticationRef, Kind, ObjectMeta, Scalable, ScalableSpec, ScaleTrigger},
-    source::{SourceType, schemas},
+    source::{SCHEMAS, SourceType},
     trigger::{is_from_env, keys},
 };
 
@@ -19,17 +16,14 @@ use crate::{
 pub(crate) fn objects(documents: &mut [Value]) -> Vec<&mut Value> {
     let mut found = Vec::new();
     for document in documents {
-        if !is_list(document) {
+        let is_list = text_at(document, "/kind").ends_with("List") && document["items"].is_array();
+        if !is_list {
             found.push(document);
         } else if let Some(items) = document.get_mut("items").and_then(Value::as_array_mut) {
             found.extend(objects(items));
         }
     }
     found
-}
-
-fn is_list(document: &Value) -> bool {
-    text_at(document, "/kind").ends_with("List") && document["items"].is_array()
 }
 
 /// Empty where there is no string.
@@ -83,7 +77,7 @@ pub(crate) fn metadata(trigger: &Value) -> Result<BTreeMap<String, String>> {
 fn metadata_entries(trigger: &Value) -> impl Iterator<Item = Result<(String, String)>> {
     let is_name = |typed| {
         is_from_env(typed)
-            || schemas().iter().filter_map(|schema| schema.key(typed)).any(|key| key.is_name)
+            || SCHEMAS.iter().filter_map(|schema| schema.key(typed)).any(|key| key.is_name)
     };
     trigger["metadata"].as_object().into_iter().flatten().map(move |(key, value)| {
         let text = match value {

@@ -9,7 +9,7 @@ pub(crate) mod yaml;
 use std::path::PathBuf;
 
 pub(crate) use self::convert::Converter;
-use crate::base::{error::Result, output};
+use crate::base::{Result, output};
 
 #[derive(clap::Args)]
 #[group(skip)]

@@ -2,7 +2,7 @@
 
 use super::convert::Converted;
 use crate::{
-    base::text::quote,
+    base::quote,
     resolve::{Origin, origins},
     trigger::{Form, IdentityChoice, Key, Role, keys},
 };

@@ -8,7 +8,7 @@ use std::{
 
 use serde_json::Value;
 
-use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::{Error, ErrorKind, Result};
 
 const MAX_INPUT: usize = 16 << 20;
 /// What aliases may add to the input, in parser events.

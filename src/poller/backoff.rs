@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::base::{error::Error, rate::backoff_delay};
+use crate::base::{Error, backoff_delay};
 
 /// A pause that grows with each round of failures.
 #[derive(Default)]

@@ -5,10 +5,7 @@ use std::{sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use tokio::{sync::watch, time::Instant};
 
-use crate::base::{
-    error::{Error, Result},
-    rate::backoff_delay,
-};
+use crate::base::{Error, Result, backoff_delay};
 
 /// How often a stream looks while its trigger is active. KEDA's own polls do the rest.
 const ACTIVE_INTERVAL: Duration = Duration::from_secs(30);

@@ -8,7 +8,7 @@ use tokio::{
 };
 
 use super::{Entry, EntryKey, Planner, Reading, scheduler::Scheduler};
-use crate::base::error::{ErrorKind, Result};
+use crate::base::{ErrorKind, Result};
 
 /// Keeps a slot, and with it the last reading, alive.
 pub(crate) struct Handle<P: Planner> {

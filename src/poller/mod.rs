@@ -25,7 +25,7 @@ pub(crate) use self::{
     entry::{Due, Entry, Reading},
     handle::{EntryWatch, Handle},
 };
-use crate::base::{error::Result, fingerprint::Fingerprint, pool::Pool};
+use crate::base::{Fingerprint, Pool, Result};
 
 /// One cloud's way to serve a group's slots in few requests. It does no I/O.
 pub(crate) trait Planner: Default + Sized + Send + 'static {

@@ -16,11 +16,7 @@ use tokio::{
 };
 
 use super::{Decision, Due, Entries, Entry, EntryKey, Fetch, Planner, backoff::Backoff};
-use crate::base::{
-    error::{ErrorKind, Result},
-    fingerprint::Fingerprint,
-    rate::RateLimiter,
-};
+use crate::base::{ErrorKind, Fingerprint, RateLimiter, Result};
 
 /// A backstop behind the clients' own time-outs, so that no slot stays in flight for ever.
 const REQUEST_LIMIT: Duration = Duration::from_secs(30);

@@ -9,10 +9,7 @@ use super::{
     origins::{FROM_ENV_DROPPED, Origin, origins, settings_without_cluster},
 };
 use crate::{
-    base::{
-        error::{ErrorKind, Result},
-        text::trim,
-    },
+    base::{ErrorKind, Result, text::trim},
     cluster::{Reader, Refetch, Variable},
     keda::{Authentication, AuthenticationRef},
     secrets::file,
@@ -79,17 +76,12 @@ ErrorKind::Unresolved.error(format!("The filePath of {authentication}, which {ma
                 (Some(named), None) => (named, false),
                 (None, Some(named)) => (named, true),
                 (None, None) => {
-                    let Ok(reader) = self.reader() else {
+                    let Trust::Matched(matched) = &self.caller.trust else { return Ok(None) };
+                    let Some(reference) = &matched.trigger().authentication_ref else {
                         return Ok(None);
                     };
-                    let Some(reference) = reader.trigger().authentication_ref.as_ref() else {
-                        return Ok(None);
-                    };
-                    return reader
-                        .authentication(reference)
-                        .await
-                        .map(Some)
-                        .map_err(|error| error.context("authenticationRef"));
+                    let read = matched.reader(self.refetch).authentication(reference).await;
+                    return read.map(Some).map_err(|error| error.context("authenticationRef"));
                 }
             };
         // Every later message names the authentication, so its name must be fit to show.
@@ -218,13 +210,15 @@ ErrorKind::Unresolved.error(format!("The filePath of {authentication}, which {ma
                 }
             }
         }
-        self.require_match()?;
+        if let Trust::Unmatched(why) = &self.caller.trust {
+            return Err(why.clone());
+        }
         let own = names.iter().filter(|name| self.resolver.policy.allows_variable(name));
         let own: Vec<_> = own.collect();
         if !own.is_empty() {
             self.require_trust("variables")?;
         }
-        let found = own.iter().find_map(|name| self.resolver.environment.get(name));
+        let found = own.iter().find_map(|name| self.resolver.policy.environment.get(name));
         found.map(ResolvedText::confidential).ok_or_else(|| {
             let own = if own.is_empty() {
                 "it is not in the scaler's --allow-env"
@@ -246,16 +240,11 @@ ErrorKind::Unresolved.error(format!("The filePath of {authentication}, which {ma
         }
     }
 
-    fn require_match(&self) -> Result<()> {
-        match &self.caller.trust {
-            Trust::Unmatched(why) => Err(why.clone()),
-            _ => Ok(()),
-        }
-    }
-
     /// Refuses a trigger that may not use the scaler's own `asset`.
     fn require_trust(&self, asset: &str) -> Result<()> {
-        self.require_match()?;
-        self.resolver.policy.trust(&self.caller.request.namespace, asset)
+        match &self.caller.trust {
+            Trust::Unmatched(why) => Err(why.clone()),
+            _ => self.resolver.policy.trust(&self.caller.request.namespace, asset),
+        }
     }
 }

@@ -8,11 +8,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use self::load::Loader;
 pub(crate) use self::origins::{Origin, first_origin, origins, preview};
 use crate::{
-    base::{
-        environment::Environment,
-        error::{Error, ErrorKind, Result},
-        fingerprint::Fingerprint,
-    },
+    base::{Error, ErrorKind, Fingerprint, Result},
     cluster::{Cluster, Match, Refetch, closest},
     trigger::{Form, Policy, Request, Schemas, Settings},
 };
@@ -46,10 +42,7 @@ impl Caller<'_> {
             Trust::Matched(matched) => &*matched.object.kind,
             _ => "",
         };
-        let metadata = self.metadata().iter().flat_map(|(key, value)| [key.as_str(), value]);
-        Fingerprint::of(
-            [trust, &self.request.namespace, &self.request.name].into_iter().chain(metadata),
-        )
+        Fingerprint::of_map([trust, &self.request.namespace, &self.request.name], self.metadata())
     }
 
     /// Whether resolving it again cannot give another result.
@@ -62,7 +55,6 @@ impl Caller<'_> {
 pub(crate) struct Resolver {
     pub(crate) schemas: Schemas,
     pub(crate) policy: Policy,
-    pub(crate) environment: Environment,
     pub(crate) cluster: Option<Arc<Cluster>>,
 }
 
@@ -94,22 +86,10 @@ impl Resolver {
         }
     }
 
+    /// A request has no trigger index, so all triggers that it could stand for must read the same.
     async fn choose(&self, request: &Request, matches: Vec<Match>) -> Result<Match> {
-        let mut closest = closest(matches, request).await?;
-        let first = closest.remove(0);
-        for rival in closest {
-            self.require_equivalent(request, &first, rival).await?;
-        }
-        Ok(first)
-    }
-
-    /// A request has no trigger index, so two triggers that it could stand for must read the same.
-    async fn require_equivalent(
-        &self,
-        request: &Request,
-        first: &Match,
-        rival: Match,
-    ) -> Result<()> {
+        let mut rivals = closest(matches, request).await?;
+        let first = rivals.remove(0);
         let ambiguous = |difference: &str, fix: &str| {
             ErrorKind::Invalid.error(format!("two triggers of {first} look the same in a request but have different {difference}; {fix}"))
         };
@@ -117,23 +97,25 @@ impl Resolver {
             let caller = Caller { request, trust: Trust::Matched(matched) };
             self.resolve(&caller, Refetch::Never).await
         };
-        if first.trigger().has_other_authentication(rival.trigger()) {
-            return Err(ambiguous(
-                "authentications",
-                "name each one's in its metadata, with triggerAuthentication or clusterTriggerAuthentication",
-            ));
+        for rival in rivals {
+            if first.trigger().has_other_authentication(rival.trigger()) {
+                return Err(ambiguous(
+                    "authentications",
+                    "name each one's in its metadata, with triggerAuthentication or clusterTriggerAuthentication",
+                ));
+            }
+            let own = match settings(first.clone()).await {
+                // Its own look-up will fail too, and only settings that once passed here can then serve.
+                Err(error) if error.is_transient() => continue,
+                own => own?,
+            };
+            if own.fingerprint() != settings(rival).await?.fingerprint() {
+                return Err(ambiguous(
+                    "variables",
+                    "write the values as %NAME%, or give each trigger a literal key that the other lacks, such as maxStale",
+                ));
+            }
         }
-        let own = match settings(first.clone()).await {
-            // Its own look-up will fail too, and only settings that once passed here can then serve.
-            Err(error) if error.is_transient() => return Ok(()),
-            own => own?,
-        };
-        if own.fingerprint() != settings(rival).await?.fingerprint() {
-            return Err(ambiguous(
-                "variables",
-                "write the values as %NAME%, or give each trigger a literal key that the other lacks, such as maxStale",
-            ));
-        }
-        Ok(())
+        Ok(first)
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::{
-    base::{error::ErrorKind, text::quote},
+    base::{ErrorKind, quote},
     keda::{Authentication, Parameter},
     trigger::{
         Form, Key, Metadata, Piece, Preview, ResolvedText, Role, Settings, Value, is_variable_name,

@@ -5,7 +5,7 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-use crate::base::error::{ErrorKind, Result};
+use crate::base::{ErrorKind, Result};
 
 /// As much as a whole request may hold.
 const MAX_SIZE: u64 = 256 << 10;

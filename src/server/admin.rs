@@ -8,7 +8,7 @@ use prometheus_client::encoding::text;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-use crate::base::{metrics::Metrics, readiness::Readiness};
+use crate::base::{Metrics, Readiness};
 
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 

@@ -3,14 +3,19 @@
 use std::time::Duration;
 
 use futures::Stream;
+use http::Response;
 use tokio::io::{AsyncRead, AsyncWrite};
-
-use tonic::transport::{Server, server::Connected};
-use tonic_health::{ServingStatus, server::HealthReporter};
-use tower::{BoxError, ServiceBuilder};
+use tonic::{
+    Code, Status,
+    transport::{Server, server::Connected},
+};
+use tonic_health::ServingStatus;
+use tower::{BoxError, ServiceBuilder, timeout::error::Elapsed};
+use tower_http::trace::{DefaultOnFailure, GrpcMakeClassifier, TraceLayer};
+use tracing::Level;
 
 use self::proto::external_scaler_server::{ExternalScalerServer, SERVICE_NAME};
-use super::{middleware, service::Service};
+use super::service::Service;
 
 #[allow(clippy::all, clippy::pedantic, unreachable_pub, reason = "generated code")]
 pub(super) mod proto {
@@ -32,7 +37,11 @@ where
     C: AsyncRead + AsyncWrite + Connected + Unpin + Send + 'static,
 {
     let (health, health_service) = tonic_health::server::health_reporter();
-    report(&health, ServingStatus::Serving).await;
+    let report = async |status| {
+        health.set_service_status("", status).await;
+        health.set_service_status(SERVICE_NAME, status).await;
+    };
+    report(ServingStatus::Serving).await;
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(proto::DESCRIPTORS)
@@ -40,10 +49,10 @@ where
     };
     let stopping = service.stopping.clone();
     let middleware = ServiceBuilder::new()
-        .layer(middleware::trace())
-        .map_response(middleware::name_size_limit)
-        .map_err(middleware::name_deadline)
-        .timeout(middleware::DEADLINE);
+        .layer(trace())
+        .map_response(name_size_limit)
+        .map_err(name_deadline)
+        .timeout(DEADLINE);
     Server::builder()
         // KEDA opens a stream for every trigger on one connection, and may drop them all at once.
         .max_concurrent_streams(None)
@@ -51,22 +60,46 @@ where
         .http2_keepalive_interval(Some(KEEPALIVE_INTERVAL))
         .http2_keepalive_timeout(Some(KEEPALIVE_TIMEOUT))
         .layer(middleware)
-        .add_service(
-            ExternalScalerServer::new(service).max_decoding_message_size(middleware::MAX_REQUEST),
-        )
+        .add_service(ExternalScalerServer::new(service).max_decoding_message_size(MAX_REQUEST))
         .add_service(health_service)
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?)
         .serve_with_incoming_shutdown(connections, async {
             stopping.cancelled().await;
-            report(&health, ServingStatus::NotServing).await;
+            report(ServingStatus::NotServing).await;
         })
         .await?;
     Ok(())
 }
 
-async fn report(health: &HealthReporter, status: ServingStatus) {
-    for service in ["", SERVICE_NAME] {
-        health.set_service_status(service, status).await;
+const MAX_REQUEST: usize = 256 << 10;
+/// KEDA's polls have no deadline of their own. For a stream this covers only its opening.
+const DEADLINE: Duration = Duration::from_millis(7_900);
+
+/// All at debug level: a trigger's fault is logged when it starts and ends, not at every poll.
+fn trace() -> TraceLayer<GrpcMakeClassifier> {
+    TraceLayer::new_for_grpc().on_failure(DefaultOnFailure::new().level(Level::DEBUG))
+}
+
+fn name_deadline(error: BoxError) -> BoxError {
+    if error.is::<Elapsed>() {
+        return Status::unavailable(
+            "the call did not end within 8 seconds; check the scaler's load and log",
+        )
+        .into();
     }
+    error
+}
+
+/// Tonic refuses a large message by its length prefix, unread, with a code that nothing else here gives.
+fn name_size_limit<B: Default>(response: Response<B>) -> Response<B> {
+    let code =
+        response.headers().get(Status::GRPC_STATUS).map(|code| Code::from_bytes(code.as_bytes()));
+    if code == Some(Code::OutOfRange) {
+        return Status::resource_exhausted(
+            "the request is over the limit of 256 KiB; shorten the trigger's metadata",
+        )
+        .into_http();
+    }
+    response
 }

@@ -1,17 +1,16 @@
-//! `queue-engine serve`: binds, runs, and stops in order.
+//! `queue-scaler serve`: binds, runs, and stops in order.
 
 mod admin;
 mod grpc;
-mod middleware;
 mod service;
 mod tls;
 
 use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
-use futures::{FutureExt, Stream, StreamExt};
+use futures::{FutureExt, Stream, StreamExt, stream};
 use tokio::{
     net::TcpListener,
-    signal::unix::{Signal, SignalKind, signal},
+    signal::unix::{SignalKind, signal},
     time::sleep,
 };
 use tokio_util::sync::CancellationToken;
@@ -20,12 +19,8 @@ use tracing::{info, warn};
 
 use self::service::Service;
 use crate::{
-    base::{
-        environment::Environment,
-        error::{ErrorKind, Result, root_cause},
-        metrics::{Metrics, register},
-    },
-    cluster::{ApiServer, Cluster},
+    base::{ErrorKind, Metrics, Result, register, root_cause},
+    cluster::{ApiServer, Cluster, WatchCache},
     engine::{self, Engine},
 };
 
@@ -50,16 +45,19 @@ pub(crate) struct ServerOptions {
     engine: engine::EngineOptions,
 }
 
-pub(crate) async fn run(options: ServerOptions, environment: Environment) -> Result<()> {
-    let mut signals = Signals::install()?;
+pub(crate) async fn run(options: ServerOptions) -> Result<()> {
+    let mut signals = stop_signals()
+        .map_err(|error| ErrorKind::Unavailable.error(format!("cannot handle signals: {error}")))?;
     let mut metrics = Metrics::with_prefix("queue_scaler");
     let tls = tls::Tls::load(options.tls).await?;
     let api = ApiServer::configure(&options.engine.cluster).await?;
-    let cluster = api.clone().map(|api| Cluster::new(options.engine.cluster.clone(), api));
-    let engine = Arc::new(Engine::new(options.engine, environment, cluster.clone(), &mut metrics)?);
+    let watches = WatchCache::start(api.as_deref(), &options.engine.cluster, &mut metrics);
+    let readiness = watches.synced.clone();
+    let cluster = api.map(|api| Cluster::new(options.engine.cluster.clone(), api, watches));
+    let engine = Arc::new(Engine::new(options.engine, cluster, &mut metrics)?);
     let (grpc_listener, grpc_address) = bind("--listen", &options.listen).await?;
     let (admin_listener, admin_address) = bind("--admin-listen", &options.admin_listen).await?;
-    let readiness = Cluster::watch(cluster.as_ref().zip(api.as_ref()), &mut metrics);
+
     let help = "1 while the TLS files on disk are unusable";
     let tls_failing = register(&mut metrics, "tls_reload_failing", help);
 
@@ -83,7 +81,7 @@ pub(crate) async fn run(options: ServerOptions, environment: Environment) -> Res
         stopping.cancel();
         tokio::select! {
             () = sleep(DRAIN_DEADLINE) => warn!("connections are still open at the deadline, and are dropped"),
-            () = signals.next() => warn!("stopping at once, on a second signal"),
+            _ = signals.next() => warn!("stopping at once, on a second signal"),
         }
     };
     info!(grpc = %grpc_address, admin = %admin_address, tls = tls.is_some(), version = env!("CARGO_PKG_VERSION"), "listening");
@@ -138,30 +136,13 @@ async fn bind(flag: &str, address: &str) -> Result<(TcpListener, SocketAddr)> {
     })
 }
 
-struct Signals {
-    terminate: Signal,
-    interrupt: Signal,
-}
-
-impl Signals {
-    fn install() -> Result<Self> {
-        let install = |kind| {
-            signal(kind).map_err(|error| {
-                ErrorKind::Unavailable.error(format!("cannot handle signals: {error}"))
-            })
-        };
-        Ok(Self {
-            terminate: install(SignalKind::terminate())?,
-            interrupt: install(SignalKind::interrupt())?,
-        })
-    }
-
-    async fn next(&mut self) {
-        tokio::select! {
-            _ = self.terminate.recv() => {}
-            _ = self.interrupt.recv() => {}
-        }
-    }
+fn stop_signals() -> io::Result<impl Stream<Item = ()> + Unpin> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(stream::select(
+        stream::poll_fn(move |task| terminate.poll_recv(task)),
+        stream::poll_fn(move |task| interrupt.poll_recv(task)),
+    ))
 }
 
 #[cfg(test)]
@@ -173,7 +154,7 @@ mod tests {
         let aborted = io::ErrorKind::ConnectionAborted.into();
         let outcomes = [Ok(()), Err(aborted), Err(io::Error::other("no files"))];
         let start = tokio::time::Instant::now();
-        let times = pausing(futures::stream::iter(outcomes)).map(|_| start.elapsed());
+        let times = pausing(stream::iter(outcomes)).map(|_| start.elapsed());
         assert_eq!(times.collect::<Vec<_>>().await, [Duration::ZERO, Duration::ZERO, ACCEPT_PAUSE]);
     }
 }

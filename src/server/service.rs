@@ -6,7 +6,7 @@ use futures::{
     StreamExt,
     stream::{self, BoxStream},
 };
-use prometheus_client::metrics::{counter::Counter, family::Family};
+
 use tokio_util::sync::CancellationToken;
 use tonic::{Code, Response, Status};
 
@@ -15,10 +15,7 @@ use super::grpc::proto::{
     MetricValue, ScaledObjectRef, external_scaler_server::ExternalScaler,
 };
 use crate::{
-    base::{
-        error::{Error, ErrorKind, Result},
-        metrics::{Labels, Metrics, outcome_label, register},
-    },
+    base::{Error, ErrorKind, Metrics, Outcomes, Result},
     engine::{ActivationStream, Engine},
     source,
     trigger::Request,
@@ -26,7 +23,7 @@ use crate::{
 
 pub(super) struct Service {
     engine: Arc<Engine>,
-    calls: Family<Labels<2>, Counter>,
+    calls: Outcomes,
     pub(super) stopping: CancellationToken,
 }
 
@@ -38,11 +35,12 @@ impl Service {
         stopping: CancellationToken,
         metrics: &mut Metrics,
     ) -> Self {
-        Self { engine, calls: register(metrics, "calls", "Calls, by method and outcome"), stopping }
+        let calls = Outcomes::register(metrics, "calls", "method", "Calls, by method and outcome");
+        Self { engine, calls, stopping }
     }
 
     fn reply<T>(&self, method: &'static str, outcome: Result<T>) -> GrpcReply<T> {
-        self.calls.get_or_create(&[("method", method), outcome_label(&outcome)]).inc();
+        self.calls.count(method, &outcome);
         Ok(Response::new(outcome?))
     }
 }

@@ -17,10 +17,7 @@ use tokio::{
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use tracing::{debug, info, warn};
 
-use crate::base::{
-    error::{Error, ErrorKind, Result},
-    text,
-};
+use crate::base::{Error, ErrorKind, Result, text};
 
 /// The files are polled, because Kubernetes swaps a symlink above them.
 const RELOAD_INTERVAL: Duration = Duration::from_secs(2);
@@ -30,23 +27,19 @@ const MAX_HANDSHAKES: usize = 1024;
 #[derive(clap::Args)]
 #[group(id = "tls")]
 #[command(next_help_heading = "TLS")]
+#[expect(clippy::struct_field_names, reason = "they name the flags")]
 pub(super) struct TlsOptions {
     /// The server's certificate chain, in PEM
-    #[arg(long = "tls-cert", id = "tls_cert", value_name = "FILE", requires = "tls_key")]
-    cert: Option<PathBuf>,
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
 
     /// Its private key, in PEM
-    #[arg(long = "tls-key", id = "tls_key", value_name = "FILE", requires = "tls_cert")]
-    key: Option<PathBuf>,
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
 
     /// CAs in PEM; a client must present a certificate from one of them
-    #[arg(
-        long = "tls-client-ca",
-        id = "tls_client_ca",
-        value_name = "FILE",
-        requires = "tls_cert"
-    )]
-    client_ca: Option<PathBuf>,
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_client_ca: Option<PathBuf>,
 }
 
 pub(super) struct Tls {
@@ -54,17 +47,14 @@ pub(super) struct Tls {
     current: Mutex<(Files, TlsAcceptor)>,
 }
 
+/// The certificate chain, the key and the client CAs.
 #[derive(PartialEq)]
-struct Files {
-    cert: Option<String>,
-    key: Option<String>,
-    client_ca: Option<String>,
-}
+struct Files(String, String, Option<String>);
 
 impl Tls {
     /// `None` if no certificate is given.
     pub(super) async fn load(options: TlsOptions) -> Result<Option<Self>> {
-        if options.cert.is_none() {
+        if options.tls_cert.is_none() {
             return Ok(None);
         }
         let files = Files::read(&options).await?;
@@ -123,16 +113,17 @@ impl Files {
                 .map_err(|error| unusable(flag, format_args!("{}: {error}", path.display()))),
             None => Ok(None),
         };
-        Ok(Self {
-            cert: read("--tls-cert", &options.cert).await?,
-            key: read("--tls-key", &options.key).await?,
-            client_ca: read("--tls-client-ca", &options.client_ca).await?,
-        })
+        Ok(Self(
+            read("--tls-cert", &options.tls_cert).await?.unwrap_or_default(),
+            read("--tls-key", &options.tls_key).await?.unwrap_or_default(),
+            read("--tls-client-ca", &options.tls_client_ca).await?,
+        ))
     }
 
     fn acceptor(&self) -> Result<TlsAcceptor> {
+        let Self(chain, key, client_ca) = self;
         let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-        let verifier = match &self.client_ca {
+        let verifier = match client_ca {
             None => WebPkiClientVerifier::no_client_auth(),
             Some(pem) => {
                 let mut roots = RootCertStore::empty();
@@ -144,10 +135,8 @@ impl Files {
                     .map_err(|error| unusable("--tls-client-ca", error))?
             }
         };
-        let chain = certificates("--tls-cert", self.cert.as_deref().unwrap_or_default())?;
-        let key = PrivateKeyDer::from_pem_slice(
-            text::trim(self.key.as_deref().unwrap_or_default()).as_bytes(),
-        );
+        let chain = certificates("--tls-cert", chain)?;
+        let key = PrivateKeyDer::from_pem_slice(text::trim(key).as_bytes());
         let key =
             key.map_err(|_| unusable("--tls-key", "it holds no unencrypted private key in PEM"))?;
         let config =

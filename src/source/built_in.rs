@@ -1,11 +1,11 @@
-//! What `migrate` needs to know about the trigger of KEDA's that a source replaces.
+//! What there is to know about the trigger of KEDA's that a source replaces, and its metric.
 
-use std::time::Duration;
+use std::collections::BTreeMap;
 
-use super::Thresholds;
+use super::{SCHEMAS, SourceType};
 use crate::{
-    base::error::Result,
-    trigger::{Key, Preview},
+    base::Result,
+    trigger::{Form, Key, Metadata, Preview, parse::target_in},
 };
 
 pub(crate) struct BuiltIn {
@@ -21,12 +21,36 @@ pub(crate) struct BuiltIn {
     pub(crate) is_overridden: fn(&Preview, Key) -> bool,
     /// What must be set up for an identity that runs as the given ServiceAccount.
     pub(crate) identity_needs: fn(&Preview, &str) -> Vec<String>,
-    pub(super) validate: fn(&Preview, Thresholds) -> Result<()>,
+    /// The prefix of its metric's name, and what follows it if the metadata alone tells.
+    pub(super) metric_name: fn(&Metadata<'_>) -> (&'static str, Option<String>),
+    /// Puts the values that are written out through the server's own checks.
+    pub(crate) validate: fn(&Preview) -> Result<()>,
 }
 
-impl BuiltIn {
-    /// Puts the values that are written out through the server's own checks.
-    pub(crate) fn validate(&self, preview: &Preview) -> Result<()> {
-        (self.validate)(preview, Thresholds::parse(&preview.settings, Duration::ZERO)?)
+/// It depends on the request alone, and there always is one: when GetMetricSpec fails, KEDA shows no
+/// cause and applies no `fallback`.
+pub(crate) struct MetricSpec {
+    pub(crate) name: String,
+    pub(crate) target: f64,
+}
+
+impl MetricSpec {
+    pub(crate) fn of(raw: &BTreeMap<String, String>) -> Self {
+        let Ok(metadata) = Metadata::parse(raw, SCHEMAS) else {
+            return Self { name: "queue-scaler".into(), target: SCHEMAS[0].default_target };
+        };
+        let schema = metadata.schema;
+        let given = schema
+            .targets
+            .iter()
+            .find_map(|key| metadata.get(*key, Form::Literal).or(metadata.get(*key, Form::Env)));
+        let (prefix, entity) = SourceType::named(schema.name)
+            .map(|source| (source.built_in.metric_name)(&metadata))
+            .unwrap_or_default();
+        let name = entity.map_or(prefix.into(), |entity| format!("{prefix}-{entity}"));
+        Self {
+            name: name.to_ascii_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "-"),
+            target: given.and_then(target_in).unwrap_or(schema.default_target),
+        }
     }
 }

@@ -1,36 +1,25 @@
-//! The things whose backlog can be read. Each is a folder here, and a line in [`SOURCES`].
+//! The things whose backlog can be read. Each is a folder here, and a line in `table.rs`.
 
-mod answer;
 mod built_in;
 mod pubsub;
 mod servicebus;
-mod spec;
 mod table;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
-use self::answer::Thresholds;
 pub(crate) use self::{
-    answer::Answer,
-    built_in::BuiltIn,
-    spec::MetricSpec,
-    table::{SourceOptions, Sources, schemas},
+    built_in::{BuiltIn, MetricSpec},
+    table::{SCHEMAS, SourceOptions, Sources},
 };
 use crate::{
-    base::{
-        environment::Environment,
-        error::{Error, Result},
-        metrics::Metrics,
-    },
-    cloud::RequestCounter,
-    trigger::{Metadata, Policy, Schema, Settings},
+    base::{Error, Outcomes, Result},
+    poller::Reading,
+    trigger::{Policy, Schema, Settings, keys, parse},
 };
-
-static SOURCES: &[&SourceType] = &[&servicebus::SERVICE_BUS, &pubsub::PUB_SUB];
 
 /// One trigger's backlog.
 #[async_trait::async_trait]
@@ -68,18 +57,52 @@ trait Connector: Send + Sync {
 pub(crate) struct SourceType {
     pub(crate) schema: Schema,
     pub(crate) built_in: BuiltIn,
-    /// Adds its flags to a command.
-    flags: fn(clap::Command) -> clap::Command,
-    connector: fn(&clap::ArgMatches, &mut Shared<'_>) -> Result<Box<dyn Connector>>,
-    /// The built-in's prefix, and what follows it if the metadata alone tells.
-    metric_name: fn(&Metadata<'_>) -> (&'static str, Option<String>),
 }
 
 /// What every connector is made from.
-struct Shared<'a> {
+#[derive(Clone)]
+struct Shared {
     http: reqwest::Client,
-    requests: RequestCounter,
-    policy: &'a Policy,
-    environment: &'a Environment,
-    metrics: &'a mut Metrics,
+    requests: Outcomes,
+    policy: Policy,
+}
+
+pub(crate) struct Answer {
+    /// Finite, and 0 or more.
+    pub(crate) value: f64,
+    pub(crate) active: bool,
+    /// How long ago the read behind it began.
+    pub(crate) age: Duration,
+    /// How old the cloud's own sample is, where the cloud samples.
+    pub(crate) sample_age: Option<Duration>,
+    /// The passing failure that an earlier reading answers in place of.
+    pub(crate) stale_because: Option<Error>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Thresholds {
+    pub(super) activation: f64,
+    pub(super) max_stale: Duration,
+}
+
+impl Thresholds {
+    pub(super) fn parse(settings: &Settings, max_stale: Duration) -> Result<Self> {
+        // GetMetricSpec has answered with the default, so this is where a bad target is reported.
+        settings.target()?;
+        Ok(Self {
+            activation: settings.get(settings.schema.activation).map_or(Ok(0.0), parse::number)?,
+            max_stale: settings.get(keys::MAX_STALE).map_or(Ok(max_stale), parse::duration)?,
+        })
+    }
+
+    pub(super) fn answer<V>(self, value: f64, reading: Reading<V>, source: &dyn Source) -> Answer {
+        let value = value.clamp(0.0, f64::MAX);
+        Answer {
+            value,
+            active: value > self.activation,
+            age: reading.started.elapsed(),
+            sample_age: None,
+            stale_because: reading.stale_because.map(|error| source.explain(error)),
+        }
+    }
 }

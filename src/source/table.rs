@@ -1,30 +1,41 @@
-//! All types of source together: their schemas, their flags and their connectors.
+//! The types of source, with their flags and their connectors.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, LazyLock},
-    time::Duration,
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use clap::{ArgMatches, Args, Command, FromArgMatches};
-
-use super::{Connector, SOURCES, Shared, Source, SourceType, Thresholds};
+use super::{Connector, Shared, Source, SourceType, Thresholds, pubsub, servicebus};
 use crate::{
-    base::{
-        environment::Environment,
-        error::{ErrorKind, Result},
-        metrics::Metrics,
-        text,
-    },
-    cloud::{RequestCounter, http_client},
-    trigger::{Policy, Schema, Schemas, Settings},
+    base::{Metrics, Outcomes, Result, text},
+    cloud::http_client,
+    trigger::{Policy, Schemas, Settings},
 };
 
-pub(crate) fn schemas() -> Schemas {
-    static ALL: LazyLock<Vec<&Schema>> =
-        LazyLock::new(|| SOURCES.iter().map(|source| &source.schema).collect());
-    &ALL
+/// Takes each source's folder, and the type of its flags.
+macro_rules! sources {
+    ($($folder:ident: $flags:ident,)*) => {
+        static SOURCES: &[&SourceType] = &[$(&$folder::SOURCE),*];
+        pub(crate) static SCHEMAS: Schemas = &[$(&$folder::SOURCE.schema),*];
+
+        #[derive(clap::Args, Clone)]
+        #[command(next_help_heading = "Readings")]
+        pub(crate) struct SourceOptions {
+            /// How long past its refresh a reading may answer while reads fail
+            #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = text::duration_flag)]
+            max_stale: Duration,
+            $(#[command(flatten)] $folder: $folder::$flags,)*
+        }
+
+        fn connectors(options: SourceOptions, shared: &Shared, metrics: &mut Metrics) -> Connectors {
+            [$(($folder::SOURCE.schema.name, options.$folder.connector(shared, metrics))),*].into()
+        }
+    };
 }
+
+sources! {
+    servicebus: ServiceBusOptions,
+    pubsub: PubSubOptions,
+}
+
+type Connectors = HashMap<&'static str, Box<dyn Connector>>;
 
 impl SourceType {
     pub(crate) fn named(name: &str) -> Option<&'static Self> {
@@ -32,65 +43,22 @@ impl SourceType {
     }
 }
 
-#[derive(Args, Clone)]
-#[command(next_help_heading = "Readings")]
-pub(crate) struct SourceOptions {
-    /// How long past its refresh a reading may answer while reads fail
-    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = text::duration_flag)]
-    max_stale: Duration,
-
-    #[command(flatten)]
-    own: OwnFlags,
-}
-
-// Each source adds its own flags, and later parses them.
-#[derive(Clone)]
-struct OwnFlags(ArgMatches);
-
-impl Args for OwnFlags {
-    fn augment_args(command: Command) -> Command {
-        SOURCES.iter().fold(command, |command, source| (source.flags)(command))
-    }
-
-    fn augment_args_for_update(command: Command) -> Command {
-        Self::augment_args(command)
-    }
-}
-
-impl FromArgMatches for OwnFlags {
-    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        Ok(Self(matches.clone()))
-    }
-
-    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        self.0.clone_from(matches);
-        Ok(())
-    }
-}
-
-pub(super) fn parse_flags<T: FromArgMatches>(matches: &ArgMatches) -> Result<T> {
-    T::from_arg_matches(matches).map_err(|error| ErrorKind::Invalid.error(error.to_string()))
-}
-
 pub(crate) struct Sources {
-    connectors: HashMap<&'static str, Box<dyn Connector>>,
     max_stale: Duration,
+    connectors: Connectors,
 }
 
 impl Sources {
     /// Makes no request.
     pub(crate) fn new(
-        options: &SourceOptions,
-        policy: &Policy,
-        environment: &Environment,
+        options: SourceOptions,
+        policy: Policy,
         metrics: &mut Metrics,
     ) -> Result<Self> {
-        let (http, requests) = (http_client()?, RequestCounter::register(metrics));
-        let mut shared = Shared { http, requests, policy, environment, metrics };
-        let connectors = SOURCES.iter().map(|source| {
-            Ok((source.schema.name, (source.connector)(&options.own.0, &mut shared)?))
-        });
-        Ok(Self { connectors: connectors.collect::<Result<_>>()?, max_stale: options.max_stale })
+        let help = "Requests to a cloud, by API and outcome";
+        let requests = Outcomes::register(metrics, "cloud_requests", "api", help);
+        let shared = Shared { http: http_client()?, requests, policy };
+        Ok(Self { max_stale: options.max_stale, connectors: connectors(options, &shared, metrics) })
     }
 
     pub(crate) async fn open(&self, settings: &Settings) -> Result<Arc<dyn Source>> {
@@ -117,7 +85,7 @@ mod tests {
         };
         // After the introduction and the common keys, each source has a section, in the table's order.
         let sections: Vec<_> = manual.split("\n## ").collect();
-        for (index, schema) in schemas().iter().enumerate() {
+        for (index, schema) in SCHEMAS.iter().enumerate() {
             let known: BTreeSet<_> = schema.all_keys().map(|key| key.name).collect();
             assert_eq!(
                 documented(sections[1])

@@ -6,7 +6,7 @@ use futures::future::BoxFuture;
 use secrecy::SecretString;
 
 use super::{Key, Role, Value};
-use crate::base::error::Result;
+use crate::base::Result;
 
 /// Issues a Kubernetes token for an audience.
 pub(crate) type Mint =

@@ -3,10 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Key, Piece, Schema, Schemas, keys, pieces};
-use crate::base::{
-    error::{Error, ErrorKind, Result},
-    text::{self, quote},
-};
+use crate::base::{Error, ErrorKind, Result, quote, text};
 
 const MAX_KEYS: usize = 128;
 
@@ -120,7 +117,7 @@ fn schema(entries: &[(&str, &str)], schemas: Schemas) -> Result<&'static Schema>
         let typed = entries.iter().map(|(key, _)| *key);
         return Err(near_miss(keys::SOURCE, typed).into_iter().fold(error, Error::hint));
     };
-    Schema::named(name, schemas).ok_or_else(|| {
+    schemas.iter().copied().find(|schema| schema.name.eq_ignore_ascii_case(name)).ok_or_else(|| {
         ErrorKind::Invalid.error(format!("source {} is unknown; {}", quote(name), advice()))
     })
 }

@@ -1,28 +1,43 @@
 //! What a trigger says, and what may be said about it. Nothing here does I/O or knows a source.
 
-mod context;
 mod identity;
 pub(crate) mod keys;
 mod metadata;
 pub(crate) mod parse;
 mod policy;
-mod preview;
-mod request;
-mod schema;
 mod settings;
 mod template;
 mod value;
 
+use std::collections::BTreeMap;
+
 pub(crate) use self::{
-    context::ErrorContext,
     identity::{Account, IdentityChoice, Owner},
-    keys::{Key, Role},
+    keys::{Key, Role, Schema, Schemas},
     metadata::{Form, Metadata, is_from_env},
     policy::{Policy, is_under},
-    preview::Preview,
-    request::{Request, is_name, namespace_flag},
-    schema::{Schema, Schemas},
-    settings::Settings,
+    settings::{Preview, Settings},
     template::{Piece, is_variable_name, pieces},
-    value::{ResolvedText, Value},
+    value::{ErrorContext, ResolvedText, Value},
 };
+
+/// One trigger, as KEDA or any other caller describes it.
+#[derive(Clone, Default)]
+pub(crate) struct Request {
+    pub(crate) namespace: String,
+    pub(crate) name: String,
+    pub(crate) metadata: BTreeMap<String, String>,
+}
+
+/// Whether `text` can be a namespace's or an object's name, and so is safe in a path.
+pub(crate) fn is_name(text: &str) -> bool {
+    let allowed = |b: u8| b.is_ascii_lowercase() || b.is_ascii_digit() || b"-.".contains(&b);
+    text.len() <= 253
+        && text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.bytes().all(allowed)
+}
+
+pub(crate) fn namespace_flag(text: &str) -> Result<String, &'static str> {
+    let name = text.trim().to_ascii_lowercase();
+    if is_name(&name) { Ok(name) } else { Err("give a namespace's name") }
+}

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Value;
-use crate::base::{error::Result, text};
+use crate::base::{Result, text};
 
 pub(crate) fn number(value: &Value) -> Result<f64> {
     let number = value.text().parse().ok().filter(|number: &f64| number.is_finite());
@@ -24,7 +24,7 @@ pub(crate) fn boolean(value: &Value) -> Result<bool> {
 }
 
 pub(crate) fn duration(value: &Value) -> Result<Duration> {
-    text::duration(value.text()).map_err(|problem| value.invalid(problem))
+    value.parse(text::duration)
 }
 
 /// One of `choices`, in any letter case. `text` is the value, or one item of it.

@@ -2,10 +2,7 @@
 
 use std::{path::PathBuf, str::FromStr};
 
-use crate::base::{
-    error::{ErrorKind, Result},
-    text::quote,
-};
+use crate::base::{Environment, ErrorKind, Result, quote};
 
 #[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "Trust")]
@@ -25,6 +22,9 @@ pub(crate) struct Policy {
     /// A namespace that may use the scaler's own identity, variables and files [default: all]
     #[arg(long, value_name = "NS", value_delimiter = ',', value_parser = super::namespace_flag)]
     pub(crate) trust_namespace: Vec<String>,
+
+    #[arg(skip = Environment::read())]
+    pub(crate) environment: Environment,
 }
 
 impl Policy {

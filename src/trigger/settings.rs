@@ -1,13 +1,12 @@
 //! The text of every key that a trigger gives.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Key, Metadata, Owner, Schema, Value, metadata::near_miss, parse};
-use crate::base::{
-    error::{Error, ErrorKind, Result},
-    fingerprint::Fingerprint,
-    text::quote,
+use super::{
+    IdentityChoice, Key, Metadata, Owner, ResolvedText, Schema, Value, keys, metadata::near_miss,
+    parse,
 };
+use crate::base::{Error, ErrorKind, Fingerprint, Result, quote};
 
 #[derive(Clone)]
 pub(crate) struct Settings {
@@ -46,8 +45,12 @@ impl Settings {
         self.values.get(&key)
     }
 
+    pub(crate) fn require(&self, key: Key, advice: &str) -> Result<&Value> {
+        self.get(key).ok_or_else(|| self.missing(&[key], advice))
+    }
+
     /// The error for a trigger that needs one of `keys`, with every clue to where it went.
-    pub(crate) fn missing(&self, keys: &[Key], message: &str) -> Error {
+    pub(crate) fn missing(&self, keys: &[Key], advice: &str) -> Error {
         let skipped =
             self.skipped.iter().filter(|(key, _)| keys.contains(key)).map(|(_, note)| note.clone());
         let near_miss =
@@ -55,7 +58,7 @@ impl Settings {
         let missing_key_hint = self.missing_key_hint.as_ref();
         let class = missing_key_hint.map_or(ErrorKind::Invalid, Error::kind);
         let clues = skipped.chain(missing_key_hint.map(Error::to_string)).chain(near_miss);
-        clues.fold(class.error(message), Error::hint)
+        clues.fold(class.error(format!("{} is missing; {advice}", keys[0])), Error::hint)
     }
 
     /// What is amiss but does not stop the trigger.
@@ -87,10 +90,40 @@ impl Settings {
         )
     }
 
-    /// Equal for settings whose values came from the same places.
-    pub(crate) fn provenance(&self) -> Fingerprint {
-        Fingerprint::of(
-            self.values.values().map(|value| value.reference.as_deref().unwrap_or_default()),
-        )
+    /// Equal only if the values also came from the same places, which errors name.
+    pub(crate) fn version(&self) -> [Fingerprint; 2] {
+        let references = self.values.values().map(|value| value.reference.as_deref());
+        [self.fingerprint(), Fingerprint::of(references.map(Option::unwrap_or_default))]
+    }
+}
+
+pub(crate) struct Preview {
+    /// Only the values that are written out.
+    pub(crate) settings: Settings,
+    /// The keys that a reference will give.
+    pub(crate) referenced: BTreeSet<Key>,
+}
+
+impl Preview {
+    pub(crate) fn get(&self, key: Key) -> Option<&Value> {
+        self.settings.get(key)
+    }
+
+    pub(crate) fn gives(&self, key: Key) -> bool {
+        self.get(key).is_some() || self.referenced.contains(&key)
+    }
+
+    pub(crate) fn identity(&self) -> IdentityChoice {
+        IdentityChoice::of(self.get(keys::POD_IDENTITY), self.get(keys::IDENTITY_OWNER))
+    }
+
+    /// The settings, with a valid name for each of `keys` whose value is not written out.
+    pub(crate) fn assuming(&self, keys: impl IntoIterator<Item = Key>) -> Settings {
+        let mut settings = self.settings.clone();
+        for key in keys {
+            let any_name = || Value::new(key, ResolvedText::public("referenced"), None);
+            settings.values.entry(key).or_insert_with(any_name);
+        }
+        settings
     }
 }

@@ -5,10 +5,7 @@ use std::fmt::{self, Display};
 use secrecy::{ExposeSecret, SecretString};
 
 use super::{Key, Role};
-use crate::base::{
-    error::{Error, ErrorKind},
-    text::{self, quote},
-};
+use crate::base::{Error, ErrorKind, Result, quote, text};
 
 /// Text that a reference gave.
 #[derive(Clone)]
@@ -64,6 +61,14 @@ impl Value {
         self.reference.is_none()
     }
 
+    /// The problem that `parse` gives completes the sentence that this value begins.
+    pub(crate) fn parse<T, E: Display>(
+        &self,
+        parse: impl FnOnce(&str) -> Result<T, E>,
+    ) -> Result<T> {
+        parse(self.text()).map_err(|problem| self.invalid(problem))
+    }
+
     /// `problem` completes the sentence that this value begins.
     pub(crate) fn invalid(&self, problem: impl Display) -> Error {
         ErrorKind::Invalid.error(format!("{self} {problem}"))
@@ -77,5 +82,32 @@ impl Display for Value {
             (None, Role::Credential) => write!(f, "{}", self.key),
             (None, _) => write!(f, "{} {}", self.key, quote(self.text())),
         }
+    }
+}
+
+/// How errors from a cloud speak of a trigger's entity.
+pub(crate) struct ErrorContext {
+    pub(crate) subject: String,
+    /// Whether every name in the request is literal metadata, so that the cloud's text can repeat
+    /// nothing from a Secret.
+    pub(crate) literal: bool,
+}
+
+impl ErrorContext {
+    /// `subject` is what the error is about; `others` also go into the request.
+    pub(crate) fn new<'a>(
+        subject: &[&Value],
+        others: impl IntoIterator<Item = Option<&'a Value>>,
+    ) -> Self {
+        Self {
+            subject: subject.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "),
+            literal: subject.iter().all(|value| value.is_literal())
+                && others.into_iter().flatten().all(Value::is_literal),
+        }
+    }
+
+    pub(crate) fn explain(&self, error: Error) -> Error {
+        let error = error.context(&self.subject);
+        if self.literal { error.with_cloud_text_shown() } else { error }
     }
 }

@@ -28,7 +28,7 @@ const CONFINED: &[(&str, &[&str])] = &[
     ("kube", &["cluster"]),
     ("azure_", &["cloud/azure"]),
     ("google_cloud", &["cloud/google", "source/pubsub", "secrets"]),
-    ("std::env", &["cli"]),
+    ("std::env", &["base/environment.rs", "cli"]),
 ];
 
 /// What one file names and declares.

@@ -1,7 +1,8 @@
 //! A value that may be secret shows nowhere, whichever key it is put into.
 
+use std::collections::BTreeSet;
+
 use futures::{StreamExt, stream};
-use regex::Regex;
 
 use crate::{
     identity::{self, on_azure, unlisted},
@@ -32,11 +33,11 @@ pub(crate) fn openings(clouds: &Clouds) -> Vec<(Trigger, &'static str, Vec<Strin
         clouds.subscription("orders"),
         identity::subscription(),
     ];
-    // Read from the source, so that a new key is covered without being listed here.
-    let declared = Regex::new(r#"key\("(\w+)""#).unwrap();
-    let keys = declared.captures_iter(include_str!("../../src/resolve/keys.rs"));
-    let keys: Vec<_> =
-        keys.map(|found| found.get(1).unwrap().as_str()).filter(|key| *key != "source").collect();
+    // A unit test holds this page to the sources' schemas, so a new key is covered without being listed here.
+    let rows =
+        include_str!("../../docs/triggers.md").lines().filter(|line| line.starts_with("| `"));
+    let named = rows.flat_map(|row| row.split('|').nth(1).unwrap().split('`').skip(1).step_by(2));
+    let keys: BTreeSet<_> = named.filter(|key| *key != "source").collect();
     assert!(keys.len() >= 30);
     let mut openings = Vec::new();
     for (base, key) in bases.iter().flat_map(|base| keys.iter().map(move |key| (base, *key))) {

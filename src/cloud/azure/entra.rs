@@ -3,11 +3,7 @@
 //!
 //! <https://learn.microsoft.com/entra/workload-id/workload-identity-federation>
 
-use std::{
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use azure_core::{
     cloud::CustomConfiguration,
@@ -26,12 +22,7 @@ use tokio::time::{Instant, timeout};
 
 use super::EntraIdentity;
 use crate::{
-    base::{
-        environment::Environment,
-        error::{Error, ErrorKind, Result, root_cause},
-        fingerprint::Fingerprint,
-        pool::Pool,
-    },
+    base::{Environment, Error, ErrorKind, Fingerprint, Pool, Result, root_cause},
     cloud::token::{TOKEN_TIMEOUT, Token, TokenCache, own_error},
     trigger::Owner,
 };
@@ -42,14 +33,15 @@ const TOKEN_FILE_VARIABLE: &str = "AZURE_FEDERATED_TOKEN_FILE";
 /// The tokens of all identities.
 pub(crate) struct Entra {
     http: reqwest::Client,
-    pub(crate) environment: Environment,
+    token_file: Option<String>,
     /// By scope too, so that a token for one service never goes to another.
     tokens: Pool<(Fingerprint, &'static str), EntraTokens>,
 }
 
 impl Entra {
-    pub(crate) fn new(http: reqwest::Client, environment: Environment) -> Self {
-        Self { http, environment, tokens: Pool::default() }
+    pub(crate) fn new(http: reqwest::Client, environment: &Environment) -> Self {
+        let token_file = environment.get(TOKEN_FILE_VARIABLE).map(Into::into);
+        Self { http, token_file, tokens: Pool::default() }
     }
 
     pub(crate) fn tokens(&self, identity: EntraIdentity, scope: &'static str) -> Arc<EntraTokens> {
@@ -57,7 +49,7 @@ impl Entra {
             identity,
             scope,
             http: self.http.clone(),
-            token_file: self.environment.get(TOKEN_FILE_VARIABLE).map(PathBuf::from),
+            token_file: self.token_file.clone(),
             cache: TokenCache::default(),
         })
     }
@@ -68,7 +60,7 @@ pub(crate) struct EntraTokens {
     pub(crate) identity: EntraIdentity,
     scope: &'static str,
     http: reqwest::Client,
-    token_file: Option<PathBuf>,
+    token_file: Option<String>,
     cache: TokenCache,
 }
 
@@ -83,9 +75,7 @@ impl EntraTokens {
         cloud.authority_host = authority.url().to_string();
         let client_options = ClientOptions {
             cloud: Some(Arc::new(cloud.into())),
-            per_call_policies: vec![Arc::new(ExplainRefusal {
-                principal: owner.principal().into(),
-            })],
+            per_call_policies: vec![Arc::new(ExplainRefusal(owner.clone()))],
             retry: RetryOptions::none(),
             transport: Some(Transport::new(Arc::new(self.http.clone()))),
             ..ClientOptions::default()
@@ -99,10 +89,15 @@ impl EntraTokens {
             )?;
             credential.get_token(&[self.scope], None).await
         };
+        let explain = |error| {
+            own_error(&error).unwrap_or_else(|| {
+                unreachable_authority(&root_cause(&error).replace(authority.host(), "…"))
+            })
+        };
         let token = timeout(TOKEN_TIMEOUT, exchange)
             .await
             .map_err(|_| unreachable_authority("it did not answer in time"))?
-            .map_err(|error| self.explain(&error))?;
+            .map_err(explain)?;
         // The SDK reads a reply of `{}` as an empty token.
         if token.token.secret().is_empty() {
             return Err(unreachable_authority("its reply held no token"));
@@ -113,20 +108,12 @@ impl EntraTokens {
             expires: Instant::now() + lifetime.unwrap_or_default(),
         })
     }
-
-    fn explain(&self, error: &azure_core::Error) -> Error {
-        own_error(error).unwrap_or_else(|| {
-            unreachable_authority(&root_cause(error).replace(self.identity.authority.host(), "…"))
-        })
-    }
 }
 
 /// Classes Entra's error replies before the SDK sees them. The SDK fails to parse a description
 /// that holds a JSON escape, as real ones do, and the status and code are lost with it.
 #[derive(Debug)]
-struct ExplainRefusal {
-    principal: String,
-}
+struct ExplainRefusal(Owner);
 
 #[async_trait::async_trait]
 impl Policy for ExplainRefusal {
@@ -136,24 +123,20 @@ impl Policy for ExplainRefusal {
         request: &mut Request,
         next: &[Arc<dyn Policy>],
     ) -> PolicyResult {
-        #[derive(Default, serde::Deserialize)]
-        struct EntraError {
-            error_codes: Vec<u32>,
-        }
         let response = next[0].send(context, request, &next[1..]).await?;
         let status = response.status();
         if status.is_success() {
             return Ok(response);
         }
-        let body: EntraError =
+        let body: serde_json::Value =
             serde_json::from_slice(&response.into_body().collect().await?).unwrap_or_default();
-        Err(wrap(self.explain(*status, body.error_codes.first().copied())))
+        Err(wrap(self.explain(*status, body["error_codes"][0].as_u64())))
     }
 }
 
 impl ExplainRefusal {
     /// <https://learn.microsoft.com/entra/identity-platform/reference-error-codes>
-    fn explain(&self, status: u16, code: Option<u32>) -> Error {
+    fn explain(&self, status: u16, code: Option<u64>) -> Error {
         if status >= 500 || matches!(status, 408 | 429) {
             return unreachable_authority(&format!("HTTP {status}"));
         }
@@ -177,7 +160,7 @@ impl ExplainRefusal {
         let code = code.map(|code| format!(", AADSTS{code}")).unwrap_or_default();
         ErrorKind::Denied.error(format!(
             "Microsoft Entra refused the token of {} (HTTP {status}{code}): {fix}",
-            self.principal
+            self.0.principal()
         ))
     }
 }
@@ -194,7 +177,7 @@ fn unreachable_authority(cause: &str) -> Error {
 }
 
 #[derive(Debug)]
-struct Assertion(Owner, Option<PathBuf>);
+struct Assertion(Owner, Option<String>);
 
 #[async_trait::async_trait]
 impl ClientAssertion for Assertion {
@@ -208,7 +191,7 @@ impl ClientAssertion for Assertion {
 }
 
 /// Read at each exchange, because the kubelet rotates the file.
-async fn projected_token(path: Option<&Path>) -> Result<SecretString> {
+async fn projected_token(path: Option<&str>) -> Result<SecretString> {
     let unresolved = |problem: String| {
         ErrorKind::Unresolved.error(format!(
             "{problem}; label the scaler's pod azure.workload.identity/use: \"true\" and restart it"

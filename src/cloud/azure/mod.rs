@@ -1,13 +1,123 @@
-//! Azure's clouds, and identities in Microsoft Entra.
+//! Which identity in Microsoft Entra a trigger uses, and whether policy lets its assertion go to
+//! the authority.
 
 mod clouds;
-mod endpoint;
 mod entra;
-pub(crate) mod identity;
 
 pub(crate) use self::{
-    clouds::AzureCloud,
-    endpoint::Endpoint,
+    clouds::{AzureCloud, Endpoint},
     entra::{Entra, EntraTokens},
-    identity::EntraIdentity,
 };
+
+use crate::{
+    base::{ErrorKind, Fingerprint, Result},
+    trigger::{Key, Owner, Policy, Role, Settings},
+};
+
+pub(crate) const IDENTITY_ID: Key = Key::new("identityId", Role::Identity);
+pub(crate) const IDENTITY_TENANT_ID: Key = Key::new("identityTenantId", Role::Identity);
+pub(crate) const IDENTITY_AUTHORITY_HOST: Key = Key::new("identityAuthorityHost", Role::Identity);
+
+/// The scaler's own variables, which Azure's workload identity webhook sets.
+const CLIENT_VARIABLE: &str = "AZURE_CLIENT_ID";
+const TENANT_VARIABLE: &str = "AZURE_TENANT_ID";
+const AUTHORITY_VARIABLE: &str = "AZURE_AUTHORITY_HOST";
+
+#[derive(Clone)]
+pub(crate) struct EntraIdentity {
+    pub(crate) owner: Owner,
+    pub(crate) client_id: String,
+    pub(crate) tenant_id: String,
+    pub(crate) authority: Endpoint,
+}
+
+impl EntraIdentity {
+    /// `cloud` gives the authority if neither the trigger nor the scaler's variables do.
+    pub(crate) fn choose(
+        owner: &Owner,
+        cloud: &AzureCloud,
+        settings: &Settings,
+        policy: &Policy,
+    ) -> Result<Self> {
+        let client = policy.environment.setting(CLIENT_VARIABLE);
+        let tenant = policy.environment.setting(TENANT_VARIABLE);
+        let (client, tenant, client_origin, tenant_origin) = match owner {
+            Owner::Scaler => (
+                client,
+                tenant,
+                format!(
+                    "variable {CLIENT_VARIABLE}, which comes from its ServiceAccount's azure.workload.identity/client-id annotation"
+                ),
+                format!(
+                    "variable {TENANT_VARIABLE}, which comes with the pod label azure.workload.identity/use"
+                ),
+            ),
+            Owner::Workload(account) => (
+                account.azure_client_id.as_deref(),
+                account.azure_tenant_id.as_deref().or(tenant),
+                format!("annotation azure.workload.identity/client-id on {}", account.subject),
+                format!(
+                    "annotation azure.workload.identity/tenant-id on {} or in its own {TENANT_VARIABLE}",
+                    account.subject
+                ),
+            ),
+        };
+        Ok(Self {
+            owner: owner.clone(),
+            client_id: id(settings, IDENTITY_ID, client, &client_origin)?,
+            tenant_id: id(settings, IDENTITY_TENANT_ID, tenant, &tenant_origin)?,
+            authority: authority(owner, cloud, settings, policy)?,
+        })
+    }
+
+    pub(crate) fn fingerprint(&self) -> Fingerprint {
+        let rest = [&self.client_id, &self.tenant_id, self.authority.url().as_str()];
+        Fingerprint::of(self.owner.cache_key().into_iter().chain(rest))
+    }
+}
+
+/// A client or tenant ID: the trigger's, else `default`, which `origin` describes.
+fn id(settings: &Settings, key: Key, default: Option<&str>, origin: &str) -> Result<String> {
+    // A tenant goes into the token endpoint's path.
+    let is_id = |id: &str| {
+        id.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && id.bytes().all(|b| b.is_ascii_alphanumeric() || b"-.".contains(&b))
+    };
+    match (settings.get(key), default) {
+        (Some(given), _) if is_id(given.text()) => Ok(given.text().to_ascii_lowercase()),
+        (Some(given), _) => Err(given.invalid("is not an ID; give the GUID")),
+        (None, Some(default)) if is_id(default) => Ok(default.to_ascii_lowercase()),
+        (None, _) => Err(ErrorKind::Unresolved.error(format!(
+            "{key} is not given, and the scaler finds no ID in the {origin}; set one of them"
+        ))),
+    }
+}
+
+fn authority(
+    owner: &Owner,
+    cloud: &AzureCloud,
+    settings: &Settings,
+    policy: &Policy,
+) -> Result<Endpoint> {
+    let operators = policy.environment.setting(AUTHORITY_VARIABLE);
+    let Some(given) = settings.get(IDENTITY_AUTHORITY_HOST) else {
+        return Endpoint::https(operators.unwrap_or(cloud.authority)).ok_or_else(|| {
+            ErrorKind::Unresolved
+                .error(format!("the scaler's {AUTHORITY_VARIABLE} is not an https URL; correct it"))
+        });
+    };
+    let authority =
+        Endpoint::https(given.text()).ok_or_else(|| given.invalid("is not an https URL"))?;
+    let is_known = AzureCloud::is_authority(authority.host())
+        || operators.and_then(Endpoint::https).as_ref() == Some(&authority);
+    let fix = match owner {
+        _ if is_known => return Ok(authority),
+        Owner::Scaler if policy.allows_host(authority.host()) => return Ok(authority),
+        Owner::Scaler => "add its host to the scaler's --allow-host".into(),
+        // An allowed host may be another team's, and this token is the workload's whole identity.
+        Owner::Workload(_) => format!(
+            "a workload's token goes only to those, or to the scaler's {AUTHORITY_VARIABLE}"
+        ),
+    };
+    Err(ErrorKind::Denied.error(format!("{given} is not one of Azure's authorities; {fix}")))
+}

@@ -18,7 +18,7 @@ use tokio::time::Instant;
 
 use super::{GoogleOptions, tokens::SCOPE};
 use crate::{
-    base::error::{Error, ErrorKind, Result, root_cause},
+    base::{Error, ErrorKind, Result, root_cause},
     cloud::token::{TOKEN_TIMEOUT, Token},
     trigger::Account,
 };

@@ -4,10 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use super::{Google, GoogleCredential};
 use crate::{
-    base::{
-        cached::ttl,
-        error::{ErrorKind, Result},
-    },
+    base::{ErrorKind, Result, ttl},
     trigger::Owner,
 };
 

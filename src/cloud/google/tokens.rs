@@ -16,7 +16,7 @@ use tokio::time::{Instant, timeout};
 
 use super::{Google, GoogleCredential, federation};
 use crate::{
-    base::error::{Error, ErrorKind, Result, chain, root_cause},
+    base::{Error, ErrorKind, Result, chain, root_cause},
     cloud::token::{TOKEN_TIMEOUT, TokenCache, own_error},
     trigger::Owner,
 };
@@ -49,8 +49,8 @@ impl GoogleTokens {
         Self(Arc::new(TokenSource { credential, google, built, impersonated }))
     }
 
-    pub(crate) fn credential(&self) -> &GoogleCredential {
-        &self.0.credential
+    pub(crate) fn grantee(&self) -> String {
+        self.0.credential.grantee()
     }
 
     /// Has the SDK's credentials made anew soon, which reads a rotated key file again.
@@ -96,18 +96,9 @@ impl GoogleTokens {
 
     fn current(&self) -> Result<Credentials> {
         let mut built = self.0.built.lock();
-        if let Some(built) =
-            built.as_ref().filter(|built| !built.failed || built.at.elapsed() < REBUILD_AFTER)
-        {
-            return Ok(built.credentials.clone());
-        }
-        let credentials = self.build()?;
-        *built = Some(SdkCredentials {
-            credentials: credentials.clone(),
-            at: Instant::now(),
-            failed: false,
-        });
-        Ok(credentials)
+        let kept = built.take().filter(|built| !built.failed || built.at.elapsed() < REBUILD_AFTER);
+        let new = |credentials| SdkCredentials { credentials, at: Instant::now(), failed: false };
+        Ok(built.insert(kept.map_or_else(|| self.build().map(new), Ok)?).credentials.clone())
     }
 
     fn build(&self) -> Result<Credentials> {
@@ -167,10 +158,7 @@ impl GoogleTokens {
             // Nobody was asked: a file that the credentials name is missing, say.
             None => ErrorKind::Unresolved,
         };
-        class.error(format!(
-            "Google gave no token for {} ({cause}): {fix}",
-            self.0.credential.grantee()
-        ))
+        class.error(format!("Google gave no token for {} ({cause}): {fix}", self.grantee()))
     }
 }
 

@@ -2,15 +2,16 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures::future::OptionFuture;
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    Existence, PubSubClient, PubSubConfig, Resource,
+    PubSubClient, PubSubConfig, Resource,
     monitoring::{BatchPlanner, Series, measure},
     wake::{Wake, WakeWatch},
 };
 use crate::{
-    base::error::{Error, ErrorKind, Result},
+    base::{Error, ErrorKind, Result},
     poller::{EntryWatch, Handle, Reading},
     source::{Answer, Source, Thresholds, Watch},
 };
@@ -30,13 +31,11 @@ pub(super) struct PubSubSource {
 #[async_trait::async_trait]
 impl Source for PubSubSource {
     async fn read(&self, deadline: Instant) -> Result<Answer> {
-        let verify = async {
-            if let Some(wake) = &self.wake {
-                // The verdict is read below. One that is late leaves the last one standing.
-                timeout_at(deadline.min(Instant::now() + PUBSUB_TIMEOUT), wake.verify()).await.ok();
-            }
-        };
-        let (reading, ()) =
+        // The verdict is read below. One that is late leaves the last one standing.
+        let verify_by = deadline.min(Instant::now() + PUBSUB_TIMEOUT);
+        let verify =
+            timeout_at(verify_by, OptionFuture::from(self.wake.as_ref().map(Wake::verify)));
+        let (reading, _) =
             tokio::join!(self.handle.read(self.thresholds.max_stale, deadline), verify);
         match self.answer(reading)? {
             Some(answer) => Ok(answer),
@@ -56,7 +55,7 @@ impl Source for PubSubSource {
     async fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::new();
         if self.config.value_if_null.is_some()
-            && self.client.existence(&self.resource).await == Ok(Existence::Missing)
+            && self.client.exists(&self.resource).await == Ok(false)
         {
             warnings.push(format!(
                 "The {} does not exist, and valueIfNull hides that",
@@ -98,11 +97,11 @@ impl PubSubSource {
         let no_data = "Cloud Monitoring has no data within timeHorizon";
         let if_idle = format!("a new or idle {noun} can have none, so set valueIfNull");
         let deadline = deadline.min(Instant::now() + PUBSUB_TIMEOUT);
-        let error = match timeout_at(deadline, self.client.existence(&self.resource)).await {
-            Ok(Ok(Existence::Missing)) => ErrorKind::NotFound.error(format!(
+        let error = match timeout_at(deadline, self.client.exists(&self.resource)).await {
+            Ok(Ok(false)) => ErrorKind::NotFound.error(format!(
                 "the {noun} does not exist; create it, or correct its name or project"
             )),
-            Ok(Ok(Existence::Exists)) => ErrorKind::Unavailable
+            Ok(Ok(true)) => ErrorKind::Unavailable
                 .error(format!("the {noun} exists, but {no_data}; {if_idle}, or check mode")),
             unknown => {
                 let refused =

@@ -6,7 +6,7 @@ use super::{
     keys,
 };
 use crate::{
-    source::BuiltIn,
+    source::{BuiltIn, Thresholds},
     trigger::{Key, Metadata, Preview},
 };
 
@@ -29,6 +29,7 @@ pub(super) const BUILT_IN: BuiltIn = BuiltIn {
     plain_percent: &NAMES,
     identity_key: None,
     differences,
+    metric_name,
     is_overridden: |trigger, key| {
         let mut names = NAMES.iter().filter_map(|name| trigger.get(*name));
         key == keys::PROJECT_ID && names.any(|name| name.text().starts_with("projects/"))
@@ -36,13 +37,14 @@ pub(super) const BUILT_IN: BuiltIn = BuiltIn {
     identity_needs: |_, account| {
         vec![format!("roles/monitoring.viewer to be granted to {account}")]
     },
-    validate: |trigger, thresholds| {
+    validate: |trigger| {
+        let thresholds = Thresholds::parse(&trigger.settings, std::time::Duration::ZERO)?;
         let given = NAMES.into_iter().chain([keys::MODE]).filter(|key| trigger.gives(*key));
         PubSubConfig::parse(&trigger.assuming(given), thresholds.activation).map(drop)
     },
 };
 
-pub(super) fn metric_name(metadata: &Metadata<'_>) -> (&'static str, Option<String>) {
+fn metric_name(metadata: &Metadata<'_>) -> (&'static str, Option<String>) {
     let mut named = NAMES.into_iter().zip([ResourceKind::Subscription, ResourceKind::Topic]);
     let valid =
         |(key, kind)| metadata.literal(key).filter(|name| Resource::split(kind, name).is_ok());

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use super::{Metric, Resource, ResourceKind, keys, monitoring::Aggregation};
 use crate::{
-    base::error::Result,
+    base::Result,
     cloud::google::{GoogleCredential, ServiceAccountKey, check_project},
     trigger::{ErrorContext, Settings, Value, parse},
 };
@@ -36,27 +36,19 @@ pub(crate) struct WakeSubscription {
 
 impl PubSubConfig {
     pub(super) fn parse(settings: &Settings, activation: f64) -> Result<Self> {
-        let (kind, name) =
-            match (settings.get(keys::SUBSCRIPTION_NAME), settings.get(keys::TOPIC_NAME)) {
-                (Some(subscription), None) => (ResourceKind::Subscription, subscription),
-                (None, Some(topic)) => (ResourceKind::Topic, topic),
-                (Some(subscription), Some(topic)) => {
-                    return Err(
-                        subscription.invalid(format_args!("and {topic} are both given; keep one"))
-                    );
-                }
-                (None, None) => {
-                    return Err(settings.missing(
-                        &[keys::SUBSCRIPTION_NAME, keys::TOPIC_NAME],
-                        "subscriptionName is missing; give it or topicName",
-                    ));
-                }
-            };
+        let names = [keys::SUBSCRIPTION_NAME, keys::TOPIC_NAME];
+        let (kind, name) = match names.map(|key| settings.get(key)) {
+            [Some(subscription), None] => (ResourceKind::Subscription, subscription),
+            [None, Some(topic)] => (ResourceKind::Topic, topic),
+            [Some(one), Some(other)] => {
+                return Err(one.invalid(format_args!("and {other} are both given; keep one")));
+            }
+            [None, None] => return Err(settings.missing(&names, "give it or topicName")),
+        };
         let (in_name, id) =
             Resource::split(kind, name.text()).map_err(|problem| name.invalid(problem))?;
         let project_id = settings.get(keys::PROJECT_ID).filter(|_| in_name.is_none());
-        let given = project_id
-            .map(|value| check_project(value.text()).map_err(|problem| value.invalid(problem)));
+        let given = project_id.map(|value| value.parse(check_project));
         let project = in_name.or(given.transpose()?);
 
         let mut context = ErrorContext::new(&[name], [project_id, settings.get(keys::MODE)]);
@@ -85,16 +77,12 @@ impl PubSubConfig {
 }
 
 pub(super) fn credential(settings: &Settings) -> Result<GoogleCredential> {
-    match (&settings.identity, settings.get(keys::CREDENTIALS)) {
-        (Some(owner), _) => Ok(GoogleCredential::Identity(owner.clone())),
-        (None, Some(key)) => ServiceAccountKey::parse(key.text())
-            .map(GoogleCredential::Key)
-            .map_err(|problem| key.invalid(problem)),
-        (None, None) => Err(settings.missing(
-            &[keys::CREDENTIALS],
-            "credentials is missing; give a service-account key, or podIdentity: gcp",
-        )),
+    if let Some(owner) = &settings.identity {
+        return Ok(GoogleCredential::Identity(owner.clone()));
     }
+    let key =
+        settings.require(keys::CREDENTIALS, "give a service-account key, or podIdentity: gcp")?;
+    key.parse(ServiceAccountKey::parse).map(GoogleCredential::Key)
 }
 
 fn metric(mode: Option<&Value>, kind: ResourceKind, name: &Value) -> Result<Metric> {

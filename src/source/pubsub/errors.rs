@@ -6,10 +6,7 @@ use google_cloud_gax::error::{
 };
 
 use crate::{
-    base::{
-        error::{Error, ErrorKind, root_cause},
-        text,
-    },
+    base::{Error, ErrorKind, root_cause, text},
     cloud::{google::GoogleTokens, token::own_error},
 };
 
@@ -54,7 +51,7 @@ impl Attempt {
                 () => root_cause(error),
             });
         };
-        let grantee = tokens.credential().grantee();
+        let grantee = tokens.grantee();
         let reason = reason(error);
         let (class, fix) = match (code, reason) {
             (Code::Unauthenticated, _) => {

@@ -1,7 +1,6 @@
 //! Google Pub/Sub. Its own API has no backlog count, so sizes come from Cloud Monitoring; Pub/Sub
 //! itself says what exists, and delivers to wake subscriptions.
 
-mod admin;
 mod backlog;
 mod built_in;
 mod client;
@@ -14,52 +13,31 @@ mod wake;
 
 use std::{sync::Arc, time::Duration};
 
-use clap::Args;
 use futures::FutureExt;
 
 pub(super) use self::resource::{Metric, ResourceKind};
 use self::{
-    admin::{Existence, Subscription},
     backlog::PubSubSource,
-    client::{Endpoints, PubSubClient},
+    client::{PubSubClient, Subscription},
     config::PubSubConfig,
     monitoring::{BatchPlanner, Query},
     resource::Resource,
     wake::{WakeKey, WakeListeners},
 };
-use super::{Connector, Source, SourceType, Thresholds, table::parse_flags};
+use super::{Connector, Shared, Source, SourceType, Thresholds};
 use crate::{
-    base::{error::Result, fingerprint::Fingerprint, pool::Pool, text},
-    cloud::{
-        RequestCounter,
-        google::{Google, GoogleOptions, GoogleTokens},
-    },
+    base::{Fingerprint, Metrics, Outcomes, Pool, Result, text},
+    cloud::google::{Google, GoogleOptions, GoogleTokens},
     poller::{EntryKey, Poller},
     trigger::Settings,
 };
 
-pub(super) static PUB_SUB: SourceType = SourceType {
-    schema: keys::SCHEMA,
-    built_in: built_in::BUILT_IN,
-    flags: PubSubOptions::augment_args,
-    metric_name: built_in::metric_name,
-    connector: |flags, shared| {
-        let options: PubSubOptions = parse_flags(flags)?;
-        let environment = shared.environment;
-        Ok(Box::new(PubSub {
-            endpoints: Arc::new(Endpoints::new(&options, environment)),
-            google: Arc::new(Google::new(options.google, shared.http.clone(), environment.clone())),
-            requests: shared.requests.clone(),
-            clients: Pool::default(),
-            poller: Poller::new(options.pubsub_refresh, None),
-            listeners: WakeListeners::new(options.wake_hold, shared.metrics),
-        }))
-    },
-};
+pub(super) static SOURCE: SourceType =
+    SourceType { schema: keys::SCHEMA, built_in: built_in::BUILT_IN };
 
-#[derive(Args)]
+#[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Google Cloud")]
-struct PubSubOptions {
+pub(super) struct PubSubOptions {
     /// How long a reading of Cloud Monitoring is reused; it samples once a minute and bills each series read
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = text::period_flag)]
     pubsub_refresh: Duration,
@@ -76,14 +54,36 @@ struct PubSubOptions {
     #[arg(long, value_name = "URL", value_parser = text::url_flag)]
     pubsub_endpoint: Option<String>,
 
+    #[arg(skip)]
+    emulator_host: Option<String>,
     #[command(flatten)]
     google: GoogleOptions,
 }
 
+impl PubSubOptions {
+    pub(super) fn connector(
+        mut self,
+        shared: &Shared,
+        metrics: &mut Metrics,
+    ) -> Box<dyn Connector> {
+        let Shared { http, requests, policy } = shared.clone();
+        let emulator = policy.environment.setting("PUBSUB_EMULATOR_HOST");
+        self.emulator_host = emulator.map(|host| host.trim_start_matches("http://").into());
+        Box::new(PubSub {
+            google: Arc::new(Google::new(self.google.clone(), http, policy.environment)),
+            requests,
+            clients: Pool::default(),
+            poller: Poller::new(self.pubsub_refresh, None),
+            listeners: WakeListeners::new(self.wake_hold, metrics),
+            options: Arc::new(self),
+        })
+    }
+}
+
 struct PubSub {
     google: Arc<Google>,
-    endpoints: Arc<Endpoints>,
-    requests: RequestCounter,
+    options: Arc<PubSubOptions>,
+    requests: Outcomes,
     clients: Pool<Fingerprint, PubSubClient>,
     poller: Poller<BatchPlanner>,
     listeners: WakeListeners,
@@ -105,7 +105,7 @@ impl Connector for PubSub {
         let fingerprint = credential.fingerprint();
         let client = self.clients.share(fingerprint, || {
             let tokens = GoogleTokens::new(credential, self.google.clone());
-            PubSubClient::new(tokens, self.endpoints.clone(), self.requests.clone())
+            PubSubClient::new(tokens, self.options.clone(), self.requests.clone())
         });
         let (kind, id, metric) = (config.kind, config.id.clone(), config.metric.clone());
         let resource = Resource { kind, project: project.clone(), id: id.clone() };

@@ -5,7 +5,7 @@ mod tests;
 
 use super::{Connection, Credential, keys};
 use crate::{
-    base::error::{ErrorKind, Result},
+    base::{ErrorKind, Result},
     cloud::azure::{AzureCloud, Endpoint, Entra, EntraIdentity},
     trigger::{Owner, Policy, Settings, Value},
 };
@@ -18,18 +18,15 @@ pub(super) fn connection(
     policy: &Policy,
     entra: &Entra,
 ) -> Result<Connection> {
-    match (&settings.identity, settings.get(keys::CONNECTION)) {
-        (Some(owner), _) => with_identity(owner, settings, policy, entra),
-        (None, Some(string)) => with_string(string, policy),
-        (None, None) => Err(settings.missing(
-            &[keys::CONNECTION],
-            "connection is missing; give a connection string, or podIdentity: azure-workload",
-        )),
+    let advice = "give a connection string, or podIdentity: azure-workload";
+    match &settings.identity {
+        Some(owner) => with_identity(owner, settings, policy, entra),
+        None => with_string(settings.require(keys::CONNECTION, advice)?, policy),
     }
 }
 
 fn with_string(string: &Value, policy: &Policy) -> Result<Connection> {
-    let connection = Connection::parse(string.text()).map_err(|problem| string.invalid(problem))?;
+    let connection = string.parse(Connection::parse)?;
     let endpoint = &connection.endpoint;
     // Azure itself is never spoken to in the clear.
     let is_azure = AzureCloud::hosting(endpoint.host()).is_some() && !endpoint.is_plain();
@@ -51,13 +48,8 @@ fn with_identity(
     policy: &Policy,
     entra: &Entra,
 ) -> Result<Connection> {
-    let namespace = settings.get(keys::NAMESPACE);
-    let namespace = namespace.ok_or_else(|| {
-        settings.missing(
-            &[keys::NAMESPACE],
-            "namespace is missing; an identity needs the Service Bus namespace's name",
-        )
-    })?;
+    let namespace =
+        settings.require(keys::NAMESPACE, "an identity needs the Service Bus namespace's name")?;
     let endpoint = endpoint(namespace, settings)?;
     // The token is valid for every namespace, and anyone can own an Azure Relay under the same
     // suffix that passes headers on.
@@ -71,7 +63,7 @@ fn with_identity(
 
     let named = settings.get(keys::CLOUD).and_then(|cloud| AzureCloud::named(cloud.text()));
     let cloud = AzureCloud::hosting(endpoint.host()).or(named).unwrap_or(AzureCloud::public());
-    let identity = EntraIdentity::choose(owner, cloud, settings, policy, &entra.environment)?;
+    let identity = EntraIdentity::choose(owner, cloud, settings, policy)?;
     let credential = Credential::Identity(entra.tokens(identity, SCOPE));
     Ok(Connection { endpoint, credential, entity_path: None })
 }
@@ -80,13 +72,7 @@ pub(super) fn endpoint(namespace: &Value, settings: &Settings) -> Result<Endpoin
     let suffix = match settings.get(keys::CLOUD) {
         None => AzureCloud::public().servicebus_suffix,
         Some(cloud) if cloud.is(AzureCloud::PRIVATE) => {
-            let suffix = settings.get(keys::ENDPOINT_SUFFIX).map(Value::text);
-            suffix.ok_or_else(|| {
-                settings.missing(
-                    &[keys::ENDPOINT_SUFFIX],
-                    "endpointSuffix is missing; cloud: Private needs it",
-                )
-            })?
+            settings.require(keys::ENDPOINT_SUFFIX, "cloud: Private needs it")?.text()
         }
         Some(cloud) => {
             let unknown = || {

@@ -2,11 +2,8 @@
 
 use super::{Measure, Name, Selection, access, keys};
 use crate::{
-    base::{
-        error::Result,
-        text::{self, quote},
-    },
-    source::BuiltIn,
+    base::{Result, quote, text},
+    source::{BuiltIn, Thresholds},
     trigger::{Form, IdentityChoice, Metadata, Preview},
 };
 
@@ -27,13 +24,14 @@ pub(super) const BUILT_IN: BuiltIn = BuiltIn {
     plain_percent: &[],
     identity_key: Some((keys::NAMESPACE, "the Service Bus namespace's name")),
     differences,
+    metric_name,
     is_overridden: |_, _| false,
     identity_needs,
-    validate: |trigger, _| validate(trigger),
+    validate,
 };
 
 /// A subscription's metric is named after its topic.
-pub(super) fn metric_name(metadata: &Metadata<'_>) -> (&'static str, Option<String>) {
+fn metric_name(metadata: &Metadata<'_>) -> (&'static str, Option<String>) {
     let named = [("queue", keys::QUEUE_NAME), ("topic", keys::TOPIC_NAME)];
     let named = named.into_iter().find_map(|(noun, key)| Some((noun, metadata.literal(key)?)));
     let entity = named.and_then(|(noun, name)| {
@@ -46,6 +44,7 @@ pub(super) fn metric_name(metadata: &Metadata<'_>) -> (&'static str, Option<Stri
 }
 
 fn validate(trigger: &Preview) -> Result<()> {
+    Thresholds::parse(&trigger.settings, std::time::Duration::ZERO)?;
     let given = keys::NAMES.into_iter().filter(|key| trigger.gives(*key));
     // The connection string's EntityPath may name what the trigger leaves out.
     let from_path = match keys::NAMES.map(|key| trigger.gives(key)) {

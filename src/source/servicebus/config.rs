@@ -4,7 +4,7 @@ use regex::bytes::{Regex, RegexBuilder};
 
 use super::{Count, Counts, Name, Parent, keys, management::Selector};
 use crate::{
-    base::error::{Error, ErrorKind, Result},
+    base::{Error, ErrorKind, Result},
     trigger::{ErrorContext, Settings, Value, parse},
 };
 
@@ -82,34 +82,25 @@ impl Selection {
         let entity_path =
             string.zip(entity_path).map(|(string, path)| EntityPath::parse(string, path));
         let named: Vec<&Value> = [queue, topic, subscription].into_iter().flatten().collect();
-        let path =
-            |value: &Value| Name::path(value.text()).map_err(|problem| value.invalid(problem));
+
         let select =
             |value: &Value, name: fn(&str) -> Result<Name, &'static str>| match measure.use_regex {
                 true => regex(value).map(Selector::Matching),
-                false => name(value.text())
-                    .map(Selector::Named)
-                    .map_err(|problem| value.invalid(problem)),
+                false => value.parse(name).map(Selector::Named),
             };
         let (parent, selector) = match (queue, topic, subscription, entity_path.clone()) {
             (Some(queue), ..) => (Parent::Namespace, select(queue, Name::path)?),
             (_, Some(topic), Some(subscription), _) => {
-                (Parent::Topic(path(topic)?), select(subscription, Name::subscription)?)
+                (Parent::Topic(topic.parse(Name::path)?), select(subscription, Name::subscription)?)
             }
             (_, Some(_), None, _) => {
-                return Err(settings.missing(
-                    &[keys::SUBSCRIPTION_NAME],
-                    "subscriptionName is missing; topicName needs it",
-                ));
+                return Err(settings.missing(&[keys::SUBSCRIPTION_NAME], "topicName needs it"));
             }
             (_, None, Some(_), None) => {
-                return Err(settings.missing(
-                    &[keys::TOPIC_NAME],
-                    "topicName is missing; subscriptionName needs it",
-                ));
+                return Err(settings.missing(&[keys::TOPIC_NAME], "subscriptionName needs it"));
             }
             (_, None, None, None) => {
-                let message = "queueName is missing; give it, or topicName and subscriptionName";
+                let message = "give it, or topicName and subscriptionName";
                 return Err(settings.missing(&[keys::QUEUE_NAME, keys::TOPIC_NAME], message));
             }
             (_, None, subscription, Some(entity_path)) => {

@@ -1,9 +1,13 @@
 //! Connection strings. No message here repeats any part of one.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
-use super::Credential;
-use crate::{base::text, cloud::azure::Endpoint};
+use secrecy::{ExposeSecret, SecretString};
+
+use crate::{
+    base::{Fingerprint, text},
+    cloud::azure::{Endpoint, EntraTokens},
+};
 
 pub(crate) struct Connection {
     pub(crate) endpoint: Endpoint,
@@ -73,6 +77,30 @@ fn signature(token: &str) -> Result<String, &'static str> {
         return Ok(format!("SharedAccessSignature {fields}"));
     }
     Err("has a SharedAccessSignature that is not sr=…&sig=…&se=…&skn=…; issue a new one")
+}
+
+#[derive(Clone)]
+pub(crate) enum Credential {
+    Key {
+        rule: SecretString,
+        key: SecretString,
+    },
+    /// A whole `Authorization` value that somebody else signed. It cannot be renewed.
+    Signature(SecretString),
+    Identity(Arc<EntraTokens>),
+}
+
+impl Credential {
+    /// Equal for credentials that Service Bus cannot tell apart.
+    pub(crate) fn fingerprint(&self) -> Fingerprint {
+        match self {
+            Self::Key { rule, key } => {
+                Fingerprint::of(["key", rule.expose_secret(), key.expose_secret()])
+            }
+            Self::Signature(token) => Fingerprint::of(["signature", token.expose_secret()]),
+            Self::Identity(tokens) => tokens.identity.fingerprint(),
+        }
+    }
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use crate::base::error::Result;
+use crate::base::Result;
 
 const MAX_PATH: usize = 260;
 

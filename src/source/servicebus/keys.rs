@@ -1,8 +1,8 @@
 //! The keys of `source: azure-servicebus`.
 
-pub(super) use crate::cloud::azure::identity::IDENTITY_ID;
+pub(super) use crate::cloud::azure::IDENTITY_ID;
 use crate::{
-    cloud::azure::identity::{IDENTITY_AUTHORITY_HOST, IDENTITY_TENANT_ID},
+    cloud::azure::{IDENTITY_AUTHORITY_HOST, IDENTITY_TENANT_ID},
     trigger::{Key, Role, Schema, keys::MAX_STALE},
 };
 

@@ -4,7 +4,6 @@ mod access;
 mod built_in;
 mod config;
 mod connection;
-mod credential;
 mod entity;
 mod keys;
 pub(super) mod management;
@@ -12,48 +11,29 @@ mod sas;
 
 use std::{sync::Arc, time::Duration};
 
-use clap::Args;
 use futures::FutureExt;
 use tokio::time::Instant;
 
 pub(super) use self::entity::{Count, Counts, Name, Page, Parent};
 use self::{
     config::{Measure, Selection},
-    connection::Connection,
-    credential::Credential,
+    connection::{Connection, Credential},
     management::{Entities, ListPlanner, ManagementClient},
 };
-use super::{Answer, Connector, Source, SourceType, Thresholds, Watch, table::parse_flags};
+use super::{Answer, Connector, Shared, Source, SourceType, Thresholds, Watch};
 use crate::{
-    base::{
-        error::{Error, Result},
-        text,
-    },
-    cloud::{RequestCounter, azure::Entra},
+    base::{Error, Metrics, Result, text},
+    cloud::azure::Entra,
     poller::{EntryKey, EntryWatch, Handle, Poller, Reading},
-    trigger::{Policy, Settings},
+    trigger::Settings,
 };
 
-pub(super) static SERVICE_BUS: SourceType = SourceType {
-    schema: keys::SCHEMA,
-    built_in: built_in::BUILT_IN,
-    flags: ServiceBusOptions::augment_args,
-    metric_name: built_in::metric_name,
-    connector: |flags, shared| {
-        let options: ServiceBusOptions = parse_flags(flags)?;
-        Ok(Box::new(ServiceBus {
-            http: shared.http.clone(),
-            requests: shared.requests.clone(),
-            policy: shared.policy.clone(),
-            entra: Entra::new(shared.http.clone(), shared.environment.clone()),
-            poller: Poller::new(options.refresh, Some(options.servicebus_rate)),
-        }))
-    },
-};
+pub(super) static SOURCE: SourceType =
+    SourceType { schema: keys::SCHEMA, built_in: built_in::BUILT_IN };
 
-#[derive(Args)]
+#[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Service Bus")]
-struct ServiceBusOptions {
+pub(super) struct ServiceBusOptions {
     /// How long a Service Bus reading is reused, and how often an idle trigger is checked
     #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = text::period_flag)]
     refresh: Duration,
@@ -72,10 +52,16 @@ fn rate(given: &str) -> Result<f64, &'static str> {
         .ok_or("give a number from 0.01 to 10000")
 }
 
+impl ServiceBusOptions {
+    pub(super) fn connector(self, shared: &Shared, _: &mut Metrics) -> Box<dyn Connector> {
+        let entra = Entra::new(shared.http.clone(), &shared.policy.environment);
+        let poller = Poller::new(self.refresh, Some(self.servicebus_rate));
+        Box::new(ServiceBus { shared: shared.clone(), entra, poller })
+    }
+}
+
 struct ServiceBus {
-    http: reqwest::Client,
-    requests: RequestCounter,
-    policy: Policy,
+    shared: Shared,
     entra: Entra,
     poller: Poller<ListPlanner>,
 }
@@ -85,7 +71,7 @@ impl Connector for ServiceBus {
     async fn open(&self, settings: &Settings, thresholds: Thresholds) -> Result<Arc<dyn Source>> {
         let measure = Measure::parse(settings)?;
         let Connection { endpoint, credential, entity_path } =
-            access::connection(settings, &self.policy, &self.entra)?;
+            access::connection(settings, &self.shared.policy, &self.entra)?;
         let selection = Selection::parse(settings, &measure, entity_path.as_deref())?;
         let key = EntryKey::<ListPlanner> {
             endpoint: endpoint.url().to_string(),
@@ -93,8 +79,7 @@ impl Connector for ServiceBus {
             scope: selection.parent.clone(),
             name: selection.selector.clone(),
         };
-        let (http, requests, parent) =
-            (self.http.clone(), self.requests.clone(), key.scope.clone());
+        let (Shared { http, requests, .. }, parent) = (self.shared.clone(), key.scope.clone());
         let client = Arc::new(ManagementClient { http, requests, endpoint, credential, parent });
         let handle = self.poller.open(
             key,

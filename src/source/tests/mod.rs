@@ -22,10 +22,7 @@ use super::{
     },
 };
 use crate::{
-    base::{
-        error::{Error, ErrorKind, Result},
-        fingerprint::Fingerprint,
-    },
+    base::{Error, ErrorKind, Fingerprint, Result},
     poller::{EntryKey, Handle, Planner, Poller, Reading},
 };
 

@@ -4,7 +4,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use super::distribution::Distribution;
 use crate::{
-    base::error::{ErrorKind, Result},
+    base::{ErrorKind, Result},
     source::pubsub::Metric,
 };
 
@@ -125,7 +125,7 @@ fn newest_total(series: &[Series], metric: &Metric) -> Result<f64> {
 
 fn aggregate(series: &[Series], from: f64, aggregation: Aggregation) -> Option<f64> {
     let mut numbers = Vec::new();
-    let mut merged = Distribution::empty();
+    let mut merged = Distribution::default();
     for series in series {
         let mut total = None;
         for (sample, share) in series.samples(from) {

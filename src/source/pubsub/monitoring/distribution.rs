@@ -1,49 +1,46 @@
 //! Histograms: <https://cloud.google.com/monitoring/api/v3/distribution-metrics>
 
-#[derive(Clone)]
+use google_cloud_api::model::{self, distribution::bucket_options::Options as Buckets};
+
+#[derive(Clone, Default)]
 pub(super) struct Distribution {
     pub(super) count: f64,
     pub(super) mean: f64,
     pub(super) squared_deviation: f64,
-    pub(super) buckets: Buckets,
+    /// `None` gives no percentile.
+    pub(super) buckets: Option<Buckets>,
     /// Underflow first. Trailing zeros are left out.
     pub(super) bucket_counts: Vec<f64>,
 }
 
-#[derive(Clone, PartialEq)]
-pub(super) enum Buckets {
-    Linear { finite: i32, offset: f64, width: f64 },
-    Exponential { finite: i32, scale: f64, growth: f64 },
-    Explicit(Vec<f64>),
+/// The overflow bucket has none.
+fn upper_bound(buckets: &Buckets, bucket: usize) -> Option<f64> {
+    let index = i32::try_from(bucket).ok()?;
+    match buckets {
+        Buckets::LinearBuckets(b) => {
+            (index <= b.num_finite_buckets).then(|| b.offset + b.width * f64::from(index))
+        }
+        Buckets::ExponentialBuckets(b) => {
+            (index <= b.num_finite_buckets).then(|| b.scale * b.growth_factor.powi(index))
+        }
+        Buckets::ExplicitBuckets(b) => b.bounds.get(bucket).copied(),
+        _ => None,
+    }
 }
 
-impl Buckets {
-    /// The overflow bucket has none.
-    fn upper_bound(&self, bucket: usize) -> Option<f64> {
-        let index = i32::try_from(bucket).ok()?;
-        match *self {
-            Self::Linear { finite, offset, width } => {
-                (index <= finite).then(|| offset + width * f64::from(index))
-            }
-            Self::Exponential { finite, scale, growth } => {
-                (index <= finite).then(|| scale * growth.powi(index))
-            }
-            Self::Explicit(ref bounds) => bounds.get(bucket).copied(),
+impl From<model::Distribution> for Distribution {
+    fn from(wire: model::Distribution) -> Self {
+        Self {
+            count: wire.count as f64,
+            mean: wire.mean,
+            squared_deviation: wire.sum_of_squared_deviation,
+            buckets: wire.bucket_options.and_then(|options| options.options),
+            bucket_counts: wire.bucket_counts.into_iter().map(|count| count as f64).collect(),
         }
     }
 }
 
 impl Distribution {
-    pub(super) fn empty() -> Self {
-        Self {
-            count: 0.0,
-            mean: 0.0,
-            squared_deviation: 0.0,
-            buckets: Buckets::Explicit(Vec::new()),
-            bucket_counts: Vec::new(),
-        }
-    }
-
     /// Takes in the fraction `share` of `other`.
     pub(super) fn merge(&mut self, other: &Self, share: f64) {
         let added = other.count * share;
@@ -51,7 +48,7 @@ impl Distribution {
             return;
         }
         if self.count == 0.0 {
-            self.buckets = other.buckets.clone();
+            self.buckets.clone_from(&other.buckets);
         }
         let (count, shift) = (self.count + added, other.mean - self.mean);
         self.squared_deviation +=
@@ -64,8 +61,8 @@ impl Distribution {
                 *sum += count * share;
             }
         } else {
-            // Unlike buckets cannot be added, and this layout gives no percentile.
-            self.buckets = Buckets::Explicit(Vec::new());
+            // Unlike buckets cannot be added.
+            self.buckets = None;
         }
     }
 
@@ -76,14 +73,14 @@ impl Distribution {
             return Some(0.0);
         }
         let rank = self.bucket_counts.iter().sum::<f64>() * (percent / 100.0);
-        let mut below = 0.0;
+        let (buckets, mut below) = (self.buckets.as_ref()?, 0.0);
         for (bucket, count) in self.bucket_counts.iter().enumerate() {
             if *count > 0.0 && below + count >= rank {
                 let (lower, upper) = match bucket.checked_sub(1) {
-                    None => (0.0, self.buckets.upper_bound(0)?),
+                    None => (0.0, upper_bound(buckets, 0)?),
                     Some(previous) => {
-                        let lower = self.buckets.upper_bound(previous)?;
-                        (lower, self.buckets.upper_bound(bucket).unwrap_or(lower))
+                        let lower = upper_bound(buckets, previous)?;
+                        (lower, upper_bound(buckets, bucket).unwrap_or(lower))
                     }
                 };
                 return Some(lower + (upper - lower) * (rank - below) / count);
@@ -96,14 +93,20 @@ impl Distribution {
 
 #[cfg(test)]
 mod tests {
+    use model::distribution::bucket_options::{Explicit, Exponential, Linear};
+
     use super::*;
+
+    fn explicit(bounds: &[f64]) -> Buckets {
+        Buckets::ExplicitBuckets(Explicit::new().set_bounds(bounds.to_vec()).into())
+    }
 
     fn of(buckets: Buckets, counts: &[f64]) -> Distribution {
         Distribution {
             count: counts.iter().sum(),
-            buckets,
+            buckets: Some(buckets),
             bucket_counts: counts.into(),
-            ..Distribution::empty()
+            ..Distribution::default()
         }
     }
 
@@ -114,7 +117,13 @@ mod tests {
     /// The worked examples on Google's page.
     #[test]
     fn percentiles_match_googles() {
-        let doubling = Buckets::Exponential { finite: 9, scale: 1.0, growth: 2.0 };
+        let doubling = Buckets::ExponentialBuckets(
+            Exponential::new()
+                .set_num_finite_buckets(9)
+                .set_scale(1.0)
+                .set_growth_factor(2.0)
+                .into(),
+        );
         let one = of(doubling.clone(), &[0., 0., 0., 0., 0., 0., 0., 0., 1.]);
         assert_eq!(rounded(&one, [50., 95., 99.]), ["192.0", "249.6", "254.7"]);
         let ten = of(doubling, &[4., 2., 1., 1., 1., 0., 0., 0., 1.]);
@@ -124,8 +133,10 @@ mod tests {
     #[test]
     fn underflow_starts_at_zero_and_overflow_is_its_lower_bound() {
         for buckets in [
-            Buckets::Linear { finite: 1, offset: 10.0, width: 10.0 },
-            Buckets::Explicit(vec![10.0, 20.0]),
+            Buckets::LinearBuckets(
+                Linear::new().set_num_finite_buckets(1).set_offset(10.0).set_width(10.0).into(),
+            ),
+            explicit(&[10.0, 20.0]),
         ] {
             assert_eq!(
                 rounded(&of(buckets, &[2., 1., 1.]), [25., 62.5, 100.]),
@@ -140,9 +151,9 @@ mod tests {
             count,
             mean,
             squared_deviation,
-            ..Distribution::empty()
+            ..Distribution::default()
         };
-        let mut all = Distribution::empty();
+        let mut all = Distribution::default();
         all.merge(&part(2.0, 2.0, 2.0), 1.0); // 1, 3
         all.merge(&part(2.0, 6.0, 2.0), 1.0); // 5, 7
         assert_eq!((all.count, all.mean, all.squared_deviation), (4.0, 4.0, 20.0));
@@ -150,9 +161,9 @@ mod tests {
 
     #[test]
     fn unlike_buckets_give_no_percentile() {
-        let mut all = Distribution::empty();
-        all.merge(&of(Buckets::Explicit(vec![1.0]), &[1.]), 1.0);
-        all.merge(&of(Buckets::Explicit(vec![9.0]), &[1.]), 1.0);
+        let mut all = Distribution::default();
+        all.merge(&of(explicit(&[1.0]), &[1.]), 1.0);
+        all.merge(&of(explicit(&[9.0]), &[1.]), 1.0);
         assert_eq!(all.percentile(50.0), None);
     }
 }

@@ -1,12 +1,168 @@
-//! Sizes from Cloud Monitoring.
+//! Sizes from Cloud Monitoring's `timeSeries.list`. It is asked for raw points: aligned ones are
+//! stamped with the request's time, which hides how old the data is.
+//!
+//! <https://cloud.google.com/monitoring/api/ref_v3/rest/v3/projects.timeSeries/list>
 
 mod aggregate;
 mod distribution;
 mod planner;
-mod query;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use google_cloud_api::model::metric_descriptor::MetricKind;
+use google_cloud_gax::retry_policy::NeverRetry;
+use google_cloud_monitoring_v3::{
+    client::MetricService,
+    model::{self, ListTimeSeriesResponse, TimeInterval, typed_value},
+};
+use google_cloud_wkt::Timestamp;
 
 pub(crate) use self::{
     aggregate::{Aggregation, Series, measure},
     planner::BatchPlanner,
-    query::{BatchReply, Query, timestamp},
 };
+
+use self::aggregate::{Point, Sample, WINDOW};
+use super::{Metric, PubSubClient, ResourceKind, client::unbuildable, errors::LIST_SERIES};
+use crate::base::{ErrorKind, Result};
+
+/// The least that Google advises.
+const TIMEOUT: Duration = Duration::from_secs(15);
+const MAX_PAGES: usize = 200;
+
+/// What the names of one batch have in common.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Query {
+    pub(crate) project: Arc<str>,
+    pub(crate) kind: ResourceKind,
+    pub(crate) metric: Metric,
+    /// How old a series' newest point may be.
+    pub(crate) horizon: Duration,
+}
+
+/// Each name's series, in the order of the request. No series means no data.
+pub(crate) type BatchReply = Vec<Result<Vec<Series>>>;
+
+impl Query {
+    /// The project in the URL is a metrics scope, which can hold other projects' series.
+    fn filter(&self, ids: &[Arc<str>]) -> String {
+        let (noun, metric) = (self.kind.noun(), self.metric.as_str());
+        format!(
+            "metric.type = \"pubsub.googleapis.com/{noun}/{metric}\" AND resource.type = \"pubsub_{noun}\" \
+             AND resource.labels.project_id = \"{}\" AND resource.labels.{noun}_id = one_of(\"{}\")",
+            self.project,
+            ids.join("\",\"")
+        )
+    }
+}
+
+impl PubSubClient {
+    pub(crate) async fn list_series(&self, query: &Query, ids: &[Arc<str>]) -> Result<BatchReply> {
+        let build = || {
+            let builder = MetricService::builder().with_endpoint(&self.options.monitoring_endpoint);
+            let builder = builder.with_credentials(self.tokens.clone());
+            builder.with_retry_policy(NeverRetry).with_attempt_timeout(TIMEOUT).build()
+        };
+        let service = self.monitoring.get_or_try_init(build).await.map_err(unbuildable)?;
+        let now = SystemTime::now();
+        let oldest = now - query.horizon;
+        let interval = TimeInterval::new()
+            .set_start_time(timestamp(oldest - WINDOW))
+            .set_end_time(timestamp(now));
+        let request = service
+            .list_time_series()
+            .set_name(format!("projects/{}", query.project))
+            .set_filter(query.filter(ids))
+            .set_interval(interval);
+
+        let mut fragments = Fragments::default();
+        let mut token = String::new();
+        for _ in 0..MAX_PAGES {
+            let page = request.clone().set_page_token(token).send().await;
+            let mut page = self.record_outcome(&LIST_SERIES, page)?;
+            token = std::mem::take(&mut page.next_page_token);
+            fragments.add(query, page)?;
+            if token.is_empty() {
+                return Ok(ids
+                    .iter()
+                    .map(|id| fragments.take(id, seconds(timestamp(oldest))))
+                    .collect());
+            }
+        }
+        Err(ErrorKind::Limit.error(format!(
+            "Cloud Monitoring's reply is over the limit of {MAX_PAGES} pages; shorten timeHorizon"
+        )))
+    }
+}
+
+/// Series by resource and by metric labels. One series can span pages.
+#[derive(Default)]
+struct Fragments(HashMap<String, BTreeMap<BTreeMap<String, String>, model::TimeSeries>>);
+
+impl Fragments {
+    fn add(&mut self, query: &Query, mut page: ListTimeSeriesResponse) -> Result<()> {
+        let all = std::mem::take(&mut page.time_series);
+        // The SDK has no field for `unreachable`, but keeps it for serialization.
+        let rest = serde_json::to_value(&page).unwrap_or_default();
+        let unreachable = rest["unreachable"].as_array().is_some_and(|regions| !regions.is_empty());
+        if unreachable || !page.execution_errors.is_empty() {
+            return Err(ErrorKind::Unavailable.error(
+                "Cloud Monitoring gave a partial reply, so the value could be too low; if it lasts, see Google Cloud's service health",
+            ));
+        }
+        let id_label = format!("{}_id", query.kind.noun());
+        for mut series in all {
+            let mut resource = series.resource.take().unwrap_or_default().labels;
+            let in_project =
+                resource.get("project_id").is_some_and(|project| **project == *query.project);
+            let Some(id) = resource.remove(&id_label).filter(|_| in_project) else {
+                continue;
+            };
+            let labels = series.metric.take().unwrap_or_default().labels.into_iter().collect();
+            let points = std::mem::take(&mut series.points);
+            self.0.entry(id).or_default().entry(labels).or_insert(series).points.extend(points);
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, id: &str, oldest: f64) -> Result<Vec<Series>> {
+        let mut recent = Vec::new();
+        for series in self.0.remove(id).unwrap_or_default().into_values() {
+            let points = series.points.into_iter().map(point).collect::<Option<Vec<_>>>();
+            let (Some(points), MetricKind::Gauge | MetricKind::Delta) =
+                (points, &series.metric_kind)
+            else {
+                return Err(ErrorKind::Invalid.error("the metric is not a gauge or delta of numbers or distributions; choose another mode"));
+            };
+            recent.extend(Series::recent(series.metric_kind == MetricKind::Gauge, points, oldest));
+        }
+        Ok(recent)
+    }
+}
+
+fn point(point: model::Point) -> Option<Point> {
+    let interval = point.interval?;
+    let end = seconds(interval.end_time?);
+    let sample = match point.value?.value? {
+        typed_value::Value::BoolValue(value) => Sample::Number(u8::from(value).into()),
+        typed_value::Value::Int64Value(value) => Sample::Number(value as f64),
+        typed_value::Value::DoubleValue(value) if value.is_finite() => Sample::Number(value),
+        typed_value::Value::DistributionValue(value) => {
+            Sample::Distribution(Box::new((*value).into()))
+        }
+        _ => return None,
+    };
+    Some(Point { start: interval.start_time.map_or(end, seconds), end, sample })
+}
+
+pub(crate) fn timestamp(time: SystemTime) -> Timestamp {
+    Timestamp::try_from(time).unwrap_or_default()
+}
+
+fn seconds(time: Timestamp) -> f64 {
+    time.seconds() as f64 + f64::from(time.nanos()) / 1e9
+}

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::{BatchReply, Query, Series};
 use crate::{
-    base::error::{ErrorKind, Result},
+    base::{ErrorKind, Result},
     poller::{Decision, Entries, Entry, Planner},
 };
 

@@ -15,11 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, info, info_span, warn};
 
 use super::{WakeMetrics, safety::SafetyCheck};
-use crate::base::{
-    error::{Error, ErrorKind, Result},
-    metrics::GaugeGuard,
-    rate::backoff_delay,
-};
+use crate::base::{Error, ErrorKind, GaugeGuard, Result, backoff_delay};
 
 pub(super) struct Listener {
     hold: Duration,

@@ -22,13 +22,8 @@ use tokio::{
 };
 
 use self::{listener::Listener, safety::SafetyCheck};
-use super::{PubSubClient, Resource, Subscription};
-use crate::base::{
-    error::Result,
-    fingerprint::Fingerprint,
-    metrics::{Metrics, register},
-    pool::Pool,
-};
+use super::{Resource, Subscription};
+use crate::base::{Fingerprint, Metrics, Pool, Result, register};
 
 /// Pub/Sub under one credential. The tests of the rule have another, on a paused clock.
 #[async_trait::async_trait]
@@ -38,25 +33,6 @@ pub(crate) trait WakeClient: Send + Sync {
     async fn describe(&self, subscription: &Resource) -> Result<Subscription>;
     async fn seek(&self, subscription: &Resource, time: SystemTime) -> Result<()>;
     async fn next_message(&self, subscription: &Resource, since: SystemTime) -> Result<()>;
-}
-
-#[async_trait::async_trait]
-impl WakeClient for PubSubClient {
-    fn now(&self) -> SystemTime {
-        SystemTime::now()
-    }
-
-    async fn describe(&self, subscription: &Resource) -> Result<Subscription> {
-        self.subscription(subscription).await
-    }
-
-    async fn seek(&self, subscription: &Resource, time: SystemTime) -> Result<()> {
-        PubSubClient::seek(self, subscription, time).await
-    }
-
-    async fn next_message(&self, subscription: &Resource, since: SystemTime) -> Result<()> {
-        PubSubClient::next_message(self, subscription, since).await
-    }
 }
 
 /// What a trigger asks for.

@@ -1,13 +1,15 @@
-//! A streaming pull that ends at the first new message.
+//! The requests to a wake subscription.
 
 use std::time::{Duration, SystemTime};
 
 use google_cloud_pubsub::{client::Subscriber, subscriber::ShutdownBehavior};
 
+use super::WakeClient;
 use crate::{
-    base::error::Result,
+    base::Result,
     source::pubsub::{
-        PubSubClient, Resource, client::unbuildable, errors::CONSUME, monitoring::timestamp,
+        PubSubClient, Resource, Subscription, client::unbuildable, errors::CONSUME,
+        monitoring::timestamp,
     },
 };
 
@@ -15,13 +17,29 @@ use crate::{
 /// message, which then wakes nobody until its lease ends.
 const LEASE: Duration = Duration::from_secs(10);
 
-impl PubSubClient {
+#[async_trait::async_trait]
+impl WakeClient for PubSubClient {
+    fn now(&self) -> SystemTime {
+        SystemTime::now()
+    }
+
+    async fn describe(&self, resource: &Resource) -> Result<Subscription> {
+        self.subscription(resource).await
+    }
+
+    /// Acknowledges everything published before `time`. Only for a wake subscription that has just
+    /// passed the safety check.
+    async fn seek(&self, resource: &Resource, time: SystemTime) -> Result<()> {
+        let request = self.subscriptions().await?.seek().set_subscription(resource.url_path());
+        self.record_outcome(&CONSUME, request.set_time(timestamp(time)).send().await).map(drop)
+    }
+
     /// Waits for a message published at or after `since`, acknowledging each that it is handed.
     /// Only for a wake subscription that has just passed the safety check.
     ///
     /// The SDK retries an outage in silence, so the caller must watch for one itself. Dropping the
     /// future closes the stream.
-    pub(crate) async fn next_message(&self, resource: &Resource, since: SystemTime) -> Result<()> {
+    async fn next_message(&self, resource: &Resource, since: SystemTime) -> Result<()> {
         // A connection of its own: Google serves 100 streams on one, and no back-off is inherited.
         let (endpoint, credentials) = self.pubsub_access();
         let builder = Subscriber::builder().with_endpoint(endpoint).with_credentials(credentials);

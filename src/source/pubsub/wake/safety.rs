@@ -5,10 +5,7 @@ use std::{sync::Arc, time::Duration};
 
 use super::{WakeClient, WakeKey};
 use crate::{
-    base::{
-        cached::{Cached, Loaded},
-        error::{Error, ErrorKind, Result},
-    },
+    base::{Cached, Error, ErrorKind, Loaded, Result},
     source::pubsub::Subscription,
 };
 

@@ -7,7 +7,7 @@ use tokio::time::sleep;
 
 use super::*;
 use crate::{
-    base::error::{Error, ErrorKind},
+    base::{Error, ErrorKind},
     source::pubsub::ResourceKind,
 };
 

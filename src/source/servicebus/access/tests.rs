@@ -4,9 +4,9 @@ use std::sync::{Arc, LazyLock};
 
 use super::*;
 use crate::{
-    base::environment::Environment,
+    base::Environment,
     cloud::http_client,
-    source::schemas,
+    source::SCHEMAS,
     trigger::{Account, Form, Metadata, ResolvedText, keys::POD_IDENTITY},
 };
 
@@ -24,7 +24,7 @@ fn allowing(hosts: &[&str]) -> Policy {
 fn settings(keys: &[(&str, &str)]) -> Settings {
     let keys = keys.iter().chain(&[("source", "azure-servicebus")]);
     let raw = keys.map(|&(key, value)| (key.into(), value.into())).collect();
-    let metadata = Metadata::parse(&raw, schemas()).unwrap();
+    let metadata = Metadata::parse(&raw, SCHEMAS).unwrap();
     let mut settings = Settings::new(&metadata);
     for (key, form) in
         metadata.schema.all_keys().flat_map(|key| [(key, Form::Env), (key, Form::Literal)])
@@ -39,16 +39,14 @@ fn settings(keys: &[(&str, &str)]) -> Settings {
     settings
 }
 
-/// Of a scaler whose own authority is `operators`.
-fn entra(operators: Option<&str>) -> Entra {
+fn entra() -> Entra {
     static HTTP: LazyLock<reqwest::Client> = LazyLock::new(|| http_client().unwrap());
-    let variable = operators.map(|url| ("AZURE_AUTHORITY_HOST".into(), url.into()));
-    Entra::new(HTTP.clone(), Environment::new(variable))
+    Entra::new(HTTP.clone(), &Environment::default())
 }
 
 /// The URL that the credential would go to.
 fn destination(keys: &[(&str, &str)], hosts: &[&str]) -> Result<String> {
-    let connection = connection(&settings(keys), &allowing(hosts), &entra(None))?;
+    let connection = connection(&settings(keys), &allowing(hosts), &entra())?;
     Ok(connection.endpoint.url().to_string())
 }
 
@@ -71,12 +69,13 @@ fn authority_of(
     let mut settings = settings(&[&IDENTITY, keys, &[("namespaceFromEnv", "bus")]].concat());
     settings.identity = Some(owner.clone());
     let namespace = endpoint(settings.get(keys::NAMESPACE).unwrap(), &settings).unwrap();
-    let policy = allowing(&["allowed.example", namespace.host()]);
-    let authority =
-        connection(&settings, &policy, &entra(operators)).map(|found| match found.credential {
-            Credential::Identity(tokens) => tokens.identity.authority.clone(),
-            _ => panic!("not an identity"),
-        });
+    let mut policy = allowing(&["allowed.example", namespace.host()]);
+    policy.environment =
+        Environment::new(operators.map(|url| ("AZURE_AUTHORITY_HOST".into(), url.into())));
+    let authority = connection(&settings, &policy, &entra()).map(|found| match found.credential {
+        Credential::Identity(tokens) => tokens.identity.authority.clone(),
+        _ => panic!("not an identity"),
+    });
     authority.map(|found| found.host().into()).map_err(|error| error.kind())
 }
 
@@ -141,7 +140,7 @@ fn an_identitys_token_goes_only_to_an_allowed_namespace_even_in_azure() {
 
     let mut settings = settings(&[&IDENTITY[..], &[("namespace", "bus")]].concat());
     settings.identity = Some(workload());
-    let refusal = connection(&settings, &Policy::default(), &entra(None)).err().unwrap();
+    let refusal = connection(&settings, &Policy::default(), &entra()).err().unwrap();
     assert_eq!(refusal.kind(), ErrorKind::Denied);
 }
 

@@ -9,7 +9,7 @@ use quick_xml::{
 };
 
 use crate::{
-    base::error::{Error, ErrorKind, Result},
+    base::{Error, ErrorKind, Result},
     source::servicebus::{Count, Counts, Name, Page, Parent},
 };
 

@@ -4,7 +4,7 @@ use http::{HeaderMap, StatusCode};
 
 use super::atom;
 use crate::{
-    base::error::{Error, ErrorKind, root_cause},
+    base::{Error, ErrorKind, root_cause},
     source::servicebus::{Credential, Parent},
 };
 

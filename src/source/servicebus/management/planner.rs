@@ -16,7 +16,7 @@ use tokio::time::Instant;
 
 use super::{ManagementReply, ManagementRequest, scan::RegexScan};
 use crate::{
-    base::error::{Error, ErrorKind, Result},
+    base::{Error, ErrorKind, Result},
     poller::{Decision, Due, Entries, Entry, Planner},
     source::servicebus::{Counts, Name, Page, Parent},
 };

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::{ListPlanner, ManagementReply, ManagementRequest, Selector, planner::Entities};
 use crate::{
-    base::error::{ErrorKind, Result},
+    base::{ErrorKind, Result},
     poller::{Entries, Entry},
     source::servicebus::{Counts, Name, Page},
 };
