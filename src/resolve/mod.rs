@@ -2,6 +2,8 @@
 
 mod load;
 mod origins;
+#[cfg(test)]
+mod tests;
 
 use std::{collections::BTreeMap, sync::Arc};
 

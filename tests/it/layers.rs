@@ -169,7 +169,35 @@ fn violations(files: &BTreeMap<String, String>) -> BTreeSet<String> {
 
 #[test]
 fn folders_import_one_way_and_no_two_types_share_a_name() {
-    // What is still to be mended.
-    let known = include_str!("layers_known.txt").lines().map(str::to_owned).collect();
-    assert_eq!(violations(&sources()), known);
+    assert_eq!(violations(&sources()), BTreeSet::new());
+}
+
+#[test]
+fn each_kind_of_violation_is_found_however_it_is_written() {
+    let sources = sources();
+    for (file, text, expected) in [
+        ("base/new.rs", "use crate::{base::Error, engine::Engine};", "base/new.rs names engine"),
+        ("resolve/new.rs", "use super::super::source::*;", "resolve/new.rs names source"),
+        (
+            "poller/new.rs",
+            r#"fn f() { format!("{}", crate::cluster::X); }"#,
+            "poller/new.rs names cluster",
+        ),
+        (
+            "source/pubsub/new.rs",
+            "use super::super::servicebus::Name;",
+            "source/pubsub/new.rs names the source servicebus",
+        ),
+        ("check/new.rs", "use crate::source::pubsub;", "check/new.rs names the source pubsub"),
+        ("engine/new.rs", "type Reply = tonic::Status;", "engine/new.rs names tonic"),
+        ("cloud/new.rs", "use std::{env, fmt};", "cloud/new.rs names std::env"),
+        ("keda/new.rs", "struct Engine;", "two types are named Engine"),
+        ("loose.rs", "", "loose.rs is in no layer"),
+        ("unknown/mod.rs", "", "unknown is in no layer"),
+    ] {
+        let mut files = sources.clone();
+        files.retain(|name, _| name.ends_with("/mod.rs"));
+        files.insert(file.into(), text.into());
+        assert_eq!(violations(&files), [expected.to_owned()].into());
+    }
 }
