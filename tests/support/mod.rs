@@ -21,7 +21,7 @@ pub mod sim;
 
 use self::sim::{Entra, Google, ServiceBus};
 pub use self::{
-    assert::{assert_fails, eventually, patiently},
+    assert::{Cases, assert_fails, eventually, patiently},
     control_plane::ControlPlane,
     emulator::Emulator,
     keda::{Keda, Pushes, Trigger, proto},

@@ -13,16 +13,24 @@ use super::{
 };
 use crate::{
     identity::{self, on_azure},
-    support::{assert_fails, sim::ServiceBus},
+    support::{Cases, Scaler, Trigger, sim::ServiceBus},
 };
 
 const UNMATCHED: &str = "no ScaledObject or ScaledJob";
 
-#[tokio::test]
-#[ignore = "needs etcd, kube-apiserver and kubectl"]
-async fn an_unmatched_request_gets_only_its_own_values_and_a_flood_is_bounded() {
+/// A cluster and its scaler, for requests that no object there makes.
+struct Strangers {
+    world: World,
+    scaler: Scaler,
+    /// Matches, and has its key from an authentication.
+    real: Trigger,
+    /// Matches, and uses the scaler's identity. Its twin in `other` is not trusted with that.
+    own: Trigger,
+}
+
+async fn strangers() -> Strangers {
     let world = World::start().await;
-    let World { clouds, plane } = &world;
+    let clouds = &world.clouds;
     clouds.bus.set("private", 9);
     let real = bus("worker", &[("queueName", "orders"), ("maxStale", "1s")]);
     let built_in = real.clone().of("shop", "built-in");
@@ -50,10 +58,20 @@ async fn an_unmatched_request_gets_only_its_own_values_and_a_flood_is_bounded() 
     ];
     let scaler =
         serve(on_azure(clouds, world.launch().await).args(&flags).env("COUNT", "active")).await;
+    Strangers { world, scaler, real, own }
+}
 
+#[tokio::test]
+#[ignore = "needs etcd, kube-apiserver and kubectl"]
+async fn an_unmatched_request_gets_only_its_own_values() {
+    let Strangers { world, scaler, real, own } = strangers().await;
+    let (clouds, mut cases) = (&world.clouds, Cases::default());
     let probe = clouds.queue("orders");
-    assert_eq!(scaler.poll(&probe).await.unwrap(), (4.0, true));
-    assert_eq!(scaler.poll(&probe.clone().of("", "../x")).await.unwrap(), (4.0, true));
+    for probe in [probe.clone(), probe.clone().of("", "../x")] {
+        cases
+            .check(&probe, async { assert_eq!(scaler.poll(&probe).await.unwrap(), (4.0, true)) })
+            .await;
+    }
     for reference in [
         ("countFromSecret", "bus/connection"),
         ("countFromFile", "count"),
@@ -63,8 +81,8 @@ async fn an_unmatched_request_gets_only_its_own_values_and_a_flood_is_bounded() 
         ("podIdentity", "azure-workload"),
         ("podIdentityFromEnv", "azure-workload"),
     ] {
-        let outcome = scaler.value(&probe.clone().and(&[reference])).await;
-        assert_fails(outcome, Code::PermissionDenied, &[reference.0, UNMATCHED]);
+        let trigger = probe.clone().and(&[reference]);
+        cases.fails(&scaler, &trigger, Code::PermissionDenied, &[reference.0, UNMATCHED]).await;
     }
     for near_miss in [
         real.clone().with("queueName", "private"),
@@ -72,17 +90,22 @@ async fn an_unmatched_request_gets_only_its_own_values_and_a_flood_is_bounded() 
         real.clone().with("countFromEnv", "active"),
         real.clone().without("maxStale"),
         real.clone().of("other", "worker"),
-        built_in,
+        real.of("shop", "built-in"),
     ] {
-        assert_fails(
-            scaler.value(&near_miss).await,
-            Code::InvalidArgument,
-            &["connection is missing", UNMATCHED],
-        );
+        let words = ["connection is missing", UNMATCHED];
+        cases.fails(&scaler, &near_miss, Code::InvalidArgument, &words).await;
     }
-    assert_fails(scaler.value(&untrusted).await, Code::PermissionDenied, &["--trust-namespace"]);
+    let untrusted = own.of("other", "own");
+    cases.fails(&scaler, &untrusted, Code::PermissionDenied, &["--trust-namespace"]).await;
     assert!(clouds.entra.wire.requests().is_empty());
+    assert_eq!(world.reads(), [""; 0]);
+}
 
+#[tokio::test]
+#[ignore = "needs etcd, kube-apiserver and kubectl"]
+async fn a_flood_of_unmatched_requests_is_bounded_and_matched_ones_are_still_served() {
+    let Strangers { world, scaler, real, own } = strangers().await;
+    let plane = &world.plane;
     let before = plane.requests().len();
     let flood = stream::iter(0..1200).map(async |nth| {
         let stranger = real.clone().of("shop", &format!("stranger-{nth}"));
@@ -100,7 +123,29 @@ async fn an_unmatched_request_gets_only_its_own_values_and_a_flood_is_bounded() 
 
 #[tokio::test]
 #[ignore = "needs etcd, kube-apiserver and kubectl"]
-async fn a_matched_request_is_served_from_the_clusters_copy_of_the_right_trigger() {
+async fn a_matched_request_that_names_another_host_is_served_from_the_clusters_copy() {
+    let world = World::start().await;
+    let World { clouds, .. } = &world;
+    let second = ServiceBus::start(&clouds.entra).await;
+    second.set("orders", 7);
+    let aimed = identity::queue(clouds)
+        .of("shop", "aimed")
+        .without("namespace")
+        .with("namespaceFromEnv", "HOST");
+    let worker = deployment("shop/worker", &pod(&[variable("HOST", &clouds.bus.tls_address())]));
+    world.apply(&[worker, scaled(&aimed, "")]).await;
+    let scaler = serve(on_azure(clouds, world.launch().await)).await;
+
+    // Neither another value nor none at all moves the token.
+    let mut cases = Cases::default();
+    cases.reads(&scaler, &aimed.clone().with("namespaceFromEnv", second.tls_address()), 4.0).await;
+    cases.reads(&scaler, &aimed.without("namespaceFromEnv"), 4.0).await;
+    assert!(second.wire.requests().is_empty());
+}
+
+#[tokio::test]
+#[ignore = "needs etcd, kube-apiserver and kubectl"]
+async fn triggers_that_look_alike_are_told_apart_or_fail_with_the_way_to_do_so() {
     let world = World::start().await;
     let World { clouds, .. } = &world;
     let (connection, second) = (clouds.bus.connection(), ServiceBus::start(&clouds.entra).await);
@@ -108,10 +153,6 @@ async fn a_matched_request_is_served_from_the_clusters_copy_of_the_right_trigger
     for (queue, count) in [("refunds", 5), ("returns", 6)] {
         clouds.bus.set(queue, count);
     }
-    let aimed = identity::queue(clouds)
-        .of("shop", "aimed")
-        .without("namespace")
-        .with("namespaceFromEnv", "HOST");
     let orders = |name| bus(name, &[("queueName", "orders")]);
     let both = |name, authentications: [&str; 2]| {
         scaled_by(&orders(name), &authentications.map(|each| entry(&orders(name), each)))
@@ -120,16 +161,7 @@ async fn a_matched_request_is_served_from_the_clusters_copy_of_the_right_trigger
     let twin =
         |queue| bus("twins", &[("triggerAuthentication", "first"), ("queueNameFromEnv", queue)]);
     let namesake = |queue| twin(queue).of("shop", "namesake");
-    let worker = |b| {
-        deployment(
-            "shop/worker",
-            &pod(&[
-                variable("HOST", &clouds.bus.tls_address()),
-                variable("A", "orders"),
-                variable("B", b),
-            ]),
-        )
-    };
+    let worker = |b| deployment("shop/worker", &pod(&[variable("A", "orders"), variable("B", b)]));
     world
         .apply(&[
             secret("shop/first", &[("connection", &connection)]),
@@ -137,7 +169,6 @@ async fn a_matched_request_is_served_from_the_clusters_copy_of_the_right_trigger
             authentication("shop/first", &from_secret("first", &["connection"])),
             authentication("shop/second", &from_secret("second", &["connection"])),
             worker("refunds"),
-            scaled(&aimed, ""),
             both("unlike", ["first", "second"]),
             both("repeated", ["first", "first"]),
             scaled_by(&told[0], &[entry(&told[0], "first"), entry(&told[1], "second")]),
@@ -146,28 +177,16 @@ async fn a_matched_request_is_served_from_the_clusters_copy_of_the_right_trigger
             scaled_job(&namesake("A"), &pod(&[variable("A", "returns")])),
         ])
         .await;
-    let scaler = serve(on_azure(clouds, world.launch().await)).await;
-    let value = async |trigger| scaler.value(&trigger).await;
-
-    // Neither another value nor none at all moves the token.
-    assert_eq!(
-        value(aimed.clone().with("namespaceFromEnv", second.tls_address())).await.unwrap(),
-        4.0
-    );
-    assert_eq!(value(aimed.without("namespaceFromEnv")).await.unwrap(), 4.0);
-    assert!(second.wire.requests().is_empty());
+    let (scaler, mut cases) = (world.serve(&[]).await, Cases::default());
 
     let words = [
         "two triggers of ScaledObject \"shop/unlike\"",
         "different authentications",
         "triggerAuthentication",
     ];
-    assert_fails(value(orders("unlike")).await, Code::InvalidArgument, &words);
-    assert_fails(
-        value(twin("neither")).await,
-        Code::InvalidArgument,
-        &["different variables", "%NAME%"],
-    );
+    cases.fails(&scaler, &orders("unlike"), Code::InvalidArgument, &words).await;
+    let words = ["different variables", "%NAME%"];
+    cases.fails(&scaler, &twin("neither"), Code::InvalidArgument, &words).await;
     let [first, other] = told;
     for (trigger, count) in [
         (orders("repeated"), 4.0),
@@ -178,12 +197,12 @@ async fn a_matched_request_is_served_from_the_clusters_copy_of_the_right_trigger
         (namesake("orders"), 4.0),
         (namesake("returns"), 6.0),
     ] {
-        assert_eq!(value(trigger).await.unwrap(), count);
+        cases.reads(&scaler, &trigger, count).await;
     }
 
     // KEDA may send the new value at once, and goes on sending the old one on its stream.
     world.apply(&[worker("returns")]).await;
-    assert_eq!(value(twin("returns")).await.unwrap(), 6.0);
-    assert_eq!(value(twin("refunds")).await.unwrap(), 6.0);
-    assert_eq!(value(twin("orders")).await.unwrap(), 4.0);
+    for (queue, count) in [("returns", 6.0), ("refunds", 6.0), ("orders", 4.0)] {
+        cases.reads(&scaler, &twin(queue), count).await;
+    }
 }

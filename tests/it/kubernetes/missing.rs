@@ -13,7 +13,7 @@ use super::{
 use crate::{
     identity,
     support::{
-        ControlPlane, Trigger, assert_fails,
+        Cases, ControlPlane, Trigger, assert_fails,
         sim::{Google, Role},
     },
 };
@@ -84,26 +84,16 @@ async fn a_custom_kind_is_read_only_for_a_value_and_may_have_no_template() {
     unresolved(&unnamed, &["has no kind \"Deployment\""]).await;
 }
 
+/// A trigger of `shop/NAME` for the queue `orders`, with one more key.
+fn with(name: &str, key: &str, value: &str) -> Trigger {
+    bus(name, &[("queueName", "orders"), (key, value)])
+}
+
 #[tokio::test]
 #[ignore = "needs etcd, kube-apiserver and kubectl"]
-async fn what_is_missing_or_unsupported_is_named_with_the_object_that_asked() {
+async fn what_is_missing_is_named_with_the_object_that_asked() {
     let world = World::start().await;
-    let entries = json!([{ "parameter": "connection", "name": "a" }]);
-    let unsupported = [
-        (
-            "hashiCorpVault",
-            json!({ "address": "unused", "authentication": "token", "secrets": [{ "parameter": "connection", "path": "a", "key": "b" }] }),
-        ),
-        ("azureKeyVault", json!({ "vaultUri": "unused", "secrets": entries })),
-        ("awsSecretManager", json!({ "secrets": entries })),
-        ("gcpSecretManager", json!({ "secrets": [{ "parameter": "connection", "id": "a" }] })),
-        (
-            "boundServiceAccountToken",
-            json!([{ "parameter": "connection", "serviceAccountName": "a" }]),
-        ),
-        ("filePath", json!("a.json")),
-    ];
-    let cases: [(&str, &str, &[&str]); 8] = [
+    let references: [(&str, &str, &[&str]); 8] = [
         ("connectionFromSecret", "absent/key", &["Secret \"shop/absent\" does not exist"]),
         ("connectionFromSecret", "bus/absent", &["Secret \"shop/bus\" has no key \"absent\""]),
         (
@@ -125,60 +115,83 @@ async fn what_is_missing_or_unsupported_is_named_with_the_object_that_asked() {
             &["TriggerAuthentication \"map\"", "ConfigMap \"shop/absent\" does not exist"],
         ),
     ];
-    let with = |name, key, value: &str| bus(name, &[("queueName", "orders"), (key, value)]);
-    let stores = unsupported
-        .each_ref()
-        .map(|(source, _)| with("stores", "triggerAuthentication", &source.to_lowercase()));
     let [no_container, no_target] =
         ["no-container", "no-target"].map(|name| with(name, "connectionFromEnv", "CONN"));
-    let mangled =
-        Trigger::new("gcp-pubsub").of("shop", "mangled").with("subscriptionName", "orders");
     let field =
         json!({ "name": "FIELD", "valueFrom": { "fieldRef": { "fieldPath": "metadata.name" } } });
     // Each has its own `maxStale`, or those with `connectionFromEnv` would look alike.
     let triggers: Vec<_> = (1..)
-        .zip(cases)
+        .zip(references)
         .map(|(n, (key, value, _))| with("worker", key, value).with("maxStale", format!("{n}s")))
         .collect();
-    let mut objects = vec![
-        secret("shop/bus", &[("credentials", &Google::key().replace('"', "'"))]),
+    let objects = [
+        secret("shop/bus", &[("other", "a")]),
         deployment("shop/worker", &pod(&[secret_variable("LOST", "lost", "key"), field])),
         authentication(
             "shop/map",
             &json!({ "configMapTargetRef": [{ "parameter": "count", "name": "absent", "key": "a" }] }),
         ),
-        authentication("shop/google", &from_secret("bus", &["credentials"])),
         scaled_by_all(&triggers),
-        scaled_by_all(&stores),
         set(scaled(&no_container, ""), "spec.scaleTargetRef.envSourceContainerName", "absent"),
         set(scaled(&no_target, ""), "spec.scaleTargetRef.name", "absent"),
+    ];
+    world.apply(&objects).await;
+    let (scaler, mut cases) = (world.serve(&[]).await, Cases::default());
+    let mut unresolved = async |trigger: &Trigger, words: &[&str]| {
+        let mut sent = trigger.clone();
+        // KEDA drops a key whose variable it does not find.
+        sent.scaler_metadata.remove("connectionFromEnv");
+        let asker = format!("ScaledObject \"shop/{}\"", trigger.name);
+        cases.fails(&scaler, &sent, Code::FailedPrecondition, &[words, &[&asker]].concat()).await;
+    };
+    for (trigger, (_, _, words)) in triggers.iter().zip(references) {
+        unresolved(trigger, words).await;
+    }
+    unresolved(&no_container, &["Deployment \"shop/worker\" has no container \"absent\""]).await;
+    unresolved(&no_target, &["Deployment \"shop/absent\" does not exist"]).await;
+}
+
+#[tokio::test]
+#[ignore = "needs etcd, kube-apiserver and kubectl"]
+async fn an_authentication_with_an_unsupported_store_or_a_mangled_key_is_named() {
+    let world = World::start().await;
+    let entries = json!([{ "parameter": "connection", "name": "a" }]);
+    let unsupported = [
+        (
+            "hashiCorpVault",
+            json!({ "address": "unused", "authentication": "token", "secrets": [{ "parameter": "connection", "path": "a", "key": "b" }] }),
+        ),
+        ("azureKeyVault", json!({ "vaultUri": "unused", "secrets": entries })),
+        ("awsSecretManager", json!({ "secrets": entries })),
+        ("gcpSecretManager", json!({ "secrets": [{ "parameter": "connection", "id": "a" }] })),
+        (
+            "boundServiceAccountToken",
+            json!([{ "parameter": "connection", "serviceAccountName": "a" }]),
+        ),
+        ("filePath", json!("a.json")),
+    ];
+    let stores = unsupported
+        .each_ref()
+        .map(|(source, _)| with("stores", "triggerAuthentication", &source.to_lowercase()));
+    let mangled =
+        Trigger::new("gcp-pubsub").of("shop", "mangled").with("subscriptionName", "orders");
+    let mut objects = vec![
+        secret("shop/bus", &[("credentials", &Google::key().replace('"', "'"))]),
+        deployment("shop/worker", &pod(&[])),
+        authentication("shop/google", &from_secret("bus", &["credentials"])),
+        scaled_by_all(&stores),
         scaled(&mangled, "google"),
     ];
     objects.extend(unsupported.iter().map(|(source, spec)| {
         authentication(&format!("shop/{}", source.to_lowercase()), &json!({ *source: spec }))
     }));
     world.apply(&objects).await;
-    let scaler = world.serve(&[]).await;
-    let unresolved = async |trigger: &Trigger, words: &[&str]| {
-        let mut sent = trigger.clone();
-        // KEDA drops a key whose variable it does not find.
-        sent.scaler_metadata.remove("connectionFromEnv");
-        let asker = format!("ScaledObject \"shop/{}\"", trigger.name);
-        assert_fails(
-            scaler.value(&sent).await,
-            Code::FailedPrecondition,
-            &[words, &[&asker]].concat(),
-        );
-    };
-    for (trigger, (_, _, words)) in triggers.iter().zip(cases) {
-        unresolved(trigger, words).await;
-    }
+    let (scaler, mut cases) = (world.serve(&[]).await, Cases::default());
     for (trigger, (source, _)) in stores.iter().zip(&unsupported) {
-        unresolved(trigger, &[source, "is not supported"]).await;
+        let words = [source, "is not supported", "ScaledObject \"shop/stores\""];
+        cases.fails(&scaler, trigger, Code::FailedPrecondition, &words).await;
     }
-    unresolved(&no_container, &["Deployment \"shop/worker\" has no container \"absent\""]).await;
-    unresolved(&no_target, &["Deployment \"shop/absent\" does not exist"]).await;
     let words =
         ["TriggerAuthentication \"google\", Secret \"bus\" key \"credentials\"", "Python dict"];
-    assert_fails(scaler.value(&mangled).await, Code::InvalidArgument, &words);
+    cases.fails(&scaler, &mangled, Code::InvalidArgument, &words).await;
 }

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     identity::on_azure,
     secrecy,
-    support::{assert_fails, eventually},
+    support::{Cases, assert_fails, eventually},
 };
 
 #[tokio::test]
@@ -88,22 +88,25 @@ async fn only_needed_objects_are_fetched_and_none_from_another_namespace() {
             set(scaled(&astray, ""), "spec.scaleTargetRef.name", "../../shop/deployments/worker"),
         ])
         .await;
-    let scaler = world.serve(&[]).await;
+    let (scaler, mut cases) = (world.serve(&[]).await, Cases::default());
 
+    let polls = async |trigger| assert_eq!(scaler.poll(trigger).await.unwrap(), (4.0, true));
     for trigger in [&by_secret, &needless] {
-        assert_eq!(scaler.poll(trigger).await.unwrap(), (4.0, true));
+        cases.check(trigger, polls(trigger)).await;
     }
-    assert_eq!(world.reads(), ["get /api/v1/namespaces/shop/secrets/bus"]);
+    let only_the_secret =
+        async { assert_eq!(world.reads(), ["get /api/v1/namespaces/shop/secrets/bus"]) };
+    cases.check("only the Secret is fetched", only_the_secret).await;
     let sent = by_variable.with("connectionFromEnv", clouds.bus.connection());
-    assert_eq!(scaler.poll(&sent).await.unwrap(), (4.0, true));
+    cases.check(&sent, polls(&sent)).await;
     let fetches = || plane.requests().iter().filter(|request| request.contains("/shop/")).count();
-    assert_eq!(fetches(), 2);
+    cases.check("a variable adds one fetch", async { assert_eq!(fetches(), 2) }).await;
 
     // The Secret and a reading are in memory by now.
     for (trigger, code, words) in thieves {
-        assert_fails(scaler.value(&trigger).await, code, &[words]);
+        cases.fails(&scaler, &trigger, code, &[words]).await;
     }
-    assert_fails(scaler.value(&astray).await, Code::InvalidArgument, &["not a Kubernetes name"]);
+    cases.fails(&scaler, &astray, Code::InvalidArgument, &["not a Kubernetes name"]).await;
     assert_eq!(
         world.reads(),
         [

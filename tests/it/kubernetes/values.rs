@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     identity::on_azure,
-    support::{Trigger, sim::Google},
+    support::{Cases, Trigger, sim::Google},
 };
 
 /// A trigger of `shop/NAME` whose credential is in the Secret `bus`.
@@ -51,7 +51,7 @@ async fn a_containers_variables_are_read_as_the_kubelet_sets_them() {
     let side = json!({ "name": "side", "image": "none", "env": [variable("Q", "beside")] });
     template["spec"]["containers"].as_array_mut().unwrap().push(side);
 
-    let cases = [
+    let names = [
         ("%Q%", "orders"),
         ("%Bus:Queue%", "orders"),
         ("%OVERRIDDEN%", "orders"),
@@ -63,7 +63,7 @@ async fn a_containers_variables_are_read_as_the_kubelet_sets_them() {
         ("%OWN%", "own"),
     ];
     let mut triggers: Vec<_> =
-        cases.map(|(name, queue)| (keyed("worker", &[("queueName", name)]), queue)).into();
+        names.map(|(name, queue)| (keyed("worker", &[("queueName", name)]), queue)).into();
     triggers.push((keyed("worker", &[("queueNameFromEnv", "Q")]), "orders"));
     triggers
         .push((keyed("worker", &[("queueNameFromEnv", "Q"), ("queueName", "literal")]), "literal"));
@@ -99,10 +99,14 @@ async fn a_containers_variables_are_read_as_the_kubelet_sets_them() {
 
     let launch = world.launch().await.args(&["--allow-env", "Q", "OWN"]);
     let scaler = serve(launch.env("Q", "shadowed").env("OWN", "own")).await;
+    let mut cases = Cases::default();
     for (count, (trigger, queue)) in (10_u32..).zip(triggers) {
         clouds.bus.set(queue, count.into());
-        assert!(scaler.value(&trigger).await.is_ok(), "{trigger:?}");
-        scaler.reaches(&trigger, count.into()).await;
+        let reads_its_queue = async {
+            assert!(scaler.value(&trigger).await.is_ok(), "{trigger:?}");
+            scaler.reaches(&trigger, count.into()).await;
+        };
+        cases.check(&trigger, reads_its_queue).await;
     }
 }
 
@@ -193,7 +197,7 @@ async fn secrets_and_authentications_give_any_key_in_order() {
         .await;
     let folder = clouds.file("secrets/queue", "filed");
     let launch = world.launch().await.args(&["--secrets-dir", folder.trim_end_matches("queue")]);
-    let scaler = serve(on_azure(clouds, launch)).await;
+    let (scaler, mut cases) = (serve(on_azure(clouds, launch)).await, Cases::default());
     for (trigger, count) in [
         (subscription, 1.0),
         (orders("only-ref"), 4.0),
@@ -207,6 +211,6 @@ async fn secrets_and_authentications_give_any_key_in_order() {
         (shared, 4.0),
         (orders("cluster-ref"), 4.0),
     ] {
-        assert_eq!(scaler.value(&trigger).await.unwrap(), count, "{}", trigger.name);
+        cases.reads(&scaler, &trigger, count).await;
     }
 }

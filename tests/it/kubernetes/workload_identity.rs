@@ -12,7 +12,7 @@ use super::{
 use crate::{
     identity::{self, on_azure},
     support::{
-        Scaler, Trigger, assert_fails, eventually,
+        Cases, Scaler, Trigger, assert_fails, eventually,
         sim::{Entra, Google, Role},
     },
 };
@@ -40,6 +40,29 @@ impl World {
             ])
             .await;
         }
+    }
+
+    /// Entra trusts only the team in `shop`.
+    async fn two_teams_on_azure(&self) -> Trigger {
+        let clouds = &self.clouds;
+        clouds.entra.federate("tenant", "team-a", TEAM_A);
+        clouds.bus.grant("team-a", "orders");
+        let trigger = identity::queue(clouds).with("identityOwner", "workload");
+        self.two_teams(&trigger, &[CLIENT]).await;
+        trigger
+    }
+
+    /// Only the team in `shop` may act as the Google service account.
+    async fn two_teams_on_google(&self) -> Trigger {
+        let google = &self.clouds.google;
+        google.allow_impersonation(TEAM_A, EMAIL);
+        for reader in [EMAIL, Google::NODE_ACCOUNT, "system:serviceaccount:shop:reports"] {
+            google.grant(reader, Role::MonitoringViewer);
+        }
+        let trigger = identity::subscription()
+            .and(&[("identityOwner", "workload"), ("projectId", Google::PROJECT)]);
+        self.two_teams(&trigger, &[("iam.gke.io/gcp-service-account", EMAIL)]).await;
+        trigger
     }
 
     /// `NAMESPACE/NAME` for each token that the scaler has asked for.
@@ -88,10 +111,7 @@ impl World {
 async fn on_azure_each_team_reads_as_its_own_service_account() {
     let world = World::start().await;
     let World { clouds, .. } = &world;
-    clouds.entra.federate("tenant", "team-a", TEAM_A);
-    clouds.bus.grant("team-a", "orders");
-    let trigger = identity::queue(clouds).with("identityOwner", "workload");
-    world.two_teams(&trigger, &[CLIENT]).await;
+    let trigger = world.two_teams_on_azure().await;
     // The scaler's own identity could read everything, so a refusal shows that it is not used.
     let launch = on_azure(clouds, world.launch().await);
     let off = serve(launch.clone()).await;
@@ -108,6 +128,18 @@ async fn on_azure_each_team_reads_as_its_own_service_account() {
     );
     assert_eq!(world.minted(), ["shop/worker", "other/worker"]);
 
+    let job = trigger.of("shop", "job");
+    world.apply(&[scaled_job(&job, &running_as("worker"))]).await;
+    assert_eq!(scaler.value(&job).await.unwrap(), 4.0);
+    assert_eq!(world.minted().iter().filter(|path| *path == "shop/worker").count(), 1);
+}
+
+#[tokio::test]
+#[ignore = "needs etcd, kube-apiserver and kubectl"]
+async fn on_azure_a_workload_that_lacks_an_identity_or_a_right_is_told_which() {
+    let world = World::start().await;
+    let World { clouds, .. } = &world;
+    let trigger = world.two_teams_on_azure().await;
     let named = |name, keys: &[(&str, &str)]| trigger.clone().of("shop", name).and(keys);
     let chooser = named(
         "chooser",
@@ -124,14 +156,17 @@ async fn on_azure_each_team_reads_as_its_own_service_account() {
             scaled_job(&chooser, &pod(&[])),
             scaled_job(&named("bare", &[]), &pod(&[])),
             scaled_job(&named("lost", &[]), &running_as("lost")),
-            scaled_job(&named("job", &[]), &running_as("worker")),
             scaled_job(&no_right, &running_as("queue-scaler")),
             scaled(&roleless, ""),
             scaled(&diverted, ""),
         ])
         .await;
-    assert_eq!(scaler.value(&named("job", &[])).await.unwrap(), 4.0);
-    assert_eq!(world.minted().iter().filter(|path| *path == "shop/worker").count(), 1);
+    let launch = on_azure(clouds, world.launch().await);
+    let scaler = serve(launch.args(&["--workload-identity", "--refresh", "1h"])).await;
+    // A token and a reading that the others must not get.
+    assert_eq!(scaler.poll(&trigger).await.unwrap(), (4.0, true));
+
+    let mut cases = Cases::default();
     let (default, unresolved) = ("system:serviceaccount:shop:default", Code::FailedPrecondition);
     for (trigger, code, words) in [
         (chooser, Code::PermissionDenied, [default, "federated credential"]),
@@ -149,11 +184,18 @@ async fn on_azure_each_team_reads_as_its_own_service_account() {
         ),
         (no_right, unresolved, ["ServiceAccount \"keda/queue-scaler\"", "get on serviceaccounts"]),
     ] {
-        assert_fails(scaler.value(&trigger).await, code, &words);
+        cases.fails(&scaler, &trigger, code, &words).await;
     }
     assert!(elsewhere.wire.requests().is_empty());
+}
 
-    // The docs' example, on a scaler with no identity or tenant of its own.
+/// The scaler has no identity or tenant of its own.
+#[tokio::test]
+#[ignore = "needs etcd, kube-apiserver and kubectl"]
+async fn on_azure_the_docs_example_reads_on_after_its_token_expires() {
+    let world = World::start().await;
+    let World { clouds, .. } = &world;
+    let trigger = world.two_teams_on_azure().await;
     let (client, tenant) =
         ("11111111-1111-1111-1111-111111111111", "22222222-2222-2222-2222-222222222222");
     clouds.entra.federate(tenant, client, "system:serviceaccount:shop:billing");
@@ -161,7 +203,8 @@ async fn on_azure_each_team_reads_as_its_own_service_account() {
     clouds.entra.set_token_lifetime(3);
     let billing = world.apply_example("billing").await;
     let scaler = world.serve(&["--workload-identity"]).await;
-    assert_fails(scaler.value(&trigger).await, unresolved, &["tenant-id", "AZURE_TENANT_ID"]);
+    let words = ["tenant-id", "AZURE_TENANT_ID"];
+    assert_fails(scaler.value(&trigger).await, Code::FailedPrecondition, &words);
     scaler.reaches(&billing, 4.0).await;
     // They come two seconds apart at the least, so the first has expired by the third.
     let tokens = || world.minted().iter().filter(|path| *path == "shop/billing").count();
@@ -174,15 +217,7 @@ async fn on_azure_each_team_reads_as_its_own_service_account() {
 #[ignore = "needs etcd, kube-apiserver and kubectl"]
 async fn on_google_each_team_reads_as_its_own_service_account() {
     let world = World::start().await;
-    let World { clouds, plane } = &world;
-    let google = &clouds.google;
-    google.allow_impersonation(TEAM_A, EMAIL);
-    for reader in [EMAIL, Google::NODE_ACCOUNT, "system:serviceaccount:shop:reports"] {
-        google.grant(reader, Role::MonitoringViewer);
-    }
-    let trigger = identity::subscription()
-        .and(&[("identityOwner", "workload"), ("projectId", Google::PROJECT)]);
-    world.two_teams(&trigger, &[("iam.gke.io/gcp-service-account", EMAIL)]).await;
+    let trigger = world.two_teams_on_google().await;
     let [direct, odd] = ["direct", "odd"].map(|name| trigger.clone().of("shop", name));
     world
         .apply(&[
@@ -192,7 +227,6 @@ async fn on_google_each_team_reads_as_its_own_service_account() {
             scaled_job(&odd, &running_as("odd")),
         ])
         .await;
-    let reports = world.apply_example("reports").await;
     let launch = world.launch().await.args(&["--workload-identity"]);
     let with = async |flags: &[&str]| serve(launch.clone().args(flags)).await;
 
@@ -222,10 +256,21 @@ async fn on_google_each_team_reads_as_its_own_service_account() {
         Code::PermissionDenied,
         &[TEAM_A, "must trust this cluster's issuer"],
     );
+    assert_eq!(world.clouds.google.wire.count("/computeMetadata"), 0);
+}
 
-    // The docs' example takes its project from the flag. The first tokens expire before the second come.
+#[tokio::test]
+#[ignore = "needs etcd, kube-apiserver and kubectl"]
+async fn on_google_the_docs_example_renews_its_token_and_needs_the_right_to_mint_one() {
+    let world = World::start().await;
+    let (google, plane) = (&world.clouds.google, &world.plane);
+    let trigger = world.two_teams_on_google().await;
+    let reports = world.apply_example("reports").await;
+    let flags = ["--workload-identity", "--gke-cluster", Google::CLUSTER];
+
+    // The example takes its project from the flag. The first tokens expire before the second come.
     google.set_token_lifetime(8);
-    let scaler = with(&["--gke-cluster", Google::CLUSTER]).await;
+    let scaler = world.serve(&flags).await;
     let before = world.minted().len();
     for trigger in [&reports, &trigger] {
         scaler.reaches(trigger, 4.0).await;
@@ -241,7 +286,7 @@ async fn on_google_each_team_reads_as_its_own_service_account() {
 
     let role = example(AUTHENTICATION, "serviceaccounts/token");
     plane.apply(&role.replace("[create]", "[get]")).await;
-    let scaler = with(&["--gke-cluster", Google::CLUSTER]).await;
+    let scaler = world.serve(&flags).await;
     let words = ["ServiceAccount \"shop/worker\"", "create on serviceaccounts/token"];
     assert_fails(scaler.value(&trigger).await, Code::FailedPrecondition, &words);
 }
