@@ -51,7 +51,7 @@ async fn a_containers_variables_are_read_as_the_kubelet_sets_them() {
     let side = json!({ "name": "side", "image": "none", "env": [variable("Q", "beside")] });
     template["spec"]["containers"].as_array_mut().unwrap().push(side);
 
-    let names = [
+    let templates = [
         ("%Q%", "orders"),
         ("%Bus:Queue%", "orders"),
         ("%OVERRIDDEN%", "orders"),
@@ -63,7 +63,7 @@ async fn a_containers_variables_are_read_as_the_kubelet_sets_them() {
         ("%OWN%", "own"),
     ];
     let mut triggers: Vec<_> =
-        names.map(|(name, queue)| (keyed("worker", &[("queueName", name)]), queue)).into();
+        templates.map(|(name, queue)| (keyed("worker", &[("queueName", name)]), queue)).into();
     triggers.push((keyed("worker", &[("queueNameFromEnv", "Q")]), "orders"));
     triggers
         .push((keyed("worker", &[("queueNameFromEnv", "Q"), ("queueName", "literal")]), "literal"));
