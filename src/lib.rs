@@ -1,9 +1,18 @@
 //! A KEDA external scaler for Azure Service Bus and Google Pub/Sub.
 //!
-//! The product is the `queue-scaler` command. A request flows one way:
+//! The product is the `queue-scaler` command. A folder imports only from the rows below its own, which
+//! `tests/it/layers.rs` holds it to:
 //!
 //! ```text
-//! grpc → scaler → resolve → trigger → readings → servicebus | pubsub
+//! cli
+//! check
+//! server    migrate
+//! engine
+//! resolve   source
+//! cluster   secrets   poller
+//! keda      cloud
+//! trigger
+//! base
 //! ```
 
 mod base;

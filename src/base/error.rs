@@ -1,4 +1,4 @@
-//! The one error type. Its class picks the gRPC code, whether to retry, and the metric label.
+//! The one error type. Its kind picks the gRPC code, whether to retry, and the metric label.
 
 use std::{fmt::Display, time::Duration};
 

@@ -19,7 +19,7 @@ pub(crate) struct RateLimiter {
 }
 
 impl RateLimiter {
-    /// One request each `interval`, and up to `burst` at once after a rest.
+    /// One request each `interval`, and up to `burst` at once after an idle time.
     pub(crate) fn new(interval: Duration, burst: u32) -> Self {
         let credit = interval * burst.saturating_sub(1);
         let now = Instant::now();

@@ -60,7 +60,7 @@ mod tests {
         cache: &TokenCache,
         outcome: Result<&str, ErrorKind>,
     ) -> Result<String, ErrorKind> {
-        let token = outcome.map_err(|class| class.error("no token")).map(|text| Token {
+        let token = outcome.map_err(|kind| kind.error("no token")).map(|text| Token {
             secret: text.into(),
             expires: Instant::now() + Duration::from_hours(1),
         });

@@ -23,7 +23,7 @@ struct SecretOrConfigMap {
     data: HashMap<String, String>,
 }
 
-/// What a look into a Secret or ConfigMap gave.
+/// What a lookup in a Secret or ConfigMap gave.
 pub(super) enum KeyLookup {
     Value(ResolvedText),
     NoKey(Location),

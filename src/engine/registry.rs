@@ -126,7 +126,7 @@ impl TriggerState {
         self.warned.call_once(|| settings.warnings().for_each(warn));
     }
 
-    /// Logs a fault when it starts, changes class or ends, and not at every poll.
+    /// Logs a fault when it starts, changes kind or ends, and not at every poll.
     pub(super) fn update_health(&self, outcome: &Result<Answer>) {
         let object = &self.object;
         let health = &mut *self.health.lock();

@@ -1,4 +1,4 @@
-//! The pause of a lane or a site.
+//! The pause of a credential queue or a scheduler.
 
 use std::time::Duration;
 

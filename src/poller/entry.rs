@@ -7,14 +7,14 @@ use tokio::{sync::watch, time::Instant};
 
 use crate::base::{Error, Result, backoff_delay};
 
-/// How often a stream looks while its trigger is active. KEDA's own polls do the rest.
+/// How often a stream polls while its trigger is active. KEDA's own polls do the rest.
 const ACTIVE_INTERVAL: Duration = Duration::from_secs(30);
 
 pub(crate) struct Reading<V> {
     pub(crate) value: Arc<V>,
     /// When the read began, which is the last moment that the value is sure to be newer than.
     pub(crate) started: Instant,
-    /// The passing failure that this reading answers in place of.
+    /// The temporary failure that this reading answers in place of.
     pub(crate) stale_because: Option<Error>,
 }
 
@@ -46,7 +46,7 @@ struct Failure {
     retry_poll: Instant,
 }
 
-/// Why a slot is to be read, and from when.
+/// Why an entry is to be read, and from when.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Due {
     Caller(Instant),
@@ -82,7 +82,7 @@ impl<V> Entry<V> {
         self.changed.subscribe()
     }
 
-    /// The answer to a call made at `asked`. Without one, the slot is marked as waited for.
+    /// The answer to a call made at `asked`. Without one, the entry is marked as waited for.
     pub(super) fn ask(&self, asked: Instant, max_stale: Duration) -> Option<Result<Reading<V>>> {
         let mut state = self.state.lock();
         state.asked = state.asked.max(Some(asked));
@@ -126,8 +126,8 @@ impl<V> Entry<V> {
         Some(self.stale_rule(state, failure.error.clone(), max_stale))
     }
 
-    /// The stale rule: the last reading covers a passing failure until it is older than its
-    /// refresh plus `max_stale`. A definite failure has already dropped that reading.
+    /// The stale rule: the last reading stands in for a temporary failure until it is older than its
+    /// refresh plus `max_stale`. A permanent failure has already dropped that reading.
     fn stale_rule(
         &self,
         state: &EntryState<V>,
@@ -150,9 +150,9 @@ impl<V> Entry<V> {
     }
 }
 
-/// What the site and its plans do.
+/// What the scheduler and its planners do.
 impl<V> Entry<V> {
-    /// A look's time can lie ahead. There is no demand while a read runs.
+    /// A background poll's time can lie ahead. There is no demand while a read runs.
     pub(crate) fn due(&self) -> Option<Due> {
         let state = self.state.lock();
         if state.in_flight {
@@ -195,7 +195,7 @@ impl<V> Entry<V> {
         self.state.lock().in_flight = in_flight;
     }
 
-    /// `jitter` spreads retries. Slots that failed together are given the same, and so stay together.
+    /// `jitter` spreads retries. Entries that failed together are given the same, and so stay together.
     pub(crate) fn record(&self, outcome: Result<V>, started: Instant, jitter: f64) {
         let mut state = self.state.lock();
         if state.recorded > Some(started) {
@@ -224,7 +224,7 @@ impl<V> Entry<V> {
         self.changed.send_replace(());
     }
 
-    /// Answers calls with `error`, and no read, while the lane or site is paused.
+    /// Answers calls with `error`, and no read, while the credential queue or scheduler is paused.
     pub(super) fn reject_while_paused(&self, error: &Error, until: Instant) {
         let mut state = self.state.lock();
         state.failure =

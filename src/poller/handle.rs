@@ -1,4 +1,4 @@
-//! How calls and streams use a slot.
+//! How calls and streams use an entry.
 
 use std::{sync::Arc, time::Duration};
 
@@ -10,7 +10,7 @@ use tokio::{
 use super::{Entry, EntryKey, Planner, Reading, scheduler::Scheduler};
 use crate::base::{ErrorKind, Result};
 
-/// Keeps a slot, and with it the last reading, alive.
+/// Keeps an entry, and with it the last reading, alive.
 pub(crate) struct Handle<P: Planner> {
     pub(super) scheduler: Arc<Scheduler<P>>,
     pub(super) key: EntryKey<P>,
@@ -30,7 +30,7 @@ impl<P: Planner> Handle<P> {
             if let Some(answer) = self.entry.ask(asked, max_stale) {
                 return answer;
             }
-            // The end of a read has the site look again anyway.
+            // The end of a read has the scheduler run again anyway.
             if !self.entry.is_in_flight() {
                 self.scheduler.notify();
             }
@@ -43,7 +43,7 @@ impl<P: Planner> Handle<P> {
         }
     }
 
-    /// Has the slot read regularly, for a stream that starts out idle.
+    /// Has the entry read regularly, for a stream that starts out idle.
     pub(crate) fn watch(self: &Arc<Self>) -> EntryWatch<P> {
         let changed = self.entry.subscribe();
         self.entry.move_stream(None, Some(false));
@@ -58,12 +58,12 @@ impl<P: Planner> Drop for Handle<P> {
     }
 }
 
-/// A stream's standing demand on a slot.
+/// A stream's lasting demand on an entry.
 pub(crate) struct EntryWatch<P: Planner> {
     handle: Arc<Handle<P>>,
     changed: watch::Receiver<()>,
     active: bool,
-    /// Whether what the slot holds is news to go by, and not left over from long ago.
+    /// Whether what the entry holds is news to go by, and not left over from long ago.
     informed: bool,
 }
 
@@ -78,11 +78,11 @@ impl<P: Planner> EntryWatch<P> {
 
     /// Waits for the next reading or failure, whoever asked for it.
     pub(crate) async fn changed(&mut self) {
-        // The sender is in the slot, which this holds.
+        // The sender is in the entry, which this holds.
         self.informed = self.changed.changed().await.is_ok();
     }
 
-    /// An active stream looks less often.
+    /// An active stream polls less often.
     pub(crate) fn set_active(&mut self, active: bool) {
         if active != self.active {
             self.handle.entry.move_stream(Some(self.active), Some(active));

@@ -1,12 +1,12 @@
-//! Reuse, batches and pace: everything between a trigger's wish for a number and a request.
+//! Reuse, batches and rate limits: everything between a trigger's wish for a number and a request.
 //!
-//! - A *slot* is one thing to read under one credential. Calls and streams put demand on it.
-//! - A *group* is the slots that one request can serve. Its [`Planner`] picks the requests.
-//! - A *lane* is one credential's groups at a site. Failures pause it, and looks take turns by it.
-//! - A *site* is a Service Bus namespace or a Google project. It has the pace, and throttling
+//! - An *entry* is one thing to read under one credential. Calls and streams put demand on it.
+//! - A *group* is the entries that one request can serve. Its [`Planner`] picks the requests.
+//! - A *credential queue* is one credential's groups at a scheduler. Failures pause it, and background polls take turns by it.
+//! - A *scheduler* serves a Service Bus namespace or a Google project. It has the rate limit, and throttling
 //!   pauses all of it.
 //!
-//! Nothing is read without demand, and a site with none runs no task.
+//! Nothing is read without demand, and a scheduler with none runs no task.
 
 mod backoff;
 
@@ -27,17 +27,17 @@ pub(crate) use self::{
 };
 use crate::base::{Fingerprint, Pool, Result};
 
-/// One cloud's way to serve a group's slots in few requests. It does no I/O.
+/// One cloud's way to serve a group's entries in few requests. It does no I/O.
 pub(crate) trait Planner: Default + Sized + Send + 'static {
-    /// What tells one group from another in a lane.
+    /// What tells one group from another in a credential queue.
     type Scope: Clone + Eq + Hash + Send + Sync;
-    /// What tells one slot from another in a group.
+    /// What tells one entry from another in a group.
     type Name: Clone + Eq + Hash + Send + Sync;
     type Value: Send + Sync;
     type Request: Clone + Send + Sync;
     type Reply: Send;
 
-    /// Told to other credentials while their site is paused.
+    /// Told to other credentials while their scheduler is paused.
     const THROTTLED: &'static str;
 
     /// The next step towards a reading for `name`, which is due and not being read.
@@ -49,8 +49,8 @@ pub(crate) trait Planner: Default + Sized + Send + 'static {
         now: Instant,
     ) -> Decision<Self>;
 
-    /// Records a reply in the slots. An error that is returned goes to every slot that the request
-    /// was for. A slot that is given nothing stays due, and is decided on again.
+    /// Records a reply in the entries. An error that is returned goes to every entry that the request
+    /// was for. An entry that is given nothing stays due, and is decided on again.
     fn apply_reply(
         &mut self,
         request: Self::Request,
@@ -63,7 +63,7 @@ pub(crate) trait Planner: Default + Sized + Send + 'static {
 pub(crate) type Entries<P> = HashMap<<P as Planner>::Name, Arc<Entry<<P as Planner>::Value>>>;
 
 pub(crate) enum Decision<P: Planner> {
-    /// A request, and the slots that need no other while it runs.
+    /// A request, and the entries that need no other while it runs.
     Send(P::Request, Vec<Arc<Entry<P::Value>>>),
     /// Ask again at this time, or as soon as any request ends.
     Wait(Instant),
@@ -76,7 +76,7 @@ pub(crate) type Fetch<P> = Arc<
         + Sync,
 >;
 
-/// Where a slot is.
+/// Where an entry is.
 pub(crate) struct EntryKey<P: Planner> {
     /// A Service Bus namespace or a Google project, say.
     pub(crate) endpoint: String,
@@ -89,7 +89,7 @@ pub(crate) struct EntryKey<P: Planner> {
 pub(crate) struct Poller<P: Planner> {
     schedulers: Pool<String, Scheduler<P>>,
     refresh: Duration,
-    /// Requests a second to one site that streams may fill up to.
+    /// Requests a second to one scheduler that streams may fill up to.
     rate: Option<f64>,
 }
 
@@ -98,7 +98,7 @@ impl<P: Planner> Poller<P> {
         Self { schedulers: Pool::default(), refresh, rate }
     }
 
-    /// The slot is shared with, and lives as long as, every handle with the same address.
+    /// The entry is shared with, and lives as long as, every handle with the same key.
     pub(crate) fn open(&self, key: EntryKey<P>, fetch: Fetch<P>) -> Arc<Handle<P>> {
         let scheduler = self.schedulers.share(key.endpoint.clone(), || Scheduler::new(self.rate));
         let entry = scheduler.join(&key, fetch, self.refresh);

@@ -1,4 +1,4 @@
-//! A namespace's or a project's scheduler: which slot is read next, and when.
+//! A namespace's or a project's scheduler: which entry is read next, and when.
 
 use std::{
     cmp::Reverse,
@@ -18,7 +18,7 @@ use tokio::{
 use super::{Decision, Due, Entries, Entry, EntryKey, Fetch, Planner, backoff::Backoff};
 use crate::base::{ErrorKind, Fingerprint, RateLimiter, Result};
 
-/// A backstop behind the clients' own time-outs, so that no slot stays in flight for ever.
+/// A backstop behind the clients' own time-outs, so that no entry stays in flight for ever.
 const REQUEST_LIMIT: Duration = Duration::from_secs(30);
 
 pub(super) struct Scheduler<P: Planner> {
@@ -36,8 +36,8 @@ struct SchedulerState<P: Planner> {
 struct CredentialQueue<P: Planner> {
     groups: HashMap<P::Scope, BatchGroup<P>>,
     backoff: Backoff,
-    /// Whether the pause began with slots that had been failing before. It then holds back only
-    /// failing slots, or one broken entity would keep its credential paused for ever.
+    /// Whether the pause began with entries that had been failing before. It then holds back only
+    /// failing entries, or one broken entity would keep its credential paused for ever.
     old_fault: bool,
     last_poll: Option<Instant>,
 }
@@ -45,12 +45,12 @@ struct CredentialQueue<P: Planner> {
 struct BatchGroup<P: Planner> {
     planner: P,
     entries: Entries<P>,
-    /// How many handles each slot has.
+    /// How many handles each entry has.
     handles: HashMap<P::Name, usize>,
     fetch: Fetch<P>,
 }
 
-/// A slot that is due.
+/// An entry that is due.
 struct DueEntry<P: Planner> {
     queue: Fingerprint,
     scope: P::Scope,
@@ -134,7 +134,7 @@ impl<P: Planner> Scheduler<P> {
         }
     }
 
-    /// Has the site consider its slots again.
+    /// Has the scheduler consider its entries again.
     pub(super) fn notify(self: &Arc<Self>) {
         if std::mem::replace(&mut self.state.lock().running, true) {
             self.notified.notify_one();
@@ -173,7 +173,7 @@ impl<P: Planner> Scheduler<P> {
     }
 }
 
-/// One pass over a site: starts what may start now, and finds when to come back.
+/// One pass over a scheduler: starts what may start now, and finds when to come back.
 struct Pass<'a, P: Planner> {
     scheduler: &'a Arc<Scheduler<P>>,
     state: &'a mut SchedulerState<P>,
@@ -190,7 +190,7 @@ impl<P: Planner> Pass<'_, P> {
             {}
         }
 
-        // Oldest reading first, but a lane that has just had a look goes behind the others.
+        // Oldest reading first, but a credential queue that has just had a background poll goes behind the others.
         let mut turns = BinaryHeap::new();
         for (index, (last_poll, queue)) in polls.iter_mut().enumerate() {
             queue.sort_unstable_by_key(|due| Reverse(due.since));
@@ -216,7 +216,7 @@ impl<P: Planner> Pass<'_, P> {
         }
     }
 
-    /// The slots that calls wait for, and by lane those that streams are due to look at.
+    /// The entries that calls wait for, and by credential queue those that streams are due to poll.
     fn gather(&mut self) -> (Vec<DueEntry<P>>, Vec<DuePolls<P>>) {
         let (mut calls, mut polls) = (Vec::new(), Vec::new());
         let (now, next_poll) = (self.now, self.paced().unwrap_or(self.now));
@@ -259,7 +259,7 @@ impl<P: Planner> Pass<'_, P> {
         (calls, polls)
     }
 
-    /// Starts the plan's next request for a slot, unless the plan would rather wait.
+    /// Starts the planner's next request for an entry, unless the planner would rather wait.
     fn advance(&mut self, due: &DueEntry<P>) -> bool {
         let Some(group) = self.state.group(due.queue, &due.scope) else {
             return false;
@@ -290,7 +290,7 @@ impl<P: Planner> Pass<'_, P> {
         }
     }
 
-    /// When the pace next allows a look, if not now.
+    /// When the rate limit next allows a background poll, if not now.
     fn paced(&self) -> Option<Instant> {
         self.state.limiter.map(|limiter| limiter.ready_at()).filter(|ready| *ready > self.now)
     }
@@ -300,7 +300,7 @@ impl<P: Planner> Pass<'_, P> {
     }
 }
 
-/// When a lane last had a look, and its slots that are due one.
+/// When a credential queue last had a background poll, and its entries that are due one.
 type DuePolls<P> = (Option<Instant>, Vec<DueEntry<P>>);
 
 #[expect(clippy::unnecessary_wraps, reason = "it is the next value of an `Option`")]
@@ -322,7 +322,7 @@ impl<P: Planner> SchedulerState<P> {
         let jitter = fastrand::f64();
         let failure = reply.as_ref().err().filter(|error| error.is_transient()).cloned();
 
-        // A later group's plan would take the reply for that to a request of its own.
+        // A later group's planner would take the reply for that to a request of its own.
         if let Some(group) = self.group(queue, &scope)
             && Arc::ptr_eq(&group.fetch, &fetch)
             && let Err(error) = group.planner.apply_reply(request, reply, &group.entries, started)

@@ -127,12 +127,12 @@ async fn bind(flag: &str, address: &str) -> Result<(TcpListener, SocketAddr)> {
         listener.local_addr().map(|address| (listener, address))
     };
     bound.await.map_err(|error| {
-        let class = if error.kind() == io::ErrorKind::InvalidInput {
+        let kind = if error.kind() == io::ErrorKind::InvalidInput {
             ErrorKind::Invalid
         } else {
             ErrorKind::Unavailable
         };
-        class.error(format!("cannot listen on {address} ({error}); give {flag} a free HOST:PORT"))
+        kind.error(format!("cannot listen on {address} ({error}); give {flag} a free HOST:PORT"))
     })
 }
 

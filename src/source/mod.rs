@@ -75,7 +75,7 @@ pub(crate) struct Answer {
     pub(crate) age: Duration,
     /// How old the cloud's own sample is, where the cloud samples.
     pub(crate) sample_age: Option<Duration>,
-    /// The passing failure that an earlier reading answers in place of.
+    /// The temporary failure that an earlier reading answers in place of.
     pub(crate) stale_because: Option<Error>,
 }
 

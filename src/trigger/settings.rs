@@ -56,9 +56,9 @@ impl Settings {
         let near_miss =
             keys.iter().find_map(|key| near_miss(*key, self.unknown.iter().map(String::as_str)));
         let missing_key_hint = self.missing_key_hint.as_ref();
-        let class = missing_key_hint.map_or(ErrorKind::Invalid, Error::kind);
+        let kind = missing_key_hint.map_or(ErrorKind::Invalid, Error::kind);
         let clues = skipped.chain(missing_key_hint.map(Error::to_string)).chain(near_miss);
-        clues.fold(class.error(format!("{} is missing; {advice}", keys[0])), Error::hint)
+        clues.fold(kind.error(format!("{} is missing; {advice}", keys[0])), Error::hint)
     }
 
     /// What is amiss but does not stop the trigger.

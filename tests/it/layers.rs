@@ -155,7 +155,7 @@ fn violations(files: &BTreeMap<String, String>) -> BTreeSet<String> {
                 }
                 // Only the table of sources, and the tests of all of them, know which there are.
                 ["crate", "source", name, ..] if is_source(name) => {
-                    let homes = [name, "mod.rs", "tests"].map(|home| format!("source/{home}"));
+                    let homes = [name, "table.rs", "tests"].map(|home| format!("source/{home}"));
                     if !homes.iter().any(|home| file.starts_with(home)) {
                         found.insert(format!("{file} names the source {name}"));
                     }

@@ -152,13 +152,13 @@ impl GoogleTokens {
                 account.subject
             ),
         };
-        let class = match status {
+        let kind = match status {
             _ if error.is_transient() => ErrorKind::Unavailable,
             Some(_) => ErrorKind::Denied,
             // Nobody was asked: a file that the credentials name is missing, say.
             None => ErrorKind::Unresolved,
         };
-        class.error(format!("Google gave no token for {} ({cause}): {fix}", self.grantee()))
+        kind.error(format!("Google gave no token for {} ({cause}): {fix}", self.grantee()))
     }
 }
 

@@ -31,7 +31,7 @@ pub(super) struct PubSubSource {
 #[async_trait::async_trait]
 impl Source for PubSubSource {
     async fn read(&self, deadline: Instant) -> Result<Answer> {
-        // The verdict is read below. One that is late leaves the last one standing.
+        // The verdict is read below. One that is late leaves the last one in force.
         let verify_by = deadline.min(Instant::now() + PUBSUB_TIMEOUT);
         let verify =
             timeout_at(verify_by, OptionFuture::from(self.wake.as_ref().map(Wake::verify)));

@@ -1,4 +1,4 @@
-//! Turns a failed request into a class and a fix.
+//! Turns a failed request into a kind and a fix.
 
 use google_cloud_gax::error::{
     Error as SdkError,
@@ -53,7 +53,7 @@ impl Attempt {
         };
         let grantee = tokens.grantee();
         let reason = reason(error);
-        let (class, fix) = match (code, reason) {
+        let (kind, fix) = match (code, reason) {
             (Code::Unauthenticated, _) => {
                 tokens.invalidate();
                 (
@@ -86,8 +86,7 @@ impl Attempt {
         let http = error.http_status_code().map(|status| format!("HTTP {status}"));
         let signs: Vec<&str> =
             [http.as_deref(), Some(code.name()), reason].into_iter().flatten().collect();
-        class
-            .error(format!("{} answered {}: {fix}", self.service, signs.join(", ")))
+        kind.error(format!("{} answered {}: {fix}", self.service, signs.join(", ")))
             .with_cloud_text(error.status().map_or("", |status| &status.message))
             .with_retry_after(error.http_headers().unwrap_or(&http::HeaderMap::new()))
     }

@@ -93,7 +93,7 @@ async fn run<P: Planner<Value: Stamped>>(
     });
     join_all(pollers).await;
 
-    // With the calls over, and the reads that they started, only the pace decides.
+    // With the calls over, and the reads that they started, only the rate limit decides.
     sleep(RECOVERY).await;
     let mut seen = cloud.take_seen();
     let streams_only = cloud.seen_in(seconds(60)).await;

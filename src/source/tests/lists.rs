@@ -1,4 +1,4 @@
-//! Sharing, lists, pace and back-off, for Service Bus.
+//! Sharing, lists, rate limits and back-off, for Service Bus.
 
 use futures::future::join_all;
 
@@ -117,18 +117,18 @@ async fn a_burst_of_first_calls_is_served_by_pages() {
 
 #[tokio::test(start_paused = true)]
 async fn single_reads_serve_when_lists_are_refused_or_keep_failing() {
-    for class in [ErrorKind::Denied, ErrorKind::Unavailable] {
+    for kind in [ErrorKind::Denied, ErrorKind::Unavailable] {
         let cloud = FakeCloud::with(0..10);
         let mut looks = watch(&cloud, 0, 0..10);
         warm_up(&mut looks).await;
         cloud.behave(
             move |seen| {
-                if seen.page.is_some() { Behaviour::fail(class) } else { Behaviour::Answer }
+                if seen.page.is_some() { Behaviour::fail(kind) } else { Behaviour::Answer }
             },
         );
         for _ in 0..300 {
             sleep(seconds(1)).await;
-            assert!(oldest(&mut looks) < seconds(15), "{class:?}");
+            assert!(oldest(&mut looks) < seconds(15), "{kind:?}");
         }
         assert!(cloud.take_seen().iter().filter(|seen| seen.page.is_some()).count() < 15);
     }
@@ -217,7 +217,7 @@ async fn a_credential_with_many_streams_does_not_crowd_out_one_with_few() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_passing_failure_is_covered_until_the_stale_rule_ends() {
+async fn a_temporary_failure_is_covered_until_the_stale_rule_ends() {
     let cloud = FakeCloud::with([1]);
     let handle = cloud.queue(0, 1);
     let started = call(&handle).await.unwrap().started;
@@ -231,7 +231,7 @@ async fn a_passing_failure_is_covered_until_the_stale_rule_ends() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_definite_failure_is_reported_at_once_remembered_and_never_covered() {
+async fn a_permanent_failure_is_reported_at_once_remembered_and_never_covered() {
     let cloud = FakeCloud::with([1]);
     let handle = cloud.queue(0, 1);
     call(&handle).await.unwrap();
@@ -246,18 +246,18 @@ async fn a_definite_failure_is_reported_at_once_remembered_and_never_covered() {
 
 #[tokio::test(start_paused = true)]
 async fn throttling_pauses_the_namespace_and_an_outage_only_the_credential() {
-    for (class, others_paused) in [(ErrorKind::Throttled, true), (ErrorKind::Unavailable, false)] {
+    for (kind, others_paused) in [(ErrorKind::Throttled, true), (ErrorKind::Unavailable, false)] {
         let cloud = FakeCloud::with([1, 2]);
         let retry_after = [(http::header::RETRY_AFTER, 20.into())].into_iter().collect();
         cloud.behave(move |_| {
-            Behaviour::Fail(LATENCY, class.error("fault").with_retry_after(&retry_after))
+            Behaviour::Fail(LATENCY, kind.error("fault").with_retry_after(&retry_after))
         });
         let (first, same_credential, other) =
             (cloud.queue(0, 1), cloud.queue(0, 2), cloud.queue(1, 1));
-        assert_eq!(failure(&first).await, class);
+        assert_eq!(failure(&first).await, kind);
         cloud.behave(|_| Behaviour::Answer);
         sleep(seconds(19)).await;
-        assert_eq!(failure(&same_credential).await, class);
+        assert_eq!(failure(&same_credential).await, kind);
         assert_eq!(call(&other).await.is_err(), others_paused);
         sleep(seconds(1)).await;
         assert!(call(&same_credential).await.is_ok() && call(&other).await.is_ok());
@@ -285,7 +285,7 @@ async fn a_stalled_read_delays_nobody_else_and_outlives_its_call() {
     cloud.behave(move |_| stall.take().unwrap_or(Behaviour::Answer));
     let (stalled, other) = (cloud.queue(0, 1), cloud.queue(0, 2));
     let start = Instant::now();
-    let (class, others_wait) = tokio::join!(failure(&stalled), async {
+    let (kind, others_wait) = tokio::join!(failure(&stalled), async {
         sleep(seconds(1)).await;
         cloud.behave(|seen| {
             if seen.page.is_some() { Behaviour::fail(ErrorKind::Denied) } else { Behaviour::Answer }
@@ -293,7 +293,7 @@ async fn a_stalled_read_delays_nobody_else_and_outlives_its_call() {
         call(&other).await.unwrap();
         start.elapsed().saturating_sub(seconds(1))
     });
-    assert_eq!((class, start.elapsed()), (ErrorKind::Unavailable, CALL_TIMEOUT));
+    assert_eq!((kind, start.elapsed()), (ErrorKind::Unavailable, CALL_TIMEOUT));
     assert!(others_wait < LATENCY * 3);
     assert_eq!(failure(&stalled).await, ErrorKind::Denied, "the next call joins the same read");
 }

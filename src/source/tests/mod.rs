@@ -1,4 +1,4 @@
-//! The scheduler and both plans on a paused clock, against clouds that are only closures.
+//! The scheduler and both planners on a paused clock, against clouds that are only closures.
 
 mod batches;
 mod faults;
@@ -65,8 +65,8 @@ enum Behaviour {
 }
 
 impl Behaviour {
-    fn fail(class: ErrorKind) -> Self {
-        Self::Fail(LATENCY, class.error("fault"))
+    fn fail(kind: ErrorKind) -> Self {
+        Self::Fail(LATENCY, kind.error("fault"))
     }
 }
 

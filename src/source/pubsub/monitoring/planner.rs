@@ -1,4 +1,4 @@
-//! The Cloud Monitoring plan: many names in one call.
+//! The Cloud Monitoring planner: many names in one call.
 //!
 //! Google bills each series returned, so a batch takes a name along only if it would soon be read
 //! anyway. Names that were read together then fall due together.
@@ -98,7 +98,7 @@ impl Planner for BatchPlanner {
     }
 }
 
-/// A slot's claim to a place in a batch, lowest first: those that are due, then the oldest readings.
+/// An entry's claim to a place in a batch, lowest first: those that are due, then the oldest readings.
 fn urgency(entry: &Entry<Vec<Series>>, now: Instant) -> Option<(bool, Instant)> {
     if let Some(due) = entry.due().filter(|due| due.since() <= now) {
         return Some((false, due.since()));

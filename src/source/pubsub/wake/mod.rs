@@ -113,7 +113,7 @@ impl Wake {
     }
 }
 
-/// A stream's standing demand on a wake subscription.
+/// A stream's lasting demand on a wake subscription.
 pub(crate) struct WakeWatch {
     safety: Arc<SafetyCheck>,
     listener: Arc<Listener>,

@@ -38,8 +38,8 @@ impl Access {
         Ok(())
     }
 
-    fn refuse(&self, kind: &'static str, class: ErrorKind) {
-        self.refusals.lock().insert(kind, class.error("refused"));
+    fn refuse(&self, kind: &'static str, kind: ErrorKind) {
+        self.refusals.lock().insert(kind, kind.error("refused"));
     }
 }
 
@@ -207,10 +207,10 @@ async fn a_subscription_that_stops_being_safe_is_left_alone_and_fails_its_trigge
 
 #[tokio::test(start_paused = true)]
 async fn a_check_that_cannot_be_run_fails_closed_and_is_no_error() {
-    for class in [ErrorKind::Unavailable, ErrorKind::Denied, ErrorKind::NotFound] {
+    for kind in [ErrorKind::Unavailable, ErrorKind::Denied, ErrorKind::NotFound] {
         let topic = Topic::new();
         let (wake, access) = topic.trigger("a");
-        access.refuse("describe", class);
+        access.refuse("describe", kind);
         let _listening = wake.listen();
         topic.publish().await;
         sleep(HOLD / 2).await;

@@ -254,7 +254,7 @@ mod tests {
     }
 
     #[test]
-    fn a_body_cut_anywhere_is_a_passing_failure() {
+    fn a_body_cut_anywhere_is_a_temporary_failure() {
         let body =
             format!("<feed><title>Queues</title>{}{}</feed>", queue("3", ""), queue("4", ""));
         assert_eq!(page(&body, &Parent::Namespace).unwrap().entries.len(), 2);

@@ -1,4 +1,4 @@
-//! Turns a failed request into a class and a fix.
+//! Turns a failed request into a kind and a fix.
 
 use http::{HeaderMap, StatusCode};
 
@@ -41,7 +41,7 @@ impl Refusal<'_> {
     pub(super) fn explain(&self) -> Error {
         let detail = atom::error_detail(self.body).unwrap_or_default();
         let status = format!("HTTP {}", self.status.as_u16());
-        let (class, message) = match self.status.as_u16() {
+        let (kind, message) = match self.status.as_u16() {
             401 | 403 => (
                 ErrorKind::Denied,
                 format!("Service Bus refused the credential ({status}): {}", self.denial(&detail)),
@@ -75,8 +75,7 @@ impl Refusal<'_> {
         };
         // What follows the tracking ID is the host and a time.
         let text = detail.split(", SystemTracker").next().unwrap_or_default();
-        class
-            .error(message)
+        kind.error(message)
             .with_cloud_text(&without_namespace(text, self.host))
             .with_retry_after(self.headers)
     }

@@ -1,4 +1,4 @@
-//! The Service Bus plan: a list page or a single read, whichever takes fewer requests.
+//! The Service Bus planner: a list page or a single read, whichever takes fewer requests.
 //!
 //! Pages are explored in order to learn which one each wanted name is on. From then on a page that
 //! holds two or more wanted names is read in place of them. A name that is not on its page is never
@@ -33,7 +33,7 @@ const WASTE_COUNTS_FOR: Duration = Duration::from_mins(5);
 const REST_STEP: Duration = Duration::from_secs(15);
 const MAX_REST: Duration = Duration::from_mins(1);
 
-/// The entities that a slot counts.
+/// The entities that an entry counts.
 #[derive(Clone)]
 pub(crate) enum Selector {
     Named(Name),

@@ -22,7 +22,7 @@ const ABANDONED_AFTER: Duration = Duration::from_mins(1);
 pub(super) struct RegexScan {
     run: Option<Run>,
     in_flight: bool,
-    /// The last whole listing's matches. A slot would forget them at a refusal.
+    /// The last whole listing's matches. An entry would forget them at a refusal.
     matched: HashSet<Name>,
 }
 
