@@ -26,5 +26,6 @@ mod recorded;
 mod references;
 mod secrecy;
 mod servicebus;
+mod simulator;
 mod streams;
 mod wake;

@@ -1,6 +1,6 @@
 //! The management API's bodies, with the elements and about the size of recorded ones.
 
-use std::{collections::VecDeque, fmt::Write};
+use std::collections::VecDeque;
 
 use axum::response::Response;
 
@@ -9,6 +9,8 @@ use super::server::reply;
 const ATOM: &str = "http://www.w3.org/2005/Atom";
 const NEVER: &str = "P10675199DT2H48M5.4775807S";
 const TIME: &str = "2024-01-01T00:00:00.1234567Z";
+/// A recorded topic had 510 bytes with three short messages.
+const MESSAGE_BYTES: u64 = 170;
 
 /// A queue or a subscription.
 #[derive(Clone, Default)]
@@ -26,62 +28,91 @@ pub struct Entity {
     pub countless: bool,
     /// Leaves the entity out of lists, as long lists have been seen to.
     pub unlisted: bool,
+    /// A partition is sick: `EntityAvailabilityStatus` is `Limited`, and the counts are the others'.
+    pub limited: bool,
 }
 
+impl Entity {
+    fn all_active(&self) -> u64 {
+        self.active + self.messages.len() as u64
+    }
+
+    fn total(&self) -> u64 {
+        self.all_active() + self.dead_letter + self.scheduled
+    }
+
+    fn count_details(&self) -> String {
+        let Self { scheduled, dead_letter, transfer, transfer_dead_letter, .. } = self;
+        let active = self.all_active();
+        format!(
+            "<CountDetails xmlns:d2p1=\"http://schemas.microsoft.com/netservices/2011/06/servicebus\">\
+             <d2p1:ActiveMessageCount>{active}</d2p1:ActiveMessageCount>\
+             <d2p1:DeadLetterMessageCount>{dead_letter}</d2p1:DeadLetterMessageCount>\
+             <d2p1:ScheduledMessageCount>{scheduled}</d2p1:ScheduledMessageCount>\
+             <d2p1:TransferMessageCount>{transfer}</d2p1:TransferMessageCount>\
+             <d2p1:TransferDeadLetterMessageCount>{transfer_dead_letter}</d2p1:TransferDeadLetterMessageCount>\
+             </CountDetails>"
+        )
+    }
+}
+
+/// A queue's or a subscription's entry. Some elements come twice, as in the recordings.
 pub(super) fn entry(name: &str, kind: &str, entity: &Entity) -> String {
-    let active = entity.active + entity.messages.len() as u64;
-    let mut counts = String::new();
-    if !entity.countless {
-        counts += r#"<CountDetails xmlns:d2p1="http://schemas.microsoft.com/netservices/2011/06/servicebus">"#;
-        for (name, count) in [
-            ("Active", active),
-            ("DeadLetter", entity.dead_letter),
-            ("Scheduled", entity.scheduled),
-            ("Transfer", entity.transfer),
-            ("TransferDeadLetter", entity.transfer_dead_letter),
-        ] {
-            write!(counts, "<d2p1:{name}MessageCount>{count}</d2p1:{name}MessageCount>").unwrap();
-        }
-        counts += "</CountDetails>";
-    }
-    let total = (active + entity.dead_letter + entity.scheduled).to_string();
-    let mut fields = String::new();
-    for (name, value) in [
-        ("LockDuration", "PT1M"),
-        ("MaxSizeInMegabytes", "1024"),
-        ("RequiresDuplicateDetection", "false"),
-        ("RequiresSession", "false"),
-        ("DefaultMessageTimeToLive", NEVER),
-        ("DeadLetteringOnMessageExpiration", "false"),
-        ("DuplicateDetectionHistoryTimeWindow", "PT10M"),
-        ("MaxDeliveryCount", "10"),
-        ("EnableBatchedOperations", "true"),
-        ("SizeInBytes", "0"),
-        ("MessageCount", &total),
-        ("IsAnonymousAccessible", "false"),
-        ("AuthorizationRules", ""),
-        ("Status", entity.status.unwrap_or("Active")),
-        ("CreatedAt", TIME),
-        ("UpdatedAt", TIME),
-        ("AccessedAt", TIME),
-        ("SupportOrdering", "true"),
-        ("AutoDeleteOnIdle", NEVER),
-        ("EnablePartitioning", "false"),
-        ("IsAnonymousAccessible", "false"),
-        ("SupportOrdering", "true"),
-        ("EntityAvailabilityStatus", "Available"),
-        ("EnableExpress", "false"),
-    ] {
-        write!(fields, "<{name}>{value}</{name}>").unwrap();
-    }
+    let (total, status) = (entity.total(), entity.status.unwrap_or("Active"));
+    let availability = if entity.limited { "Limited" } else { "Available" };
+    let counts = if entity.countless { String::new() } else { entity.count_details() };
+    let fields = format!(
+        "<LockDuration>PT1M</LockDuration><MaxSizeInMegabytes>1024</MaxSizeInMegabytes>\
+         <RequiresDuplicateDetection>false</RequiresDuplicateDetection><RequiresSession>false</RequiresSession>\
+         <DefaultMessageTimeToLive>{NEVER}</DefaultMessageTimeToLive>\
+         <DeadLetteringOnMessageExpiration>false</DeadLetteringOnMessageExpiration>\
+         <DuplicateDetectionHistoryTimeWindow>PT10M</DuplicateDetectionHistoryTimeWindow>\
+         <MaxDeliveryCount>10</MaxDeliveryCount><EnableBatchedOperations>true</EnableBatchedOperations>\
+         <SizeInBytes>0</SizeInBytes><MessageCount>{total}</MessageCount>\
+         <IsAnonymousAccessible>false</IsAnonymousAccessible><AuthorizationRules></AuthorizationRules>\
+         <Status>{status}</Status><CreatedAt>{TIME}</CreatedAt><UpdatedAt>{TIME}</UpdatedAt>\
+         <AccessedAt>{TIME}</AccessedAt><SupportOrdering>true</SupportOrdering>\
+         <AutoDeleteOnIdle>{NEVER}</AutoDeleteOnIdle><EnablePartitioning>false</EnablePartitioning>\
+         <IsAnonymousAccessible>false</IsAnonymousAccessible><SupportOrdering>true</SupportOrdering>\
+         <EntityAvailabilityStatus>{availability}</EntityAvailabilityStatus>\
+         <EnableExpress>false</EnableExpress>{counts}"
+    );
+    wrap(name, kind, &fields)
+}
+
+/// A topic counts no active message itself, but its size covers those of its subscriptions.
+pub(super) fn topic_entry<'a>(
+    name: &str,
+    subscriptions: impl ExactSizeIterator<Item = &'a Entity>,
+) -> String {
+    let (count, counts) = (subscriptions.len(), Entity::default().count_details());
+    let size =
+        subscriptions.map(Entity::total).fold(0, u64::saturating_add).saturating_mul(MESSAGE_BYTES);
+    let fields = format!(
+        "<DefaultMessageTimeToLive>{NEVER}</DefaultMessageTimeToLive><MaxSizeInMegabytes>1024</MaxSizeInMegabytes>\
+         <RequiresDuplicateDetection>false</RequiresDuplicateDetection>\
+         <DuplicateDetectionHistoryTimeWindow>PT10M</DuplicateDetectionHistoryTimeWindow>\
+         <EnableBatchedOperations>true</EnableBatchedOperations><SizeInBytes>{size}</SizeInBytes>\
+         <FilteringMessagesBeforePublishing>false</FilteringMessagesBeforePublishing>\
+         <IsAnonymousAccessible>false</IsAnonymousAccessible><AuthorizationRules></AuthorizationRules>\
+         <Status>Active</Status><CreatedAt>{TIME}</CreatedAt><UpdatedAt>{TIME}</UpdatedAt>\
+         <AccessedAt>{TIME}</AccessedAt><SupportOrdering>false</SupportOrdering>{counts}\
+         <SubscriptionCount>{count}</SubscriptionCount><AutoDeleteOnIdle>{NEVER}</AutoDeleteOnIdle>\
+         <EnablePartitioning>false</EnablePartitioning><EntityAvailabilityStatus>Available</EntityAvailabilityStatus>\
+         <EnableSubscriptionPartitioning>false</EnableSubscriptionPartitioning><EnableExpress>false</EnableExpress>"
+    );
+    wrap(name, "Topic", &fields)
+}
+
+fn wrap(name: &str, kind: &str, fields: &str) -> String {
     let id = format!("https://simulated.servicebus.example/{name}?api-version=2021-05");
     format!(
-        r#"<entry xmlns="{ATOM}" xml:base="{id}"><id>{id}</id><title type="text">{name}</title><published>{TIME}</published><updated>{TIME}</updated><author><name>simulated</name></author><link rel="self" href="{id}"/><content type="application/xml"><{kind}Description xmlns="http://schemas.microsoft.com/netservices/2010/10/servicebus/connect" xmlns:i="http://www.w3.org/2001/XMLSchema-instance">{fields}{counts}</{kind}Description></content></entry>"#
+        r#"<entry xmlns="{ATOM}" xml:base="{id}"><id>{id}</id><title type="text">{name}</title><published>{TIME}</published><updated>{TIME}</updated><author><name>simulated</name></author><link rel="self" href="{id}"/><content type="application/xml"><{kind}Description xmlns="http://schemas.microsoft.com/netservices/2010/10/servicebus/connect" xmlns:i="http://www.w3.org/2001/XMLSchema-instance">{fields}</{kind}Description></content></entry>"#
     )
 }
 
-pub(super) fn entry_reply(name: &str, kind: &str, entity: &Entity) -> Response {
-    reply(200, "application/atom+xml;type=entry;charset=utf-8", entry(name, kind, entity))
+pub(super) fn entry_reply(entry: String) -> Response {
+    reply(200, "application/atom+xml;type=entry;charset=utf-8", entry)
 }
 
 pub(super) fn feed_reply(title: &str, entries: &str, more: bool) -> Response {

@@ -1,5 +1,6 @@
 //! Simulated clouds: HTTP servers on loopback that follow recorded replies and the vendors'
-//! documentation. They check credentials, page, refuse what they do not know, and fail on request.
+//! documentation. They check credentials, page, refuse what they do not know, and fail or lag
+//! on request.
 
 mod atom;
 mod entra;
@@ -9,13 +10,14 @@ mod monitoring;
 mod server;
 mod servicebus;
 mod servicebus_auth;
+mod wire;
 
 pub use self::{
     atom::Entity,
     entra::Entra,
     google::{Google, Role},
     monitoring::Series,
-    server::{Fault, Wire},
     servicebus::ServiceBus,
     servicebus_auth::Rule,
+    wire::{Fault, Wire},
 };

@@ -1,6 +1,6 @@
 //! A simulated `timeSeries.list`, for raw points.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use axum::response::Response;
 use google_cloud_wkt::Timestamp;
@@ -103,6 +103,22 @@ impl Monitoring {
         self.series.insert(series.key.clone(), series);
     }
 
+    /// The series with the filter's IDs, so that a request does not cost a walk of all of them.
+    fn candidates(&self, filter: &Filter) -> Vec<&Series> {
+        let labels = ["resource.labels.subscription_id", "resource.labels.topic_id"];
+        let Some(ids) = labels.iter().find_map(|label| filter.allowed.get(label)) else {
+            return self.series.values().collect();
+        };
+        let of_id = |id: &str| {
+            let first = Series::gauge(filter.metric, id).project("").key;
+            let onwards = self.series.range(&first..).map(|(_, series)| series);
+            onwards.take_while(move |series| {
+                series.key.id == first.id && series.key.metric == first.metric
+            })
+        };
+        ids.iter().copied().collect::<BTreeSet<_>>().into_iter().flat_map(of_id).collect()
+    }
+
     /// The project in the URL is a metrics scope that holds every project's series.
     pub(super) fn list(&mut self, call: &Call) -> Response {
         let time = |name| Timestamp::try_from(call.parameter(name)).ok().map(|time| time.seconds());
@@ -124,7 +140,8 @@ impl Monitoring {
                 &format!("Cannot find metric(s) that match type = {:?}.", filter.metric),
             );
         }
-        let matching = self.series.values().filter(|series| filter.matches(&series.key));
+        let matching =
+            self.candidates(&filter).into_iter().filter(|series| filter.matches(&series.key));
         let points = matching.flat_map(|series| {
             series
                 .points

@@ -1,4 +1,4 @@
-//! What the simulated servers share: listening, a log of requests, and faults.
+//! What the simulated servers share: listening, decoding requests, and access tokens.
 
 use std::{
     collections::HashMap,
@@ -10,116 +10,36 @@ use std::{
 
 use axum::{
     Router,
-    body::{Body, Bytes, to_bytes},
+    body::{Bytes, to_bytes},
     extract::Request,
     response::{IntoResponse, Response},
     serve::Listener,
 };
-use futures::{StreamExt, stream};
+use futures::{StreamExt, stream::FuturesUnordered};
 use http::{HeaderMap, Method, StatusCode, header};
-use parking_lot::Mutex;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use tokio::net::{TcpListener, TcpStream};
-use tokio_rustls::{TlsAcceptor, server::TlsStream};
+use tokio_rustls::{Accept, TlsAcceptor, server::TlsStream};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::Wire;
 use crate::support::pki;
 
-#[derive(Clone)]
-pub enum Fault {
-    /// Answers with this status, these headers and this body.
-    Reply(u16, Vec<(&'static str, String)>, String),
-    /// Holds requests until the fault is lifted.
-    Stall,
-    /// Drops the connection halfway through the body.
-    Cut,
-}
-
-impl Fault {
-    pub fn reply(status: u16, body: impl Into<String>) -> Self {
-        Self::Reply(status, Vec::new(), body.into())
-    }
-}
-
-/// A server's traffic: what it was asked, and how it is to fail.
-#[derive(Clone, Default)]
-pub struct Wire(Arc<Mutex<Traffic>>);
-
-#[derive(Default)]
-struct Traffic {
-    requests: Vec<String>,
-    /// By a part of the requests that they apply to.
-    faults: Vec<(String, Fault)>,
-}
-
-impl Wire {
-    pub fn fail(&self, fault: Fault) {
-        self.fail_on("", fault);
-    }
-
-    /// Fails the requests whose path or query holds `part`. The newest fault that applies wins.
-    pub fn fail_on(&self, part: &str, fault: Fault) {
-        self.0.lock().faults.push((part.into(), fault));
-    }
-
-    pub fn heal(&self) {
-        self.0.lock().faults.clear();
-    }
-
-    /// Each request's path and query, as sent.
-    pub fn requests(&self) -> Vec<String> {
-        self.0.lock().requests.clone()
-    }
-
-    pub fn count(&self, part: &str) -> usize {
-        self.0.lock().requests.iter().filter(|request| request.contains(part)).count()
-    }
-
-    fn fault(&self, target: &str) -> Option<Fault> {
-        self.0
-            .lock()
-            .faults
-            .iter()
-            .rfind(|(part, _)| target.contains(part))
-            .map(|(_, fault)| fault.clone())
-    }
-
-    async fn answer(&self, request: Request, handler: &Handler) -> Response {
-        let (parts, body) = request.into_parts();
-        let target = parts.uri.path_and_query().unwrap().to_string();
-        self.0.lock().requests.push(target.clone());
-        let call = Call {
-            method: parts.method,
-            path: percent_encoding::percent_decode_str(parts.uri.path())
-                .decode_utf8_lossy()
-                .into_owned(),
-            query: form(parts.uri.query().unwrap_or_default().as_bytes()),
-            headers: parts.headers,
-            body: to_bytes(body, 1 << 20).await.unwrap_or_default(),
-        };
-        while matches!(self.fault(&target), Some(Fault::Stall)) {
-            tokio::time::sleep(Duration::from_millis(20)).await;
-        }
-        match self.fault(&target) {
-            Some(Fault::Reply(status, headers, body)) => (
-                StatusCode::from_u16(status).unwrap(),
-                axum::response::AppendHeaders(headers),
-                body,
-            )
-                .into_response(),
-            Some(Fault::Cut) => {
-                let (parts, body) = handler(&call).into_parts();
-                let body = to_bytes(body, usize::MAX).await.unwrap();
-                let half = stream::once(async move { Ok(body.slice(..body.len() / 2)) });
-                let cut = stream::once(async {
-                    tokio::time::sleep(Duration::from_millis(20)).await;
-                    Err(io::Error::other("cut"))
-                });
-                Response::from_parts(parts, Body::from_stream(half.chain(cut)))
-            }
-            Some(Fault::Stall) | None => handler(&call),
-        }
-    }
+async fn answer(request: Request, wire: &Wire, handler: &Handler) -> Response {
+    let (parts, body) = request.into_parts();
+    // A request to a proxy may name only a host.
+    let target =
+        parts.uri.path_and_query().map_or_else(|| parts.uri.to_string(), ToString::to_string);
+    let call = Call {
+        method: parts.method,
+        path: percent_encoding::percent_decode_str(parts.uri.path())
+            .decode_utf8_lossy()
+            .into_owned(),
+        query: form(parts.uri.query().unwrap_or_default().as_bytes()),
+        headers: parts.headers,
+        body: to_bytes(body, 1 << 20).await.unwrap_or_default(),
+    };
+    wire.carry(&target, || handler(&call)).await
 }
 
 /// A request, decoded.
@@ -170,7 +90,7 @@ impl Server {
     ) -> Self {
         let (wire, handler): (Wire, Handler) = (wire.clone(), Arc::new(handler));
         let routes = Router::new()
-            .fallback(async move |request: Request| wire.answer(request, &handler).await);
+            .fallback(async move |request: Request| answer(request, &wire, &handler).await);
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
         let task = match tls {
@@ -181,7 +101,12 @@ impl Server {
     }
 }
 
-struct Tls(TcpListener, TlsAcceptor);
+struct Tls {
+    listener: TcpListener,
+    acceptor: TlsAcceptor,
+    /// Side by side, so that one slow client does not hold up the hundreds behind it.
+    handshakes: FuturesUnordered<Accept<TcpStream>>,
+}
 
 impl Tls {
     fn new(listener: TcpListener) -> Self {
@@ -192,10 +117,8 @@ impl Tls {
         let config = rustls::ServerConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
             .unwrap();
-        Self(
-            listener,
-            Arc::new(config.with_no_client_auth().with_single_cert(chain, key).unwrap()).into(),
-        )
+        let config = config.with_no_client_auth().with_single_cert(chain, key).unwrap();
+        Self { listener, acceptor: Arc::new(config).into(), handshakes: FuturesUnordered::new() }
     }
 }
 
@@ -205,15 +128,23 @@ impl Listener for Tls {
 
     async fn accept(&mut self) -> (Self::Io, SocketAddr) {
         loop {
-            let (connection, peer) = Listener::accept(&mut self.0).await;
-            if let Ok(connection) = self.1.accept(connection).await {
-                return (connection, peer);
+            tokio::select! {
+                (connection, _) = Listener::accept(&mut self.listener) => {
+                    self.handshakes.push(self.acceptor.accept(connection));
+                }
+                Some(handshake) = self.handshakes.next() => {
+                    if let Ok(connection) = handshake
+                        && let Ok(peer) = connection.get_ref().0.peer_addr()
+                    {
+                        return (connection, peer);
+                    }
+                }
             }
         }
     }
 
     fn local_addr(&self) -> io::Result<SocketAddr> {
-        self.0.local_addr()
+        self.listener.local_addr()
     }
 }
 

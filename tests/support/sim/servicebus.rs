@@ -32,7 +32,9 @@ pub struct ServiceBus {
 
 struct Namespace {
     queues: Entities,
-    topics: HashMap<String, Entities>,
+    topics: BTreeMap<String, Entities>,
+    /// How many entries a page has at most, by its `$skip`.
+    short_pages: HashMap<usize, usize>,
     rules: HashMap<String, Rule>,
     /// Entra clients that may read, and under which entity.
     readers: Vec<(String, String)>,
@@ -43,7 +45,8 @@ impl ServiceBus {
     pub async fn start(entra: &Entra) -> Self {
         let namespace = Arc::new(Mutex::new(Namespace {
             queues: Entities::new(),
-            topics: HashMap::new(),
+            topics: BTreeMap::new(),
+            short_pages: HashMap::new(),
             rules: HashMap::from([(ROOT.into(), Rule::new(ROOT))]),
             readers: Vec::new(),
             tokens: entra.tokens.clone(),
@@ -112,6 +115,11 @@ impl ServiceBus {
         let mut namespace = self.namespace.lock();
         let (entities, name) = namespace.holder(&path.to_lowercase());
         entities.remove(&name);
+    }
+
+    /// In every list, the page that starts at `skip` ends after `entries`, and has no next link.
+    pub fn shorten_page(&self, skip: usize, entries: usize) {
+        self.namespace.lock().short_pages.insert(skip, entries);
     }
 
     /// An error reply in Service Bus's form.
@@ -203,14 +211,19 @@ impl Namespace {
 
     fn describe(&self, call: &Call, path: &str) -> Response {
         if path == "$resources/queues" {
-            return list(call, "Queue", &self.queues);
+            return self.list(call, "Queue", &self.queues);
+        }
+        if path == "$resources/topics" {
+            let entry =
+                |(name, topic): (&String, &Entities)| atom::topic_entry(name, topic.values());
+            return self.page(call, "Topics", self.topics.iter(), entry);
         }
         if let Some((topic, rest)) = path.split_once(SUBSCRIPTIONS) {
             return match (self.topics.get(topic), rest.strip_prefix('/')) {
                 (None, _) => atom::not_found_reply(),
-                (Some(topic), None) => list(call, "Subscription", topic),
+                (Some(topic), None) => self.list(call, "Subscription", topic),
                 (Some(subscriptions), Some(name)) => match subscriptions.get(name) {
-                    Some(entity) => atom::entry_reply(name, "Subscription", entity),
+                    Some(entity) => atom::entry_reply(atom::entry(name, "Subscription", entity)),
                     None => atom::error_reply(
                         404,
                         &format!("Entity 'simulated:Topic:{topic}|{name}' was not found."),
@@ -218,25 +231,34 @@ impl Namespace {
                 },
             };
         }
-        match (self.queues.get(path), self.topics.contains_key(path)) {
-            (Some(queue), _) => atom::entry_reply(path, "Queue", queue),
-            (None, true) => atom::entry_reply(path, "Topic", &Entity::default()),
-            (None, false) => atom::not_found_reply(),
+        match (self.queues.get(path), self.topics.get(path)) {
+            (Some(queue), _) => atom::entry_reply(atom::entry(path, "Queue", queue)),
+            (None, Some(topic)) => atom::entry_reply(atom::topic_entry(path, topic.values())),
+            (None, None) => atom::not_found_reply(),
         }
     }
-}
 
-fn list(call: &Call, kind: &str, entities: &Entities) -> Response {
-    let number =
-        |name, default| call.query.get(name).map_or(Ok(default), |text| text.parse::<usize>());
-    let (Ok(skip), Ok(top)) = (number("$skip", 0), number("$top", 100)) else {
-        return atom::error_reply(400, "Parameter 'skip' should be non-negative integer.");
-    };
-    let mut listed = entities.iter().filter(|(_, entity)| !entity.unlisted).skip(skip);
-    let page: String = listed
-        .by_ref()
-        .take(top.min(100))
-        .map(|(name, entity)| atom::entry(name, kind, entity))
-        .collect();
-    atom::feed_reply(&format!("{kind}s"), &page, listed.next().is_some())
+    fn list(&self, call: &Call, kind: &str, entities: &Entities) -> Response {
+        let listed = entities.iter().filter(|(_, entity)| !entity.unlisted);
+        self.page(call, &format!("{kind}s"), listed, |(name, entity)| {
+            atom::entry(name, kind, entity)
+        })
+    }
+
+    fn page<T>(
+        &self,
+        call: &Call,
+        title: &str,
+        items: impl Iterator<Item = T>,
+        entry: impl Fn(T) -> String,
+    ) -> Response {
+        let number =
+            |name, default| call.query.get(name).map_or(Ok(default), |text| text.parse::<usize>());
+        let (Ok(skip), Ok(top)) = (number("$skip", 0), number("$top", 100)) else {
+            return atom::error_reply(400, "Parameter 'skip' should be non-negative integer.");
+        };
+        let (mut items, short) = (items.skip(skip), self.short_pages.get(&skip).copied());
+        let page: String = items.by_ref().take(top.min(short.unwrap_or(100))).map(entry).collect();
+        atom::feed_reply(title, &page, short.is_none() && items.next().is_some())
+    }
 }
