@@ -18,13 +18,14 @@ use tokio::{
     process::{Child, Command},
 };
 
-use super::{eventually, pki};
+use super::{Api, eventually, pki};
 
 /// Names a folder with KEDA's own CRDs. Without it, schema-less stand-ins are used.
-const CRD_VARIABLE: &str = "KEDA_CRDS";
+pub(super) const CRD_VARIABLE: &str = "KEDA_CRDS";
 const ADMIN_TOKEN: &str = "admin-token";
 
 pub struct ControlPlane {
+    pub api: Api,
     api_server: Option<Child>,
     etcd: Child,
     etcd_url: String,
@@ -62,7 +63,14 @@ impl ControlPlane {
         ] {
             fs::write(folder.path().join(name), contents).unwrap();
         }
-        let mut plane = Self { api_server: None, etcd, etcd_url, port, folder };
+        let mut plane = Self {
+            api: Api::new(port, ADMIN_TOKEN),
+            api_server: None,
+            etcd,
+            etcd_url,
+            port,
+            folder,
+        };
         plane.write_kubeconfig("admin", ADMIN_TOKEN);
         plane.resume().await;
         plane
@@ -80,20 +88,19 @@ impl ControlPlane {
     }
 
     pub async fn resume(&mut self) {
+        // The `requestheader` and `proxy-client` flags let it pass requests on to KEDA's adapter.
         let flags = format!(
             "--etcd-servers={} --secure-port={} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 \
              --endpoint-reconciler-type=none --authorization-mode=RBAC --token-auth-file=users.csv \
              --tls-cert-file=server.pem --tls-private-key-file=server.key --service-cluster-ip-range=10.0.0.0/24 \
              --service-account-issuer=https://cluster.example --service-account-key-file=tokens.key \
-             --service-account-signing-key-file=tokens.key --audit-policy-file=audit.json --audit-log-path=audit.log",
+             --service-account-signing-key-file=tokens.key --audit-policy-file=audit.json --audit-log-path=audit.log \
+             --requestheader-client-ca-file=ca.pem --requestheader-username-headers=X-Remote-User \
+             --requestheader-group-headers=X-Remote-Group --requestheader-extra-headers-prefix=X-Remote-Extra- \
+             --proxy-client-cert-file=server.pem --proxy-client-key-file=server.key",
             self.etcd_url, self.port
         );
         let mut api_server = spawn("kube-apiserver", self.folder.path(), &flags);
-        // Polling with kubectl would take the processor from the server that it waits for.
-        let root = reqwest::Certificate::from_pem(pki::CLOUD_CA.certificate().as_bytes()).unwrap();
-        let http = reqwest::Client::builder().no_proxy().tls_certs_only([root]);
-        let (http, url) =
-            (http.build().unwrap(), format!("https://127.0.0.1:{}/readyz", self.port));
         eventually("the API server", async || {
             for (program, child) in [("etcd", &mut self.etcd), ("kube-apiserver", &mut api_server)]
             {
@@ -102,8 +109,7 @@ impl ControlPlane {
                     panic!("{program} ended with {status}:\n{}", log.unwrap());
                 }
             }
-            let reply = http.get(&url).bearer_auth(ADMIN_TOKEN).send().await;
-            reply.is_ok_and(|reply| reply.status().is_success())
+            self.api.answers("/readyz").await
         })
         .await;
         self.api_server = Some(api_server);
@@ -227,7 +233,7 @@ impl ControlPlane {
 
 /// A port below those that the system hands out, which another test's socket could take before the
 /// server binds it, or while the server is interrupted.
-fn free_port() -> u16 {
+pub fn free_port() -> u16 {
     static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| fastrand::u16(15_000..30_000).into());
     loop {
         let port = NEXT.fetch_add(1, Ordering::Relaxed);

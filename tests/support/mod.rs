@@ -10,10 +10,12 @@
     reason = "test code"
 )]
 
+mod api;
 mod assert;
 mod control_plane;
 mod emulator;
 mod keda;
+mod keda_cluster;
 pub mod objects;
 pub mod pki;
 mod process;
@@ -21,10 +23,12 @@ pub mod sim;
 
 use self::sim::{Entra, Google, ServiceBus};
 pub use self::{
+    api::Api,
     assert::{Cases, assert_fails, eventually, patiently},
-    control_plane::ControlPlane,
+    control_plane::{ControlPlane, free_port},
     emulator::Emulator,
     keda::{Keda, Pushes, Trigger, proto},
+    keda_cluster::{KedaCluster, Kind, Via, Workload},
     process::{Ended, Launch, Scaler},
 };
 

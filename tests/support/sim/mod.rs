@@ -3,6 +3,7 @@
 //! on request.
 
 mod atom;
+mod dead_end;
 mod entra;
 mod google;
 mod google_tokens;
@@ -14,6 +15,7 @@ mod wire;
 
 pub use self::{
     atom::Entity,
+    dead_end::DeadEnd,
     entra::Entra,
     google::{Google, Role},
     monitoring::Series,

@@ -88,6 +88,15 @@ impl ServiceBus {
         )
     }
 
+    /// The same for HTTPS, which is all that KEDA's own trigger speaks.
+    pub fn tls_connection_of(&self, rule: &Rule) -> String {
+        let Rule { name, key, .. } = rule;
+        format!(
+            "Endpoint=sb://{}/;SharedAccessKeyName={name};SharedAccessKey={key}",
+            self.tls_address()
+        )
+    }
+
     /// Adds or replaces a rule, and returns its connection string.
     pub fn add_rule(&self, rule: Rule) -> String {
         let connection = self.connection_of(&rule);

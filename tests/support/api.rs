@@ -1,0 +1,68 @@
+//! Reads from the test API server as its administrator. kubectl would cost a process for each.
+
+use serde_json::Value;
+
+use super::pki;
+
+#[derive(Clone)]
+pub struct Api {
+    http: reqwest::Client,
+    url: String,
+    token: &'static str,
+}
+
+impl Api {
+    pub(super) fn new(port: u16, token: &'static str) -> Self {
+        let root = reqwest::Certificate::from_pem(pki::CLOUD_CA.certificate().as_bytes()).unwrap();
+        let http = reqwest::Client::builder().no_proxy().tls_certs_only([root]).build().unwrap();
+        Self { http, url: format!("https://127.0.0.1:{port}"), token }
+    }
+
+    /// Whether a GET of `path` succeeds.
+    pub async fn answers(&self, path: &str) -> bool {
+        self.send(path).await.is_ok()
+    }
+
+    /// The JSON at `path`, or the error's text.
+    pub async fn get(&self, path: &str) -> Result<Value, String> {
+        self.send(path).await?.json().await.map_err(|error| error.to_string())
+    }
+
+    /// Watches one object of a collection, and returns its first version for which `holds`.
+    pub async fn until(
+        &self,
+        collection: &str,
+        name: &str,
+        holds: impl Fn(&Value) -> bool,
+    ) -> Value {
+        // With no `resourceVersion` the server waits for its cache to catch up with etcd, which for
+        // a quiet kind never happens on etcd 3.4.
+        let path =
+            format!("{collection}?watch=true&resourceVersion=0&fieldSelector=metadata.name={name}");
+        // The server may end a watch at any time. The next one starts with the present version.
+        loop {
+            let (mut events, mut unread) = (self.send(&path).await.unwrap(), Vec::new());
+            while let Ok(Some(chunk)) = events.chunk().await {
+                unread.extend(chunk);
+                while let Some(end) = unread.iter().position(|byte| *byte == b'\n') {
+                    let line: Vec<_> = unread.drain(..=end).collect();
+                    let mut event: Value = serde_json::from_slice(&line).unwrap();
+                    assert_ne!(event["type"], "ERROR", "{event}");
+                    let exists = event["type"] == "ADDED" || event["type"] == "MODIFIED";
+                    if exists && holds(&event["object"]) {
+                        return event["object"].take();
+                    }
+                }
+            }
+        }
+    }
+
+    async fn send(&self, path: &str) -> Result<reqwest::Response, String> {
+        let request = self.http.get(format!("{}{path}", self.url)).bearer_auth(self.token);
+        let reply = request.send().await.map_err(|error| error.to_string())?;
+        match reply.status().is_success() {
+            true => Ok(reply),
+            false => Err(reply.text().await.unwrap_or_default()),
+        }
+    }
+}
