@@ -14,6 +14,7 @@ mod chart;
 mod check;
 mod grpcurl;
 mod identity;
+mod keda;
 mod kubernetes;
 mod layers;
 mod manifests;
