@@ -66,7 +66,7 @@ fn authority_of(
     keys: &[(&str, &str)],
     operators: Option<&str>,
 ) -> Result<String, ErrorKind> {
-    let mut settings = settings(&[&IDENTITY, keys, &[("namespaceFromEnv", "bus")]].concat());
+    let mut settings = settings(&[&IDENTITY, keys, &[("namespaceFromEnv", "shop")]].concat());
     settings.identity = Some(owner.clone());
     let namespace = endpoint(settings.get(keys::NAMESPACE).unwrap(), &settings).unwrap();
     let mut policy = allowing(&["allowed.example", namespace.host()]);
