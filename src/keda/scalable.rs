@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, de::IgnoredAny};
+use serde::Deserialize;
 
 use super::{AuthenticationRef, Kind, Template, or_default};
 use crate::{
@@ -50,7 +50,7 @@ pub(crate) struct Scaling {
     #[serde(deserialize_with = "or_default")]
     pub(crate) idle_replica_count: Option<u64>,
     #[serde(deserialize_with = "or_default")]
-    pub(crate) fallback: Option<BTreeMap<String, IgnoredAny>>,
+    pub(crate) fallback: Option<serde_json::Map<String, serde_json::Value>>,
     #[serde(deserialize_with = "or_default")]
     advanced: Advanced,
 }

@@ -38,8 +38,8 @@ impl Access {
         Ok(())
     }
 
-    fn refuse(&self, kind: &'static str, kind: ErrorKind) {
-        self.refusals.lock().insert(kind, kind.error("refused"));
+    fn refuse(&self, request: &'static str, kind: ErrorKind) {
+        self.refusals.lock().insert(request, kind.error("refused"));
     }
 }
 
