@@ -14,6 +14,13 @@ use super::{Error, ErrorKind, Result};
 /// A result that any number of callers can wait for, or give up on.
 pub(crate) type SharedTask<T> = Shared<BoxFuture<'static, Result<T>>>;
 
+/// Runs `work` to its end, so `work` must bound its own time.
+pub(crate) fn spawn_shared<T: Clone + Send + 'static>(
+    work: impl Future<Output = Result<T>> + Send + 'static,
+) -> SharedTask<T> {
+    tokio::spawn(work).map(|joined| joined.unwrap_or_else(panicked)).boxed().shared()
+}
+
 /// A load runs to its end even if its callers leave, so it must bound its own time.
 pub(crate) struct Cached<T>(Arc<Mutex<CacheState<T>>>);
 
@@ -62,7 +69,7 @@ impl<T: Clone + Send + Sync + 'static> Cached<T> {
 
     fn spawn(&self, load: impl Future<Output = Result<T>> + Send + 'static) -> SharedTask<T> {
         let (state, started) = (self.0.clone(), Instant::now());
-        let task = tokio::spawn(async move {
+        spawn_shared(async move {
             let outcome = AssertUnwindSafe(load).catch_unwind().await.unwrap_or_else(panicked);
             let mut state = state.lock();
             if !outcome.as_ref().is_err_and(Error::is_transient) {
@@ -71,8 +78,7 @@ impl<T: Clone + Send + Sync + 'static> Cached<T> {
             state.loaded =
                 Some(Loaded { started, ended: Instant::now(), outcome: outcome.clone() });
             outcome
-        });
-        task.map(|joined| joined.unwrap_or_else(panicked)).boxed().shared()
+        })
     }
 }
 
