@@ -12,7 +12,7 @@ mod readiness;
 pub(crate) mod text;
 
 pub(crate) use self::{
-    cached::{Cached, Loaded, ttl},
+    cached::{Cached, Loaded, SharedTask, spawn_shared, ttl},
     environment::Environment,
     error::{Error, ErrorKind, Result, chain, root_cause},
     fingerprint::Fingerprint,

@@ -28,7 +28,8 @@ use crate::{
     trigger::{Policy, Request, Schema, Settings},
 };
 
-/// When a call stops waiting and answers with what it has. Callers are promised 8 seconds.
+/// When a call stops waiting and answers with what it has, unless the cloud has made progress. Callers
+/// are promised 8 seconds from that, and 30 in all.
 const CALL_TIMEOUT: Duration = Duration::from_secs(7);
 /// How long a trigger that has worked waits for the API server before its last settings serve.
 const RESOLVE_TIMEOUT: Duration = Duration::from_secs(1);

@@ -1,246 +1,287 @@
-//! One thing to read: its last reading, its last failure, and who wants it.
+//! One thing to read: its readings, its last failure, who wants it, and when it is next due.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use parking_lot::Mutex;
-use tokio::{sync::watch, time::Instant};
+use tokio::{sync::Notify, time::Instant};
 
+use super::{
+    CredentialQueue, Demand, Due, Group, Job, Planner, Reading, Ticket,
+    reading::{Readings, Snapshot, View},
+};
 use crate::base::{Error, Result, backoff_delay};
 
-/// How often a stream polls while its trigger is active. KEDA's own polls do the rest.
+/// How often an entry is polled while its triggers are active. KEDA's own polls do the rest.
 const ACTIVE_INTERVAL: Duration = Duration::from_secs(30);
+/// How long a background poll relies on a shared request.
+const SHARE_TIMEOUT: Duration = Duration::from_secs(3);
+/// An entry that has probably changed counts as a full list page does.
+const HINTED_WEIGHT: u32 = 100 * Due::IDLE;
+/// When there are more hints than the rate allows, one that has waited this long gives way to newer
+/// ones, so that most triggers still wake quickly. It stays ahead of entries with no hint.
+const HINT_TTL: Duration = Duration::from_secs(1);
+const OLD_HINT_WEIGHT: u32 = 9 * Due::IDLE;
 
-pub(crate) struct Reading<V> {
-    pub(crate) value: Arc<V>,
-    /// When the read began, which is the last moment that the value is sure to be newer than.
-    pub(crate) started: Instant,
-    /// The temporary failure that this reading answers in place of.
-    pub(crate) stale_because: Option<Error>,
+pub(crate) struct Entry<P: Planner> {
+    pub(crate) name: P::Name,
+    group: Weak<Group<P>>,
+    queue: CredentialQueue,
+    pub(super) refresh: Duration,
+    pub(super) state: Mutex<EntryState<P::Value>>,
+    pub(super) changed: Notify,
 }
 
-pub(crate) struct Entry<V> {
-    pub(crate) refresh: Duration,
-    state: Mutex<EntryState<V>>,
-    changed: watch::Sender<()>,
-}
-
-struct EntryState<V> {
-    good: Option<(Arc<V>, Instant)>,
-    failure: Option<Failure>,
-    /// Reads that failed in a row.
-    failures: u32,
-    /// The start of the newest read that was recorded. Replies can overtake each other.
-    recorded: Option<Instant>,
-    created: Instant,
-    asked: Option<Instant>,
-    waiting_since: Option<Instant>,
+pub(super) struct EntryState<V> {
+    pub(super) readings: Readings<V>,
+    /// Of the newest read.
+    pub(super) failure: Option<Box<Failure>>,
+    /// Counts the outcomes that calls and streams have been told of.
+    pub(super) version: u64,
+    /// Whether somebody waits for the next outcome, even if it is the same as the last.
+    pub(super) awaited: bool,
+    pub(super) asked: Option<Instant>,
+    /// When a call last gave up on a read that went on.
+    pub(super) abandoned: Option<Instant>,
+    /// Reads for this entry alone that are under way, and when the last of them began.
+    pub(super) own_reads: (u32, Instant),
+    /// When a read of several requests last had a reply.
+    pub(super) progress: Option<Instant>,
     idle_streams: u32,
     active_streams: u32,
-    in_flight: bool,
+    /// The weight of the request that last served this entry.
+    weight: u32,
+    not_before: Instant,
+    /// Since when, and with what weight.
+    hinted: Option<Due>,
+    ticket: Ticket,
 }
 
-struct Failure {
-    error: Error,
-    /// Until then a call is answered from this failure.
-    retry_call: Instant,
-    retry_poll: Instant,
+pub(super) struct Failure {
+    pub(super) error: Error,
+    started: Instant,
+    /// Until then calls are told this, since KEDA repeats a failed call at once.
+    pub(super) remembered_until: Instant,
+    /// Back-offs in a row, and the end of the last. They hold back only background polls.
+    count: u32,
+    retry_at: Instant,
 }
 
-/// Why an entry is to be read, and from when.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Due {
-    Caller(Instant),
-    Background(Instant),
-}
-
-impl Due {
-    pub(crate) fn since(self) -> Instant {
-        let (Self::Caller(since) | Self::Background(since)) = self;
-        since
-    }
-}
-
-/// What calls and streams do.
-impl<V> Entry<V> {
-    pub(super) fn new(refresh: Duration) -> Self {
-        let state = EntryState {
-            good: None,
+impl<P: Planner> Entry<P> {
+    pub(super) fn new(name: P::Name, group: &Arc<Group<P>>) -> Self {
+        let now = Instant::now();
+        let state = Mutex::new(EntryState {
+            readings: Readings::default(),
             failure: None,
-            failures: 0,
-            recorded: None,
-            created: Instant::now(),
+            version: 0,
+            awaited: false,
             asked: None,
-            waiting_since: None,
+            abandoned: None,
+            own_reads: (0, now),
+            progress: None,
             idle_streams: 0,
             active_streams: 0,
-            in_flight: false,
-        };
-        Self { refresh, state: Mutex::new(state), changed: watch::Sender::default() }
+            weight: Due::IDLE,
+            not_before: now,
+            hinted: None,
+            ticket: Ticket::default(),
+        });
+        let (queue, refresh) = (group.queue.clone(), group.refresh);
+        Self { name, group: Arc::downgrade(group), queue, refresh, state, changed: Notify::new() }
     }
 
-    pub(super) fn subscribe(&self) -> watch::Receiver<()> {
-        self.changed.subscribe()
+    /// Takes the outcome of a read that began at `started`, and has just ended.
+    pub(crate) fn record(self: &Arc<Self>, outcome: Result<P::Value>, started: Instant) {
+        self.record_shared(outcome.map(Arc::new), started, started.elapsed(), None);
     }
 
-    /// The answer to a call made at `asked`. Without one, the entry is marked as waited for.
-    pub(super) fn ask(&self, asked: Instant, max_stale: Duration) -> Option<Result<Reading<V>>> {
-        let mut state = self.state.lock();
-        state.asked = state.asked.max(Some(asked));
-        let answer = self.answer(&state, asked, max_stale);
-        if answer.is_none() {
-            state.waiting_since.get_or_insert_with(Instant::now);
-        }
-        answer
+    /// The same for a read that was under way for only `took` of its time, or that has a `weight`
+    /// because it serves others too.
+    pub(crate) fn record_shared(
+        self: &Arc<Self>,
+        outcome: Result<Arc<P::Value>>,
+        started: Instant,
+        took: Duration,
+        weight: Option<u32>,
+    ) {
+        self.update(|state| {
+            let newest = state.readings.newest.as_ref();
+            // Replies can overtake each other. A slow success still counts after a quick outage.
+            let failure = state.failure.as_ref().filter(|last| outcome.is_err() || !last.error.is_transient());
+            if newest.map(|newest| newest.started).max(failure.map(|last| last.started)) > Some(started) {
+                return;
+            }
+            let is_same = state.failure.is_none()
+                && matches!((&outcome, newest), (Ok(new), Some(old)) if P::is_whole(new) && *new == old.value);
+            match outcome {
+                Ok(value) => {
+                    // A slow read would otherwise be too old to use when it ends.
+                    let fresh_from = if took > self.refresh { started + took } else { started };
+                    let (is_whole, fresh_until) = (P::is_whole(&value), fresh_from + self.refresh);
+                    state.readings.push(Snapshot { value, started, fresh_until }, is_whole);
+                    state.failure = None;
+                }
+                Err(error) => state.record_failure(error, started, self.refresh),
+            }
+            state.weight = weight.unwrap_or(state.weight);
+            state.not_before = state.not_before.min(Instant::now());
+            state.hinted.take_if(|hinted| hinted.at <= started);
+            if std::mem::take(&mut state.awaited) || !is_same {
+                state.version += 1;
+                self.changed.notify_waiters();
+            }
+        });
     }
 
-    /// What a call would be told now without a read.
-    pub(super) fn peek(&self, max_stale: Duration) -> Option<Result<Reading<V>>> {
-        self.answer(&self.state.lock(), Instant::now(), max_stale)
+    /// A read of several requests has had a reply, which keeps its calls waiting.
+    pub(crate) fn record_progress(&self) {
+        self.state.lock().progress = Some(Instant::now());
     }
 
-    /// The outcome of the newest read, however long ago a good one was.
-    pub(super) fn latest(&self, max_stale: Duration) -> Option<Result<Reading<V>>> {
-        let state = self.state.lock();
-        match &state.failure {
-            Some(failure) => Some(self.stale_rule(&state, failure.error.clone(), max_stale)),
-            None => state.reading(None).map(Ok),
-        }
+    /// Holds its background poll back for a while, because a shared request should serve it.
+    pub(crate) fn expect_shared(self: &Arc<Self>) {
+        self.postpone(SHARE_TIMEOUT, None);
     }
 
-    pub(super) fn stale_or_error(&self, error: Error, max_stale: Duration) -> Result<Reading<V>> {
-        self.stale_rule(&self.state.lock(), error, max_stale)
+    /// Has its background poll wait `delay` from now, with a new `weight` if one is given.
+    pub(crate) fn postpone(self: &Arc<Self>, delay: Duration, weight: Option<u32>) {
+        self.update(|state| {
+            (state.not_before, state.weight) =
+                (Instant::now() + delay, weight.unwrap_or(state.weight))
+        });
     }
 
-    fn answer(
-        &self,
-        state: &EntryState<V>,
-        asked: Instant,
-        max_stale: Duration,
-    ) -> Option<Result<Reading<V>>> {
-        if let Some(fresh) =
-            state.reading(None).filter(|reading| asked < reading.started + self.refresh)
-        {
-            return Some(Ok(fresh));
-        }
-        let failure = state.failure.as_ref().filter(|failure| asked < failure.retry_call)?;
-        Some(self.stale_rule(state, failure.error.clone(), max_stale))
+    /// Puts its background poll near the front, because it has probably changed before `time`.
+    pub(crate) fn hint(self: &Arc<Self>, time: Instant) {
+        self.update(|state| {
+            if state.readings.newest.as_ref().is_none_or(|newest| newest.started < time) {
+                state.hinted.get_or_insert(Due { at: time, weight: HINTED_WEIGHT });
+            }
+        });
     }
 
-    /// The stale rule: the last reading stands in for a temporary failure until it is older than its
-    /// refresh plus `max_stale`. A permanent failure has already dropped that reading.
-    fn stale_rule(
-        &self,
-        state: &EntryState<V>,
-        error: Error,
-        max_stale: Duration,
-    ) -> Result<Reading<V>> {
-        let reading = state.reading(Some(error.clone()));
-        reading.filter(|reading| reading.started.elapsed() <= self.refresh + max_stale).ok_or(error)
-    }
-
-    /// Moves a stream between absent (`None`), idle and active.
-    pub(super) fn move_stream(&self, from: Option<bool>, to: Option<bool>) {
-        let mut state = self.state.lock();
-        if let Some(active) = from {
-            *state.streams(active) -= 1;
-        }
-        if let Some(active) = to {
-            *state.streams(active) += 1;
-        }
-    }
-}
-
-/// What the scheduler and its planners do.
-impl<V> Entry<V> {
-    /// A background poll's time can lie ahead. There is no demand while a read runs.
-    pub(crate) fn due(&self) -> Option<Due> {
-        let state = self.state.lock();
-        if state.in_flight {
-            return None;
-        }
-        if let Some(since) = state.waiting_since {
-            return Some(Due::Caller(since));
-        }
-        let interval = match (state.idle_streams, state.active_streams) {
-            (0, 0) => return None,
-            (0, _) => self.refresh.max(ACTIVE_INTERVAL),
-            _ => self.refresh,
-        };
-        let due = state.good.as_ref().map(|(_, started)| *started + interval);
-        let retry = state.failure.as_ref().map(|failure| failure.retry_poll);
-        Some(Due::Background(due.max(retry).unwrap_or(state.created)))
+    pub(crate) fn is_idle(&self) -> bool {
+        self.state.lock().idle_streams > 0
     }
 
     /// Whether a stream is open, or a call came within `period`.
-    pub(crate) fn is_wanted(&self, period: Duration, now: Instant) -> bool {
+    pub(crate) fn is_wanted(&self, period: Duration) -> bool {
         let state = self.state.lock();
         state.idle_streams + state.active_streams > 0
-            || state.waiting_since.is_some()
-            || state.asked.is_some_and(|asked| now <= asked + period)
+            || state.asked.is_some_and(|asked| asked.elapsed() <= period)
     }
 
-    pub(crate) fn last_good(&self) -> Option<Reading<V>> {
-        self.state.lock().reading(None)
+    pub(crate) fn has_failed_for_good(&self) -> bool {
+        self.state.lock().failure.as_ref().is_some_and(|failure| !failure.error.is_transient())
     }
 
-    pub(super) fn is_failing(&self) -> bool {
-        self.state.lock().failures > 0
+    /// When the read behind the newest reading began.
+    pub(crate) fn read_at(&self) -> Option<Instant> {
+        Some(self.state.lock().readings.newest.as_ref()?.started)
     }
 
-    pub(crate) fn is_in_flight(&self) -> bool {
-        self.state.lock().in_flight
-    }
-
-    pub(super) fn set_in_flight(&self, in_flight: bool) {
-        self.state.lock().in_flight = in_flight;
-    }
-
-    /// `jitter` spreads retries. Entries that failed together are given the same, and so stay together.
-    pub(crate) fn record(&self, outcome: Result<V>, started: Instant, jitter: f64) {
-        let mut state = self.state.lock();
-        if state.recorded > Some(started) {
-            return;
-        }
-        state.recorded = Some(started);
-        match outcome {
-            Ok(value) => {
-                (state.good, state.failure, state.failures) =
-                    (Some((Arc::new(value), started)), None, 0);
+    /// Moves a stream between absent (`None`), idle and active.
+    pub(super) fn move_stream(self: &Arc<Self>, from: Option<bool>, to: Option<bool>) {
+        self.update(|state| {
+            from.into_iter().for_each(|active| *state.streams(active) -= 1);
+            to.into_iter().for_each(|active| *state.streams(active) += 1);
+            // The time in which nobody watched so closely is no time waited.
+            if to == Some(false) && state.idle_streams == 1 {
+                state.not_before = state.not_before.max(Instant::now());
             }
-            Err(error) => {
-                state.failures = state.failures.saturating_add(1);
-                let now = Instant::now();
-                let paused = now + backoff_delay(state.failures, jitter, error.retry_after());
-                let (retry_call, retry_poll) = if error.is_transient() {
-                    (paused, paused)
-                } else {
-                    state.good = None;
-                    (now + self.refresh, paused.max(now + self.refresh))
-                };
-                state.failure = Some(Failure { error, retry_call, retry_poll });
-            }
-        }
-        state.waiting_since = None;
-        self.changed.send_replace(());
+        });
     }
 
-    /// Answers calls with `error`, and no read, while the credential queue or scheduler is paused.
-    pub(super) fn reject_while_paused(&self, error: &Error, until: Instant) {
-        let mut state = self.state.lock();
-        state.failure =
-            Some(Failure { error: error.clone(), retry_call: until, retry_poll: until });
-        state.waiting_since = None;
-        self.changed.send_replace(());
+    /// The read outlives whoever wants it.
+    pub(super) fn read_alone(self: &Arc<Self>, group: &Arc<Group<P>>, demand: Demand) {
+        self.update(|state| state.own_reads = (state.own_reads.0 + 1, Instant::now()));
+        let (entry, read) = (self.clone(), P::read_alone(group, self, demand));
+        tokio::spawn(async move {
+            read.await;
+            entry.update(|state| state.own_reads.0 -= 1);
+        });
+    }
+
+    /// Every change goes through here, so that the schedule follows it.
+    fn update(self: &Arc<Self>, change: impl FnOnce(&mut EntryState<P::Value>)) {
+        let state = &mut *self.state.lock();
+        change(state);
+        let due = state.due();
+        self.queue.schedule(self, &mut state.ticket, due);
+    }
+}
+
+impl<P: Planner> Job for Entry<P> {
+    fn start(self: Arc<Self>, demand: Demand) {
+        let Some(group) = self.group.upgrade() else { return };
+        let mut gives_way = false;
+        self.update(|state| match &mut state.hinted {
+            Some(hint) if hint.weight == HINTED_WEIGHT && hint.at.elapsed() > HINT_TTL => {
+                (hint.weight, gives_way) = (OLD_HINT_WEIGHT, true)
+            }
+            _ => state.not_before = Instant::now() + SHARE_TIMEOUT,
+        });
+        if !gives_way && P::share(&group, &self, demand).is_none() {
+            self.read_alone(&group, demand);
+        }
     }
 }
 
 impl<V> EntryState<V> {
-    fn reading(&self, stale_because: Option<Error>) -> Option<Reading<V>> {
-        let (value, started) = self.good.clone()?;
-        Some(Reading { value, started, stale_because })
+    fn due(&self) -> Option<Due> {
+        if self.idle_streams + self.active_streams == 0 || self.own_reads.0 > 0 {
+            return None;
+        }
+        let (newest, is_idle) = (self.readings.newest.as_ref(), self.idle_streams > 0);
+        let (at, weight) = match (&self.failure, self.hinted) {
+            (Some(failure), _) if failure.count == 1 && failure.error.is_transient() && is_idle => {
+                (Some(failure.retry_at), self.weight)
+            }
+            (Some(failure), _) => (Some(failure.retry_at), 1),
+            (None, Some(hinted)) if is_idle => (Some(hinted.at), hinted.weight),
+            _ if is_idle => (newest.map(|newest| newest.fresh_until), self.weight),
+            _ => (newest.map(|newest| newest.fresh_until.max(newest.started + ACTIVE_INTERVAL)), 1),
+        };
+        Some(Due { at: at.map_or(self.not_before, |at| at.max(self.not_before)), weight })
+    }
+
+    fn record_failure(&mut self, error: Error, started: Instant, refresh: Duration) {
+        let now = Instant::now();
+        // A call's quick retries do not lengthen the back-off.
+        let last = self.failure.as_ref();
+        let count = last.map_or(1, |last| last.count.saturating_add((now >= last.retry_at).into()));
+        let mut retry_at = now + backoff_delay(count, fastrand::f64(), error.retry_after());
+        let mut remembered_until = now;
+        if !error.is_transient() {
+            self.readings = Readings::default();
+            remembered_until += refresh;
+            retry_at = retry_at.max(remembered_until);
+        }
+        self.failure =
+            Some(Box::new(Failure { error, started, remembered_until, count, retry_at }));
     }
 
     fn streams(&mut self, active: bool) -> &mut u32 {
         if active { &mut self.active_streams } else { &mut self.idle_streams }
+    }
+
+    /// What a call at `asked` is told without a read, if anything.
+    pub(super) fn cached(&self, asked: Instant, view: &View<'_, V>) -> Option<Result<Reading<V>>> {
+        let fresh = self.readings.newest.as_ref().filter(|newest| asked < newest.fresh_until);
+        fresh.and_then(|_| self.readings.answer(view)).or_else(|| {
+            let failure =
+                self.failure.as_ref().filter(|failure| asked < failure.remembered_until)?;
+            Some(self.readings.stale_or(failure.error.clone(), view))
+        })
+    }
+
+    /// The outcome of the newest read, however long ago that was.
+    pub(super) fn latest(&self, view: &View<'_, V>) -> Option<Result<Reading<V>>> {
+        match &self.failure {
+            Some(failure) => Some(self.readings.stale_or(failure.error.clone(), view)),
+            None => self.readings.answer(view),
+        }
     }
 }

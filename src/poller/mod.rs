@@ -1,107 +1,131 @@
-//! Reuse, batches and rate limits: everything between a trigger's wish for a number and a request.
+//! Everything between a trigger's wish for a number and a request to the cloud.
 //!
-//! - An *entry* is one thing to read under one credential. Calls and streams put demand on it.
-//! - A *group* is the entries that one request can serve. Its [`Planner`] picks the requests.
-//! - A *credential queue* is one credential's groups at a scheduler. Failures pause it, and background polls take turns by it.
-//! - A *scheduler* serves a Service Bus namespace or a Google project. It has the rate limit, and throttling
-//!   pauses all of it.
+//! - An [`Entry`] caches the readings of one thing under one credential.
+//! - A call stands alone (`call.rs`). It takes a fresh reading, or waits briefly for a request that
+//!   others share, or reads by itself with retries. Shared requests only fill the cache.
+//! - Open streams keep their entries fresh in the background. The scheduler decides whose turn it
+//!   is, within a rate limit. If it stopped, every call would still be right.
+//! - A [`Group`] is the entries that one request could serve, and its [`Planner`] knows how.
 //!
-//! Nothing is read without demand, and a scheduler with none runs no task.
+//! Locks are taken in the order planner, group, entry, scheduler, and none is held over a request.
 
-mod backoff;
-
+mod call;
 mod entry;
 mod handle;
-
+mod reading;
 mod scheduler;
 
 use std::{collections::HashMap, hash::Hash, sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
-use tokio::time::Instant;
+use parking_lot::Mutex;
 
 use self::scheduler::Scheduler;
 pub(crate) use self::{
-    entry::{Due, Entry, Reading},
+    call::{ATTEMPT_TIMEOUT, RETRY_DELAYS},
+    entry::Entry,
     handle::{EntryWatch, Handle},
+    reading::{Gap, Measured, Reading},
+    scheduler::{CredentialQueue, Demand, Due, Job, PollDelays, Ticket},
 };
-use crate::base::{Fingerprint, Pool, Result};
+use crate::base::{Fingerprint, Pool, SharedTask};
 
-/// One cloud's way to serve a group's entries in few requests. It does no I/O.
-pub(crate) trait Planner: Default + Sized + Send + 'static {
-    /// What tells one group from another in a credential queue.
-    type Scope: Clone + Eq + Hash + Send + Sync;
+/// How one cloud's entries are read. Whatever it reads, it gives to [`Entry::record`].
+pub(crate) trait Planner: Sized + Send + Sync + 'static {
+    /// What tells one group from another, under one credential.
+    type Scope: Eq + Hash + Send + Sync;
     /// What tells one entry from another in a group.
     type Name: Clone + Eq + Hash + Send + Sync;
-    type Value: Send + Sync;
-    type Request: Clone + Send + Sync;
-    type Reply: Send;
+    type Value: PartialEq + Send + Sync;
 
-    /// Told to other credentials while their scheduler is paused.
+    /// What a call is told that cannot wait out a throttle.
     const THROTTLED: &'static str;
+    /// How long a call waits for others' requests before it reads alone.
+    const SHARE_TIMEOUT: Duration;
 
-    /// The next step towards a reading for `name`, which is due and not being read.
-    fn next_request(
-        &mut self,
-        name: &Self::Name,
-        entry: &Arc<Entry<Self::Value>>,
-        entries: &Entries<Self>,
-        now: Instant,
-    ) -> Decision<Self>;
+    /// Whether nothing is missing from a value, for any trigger.
+    fn is_whole(value: &Self::Value) -> bool;
 
-    /// Records a reply in the entries. An error that is returned goes to every entry that the request
-    /// was for. An entry that is given nothing stays due, and is decided on again.
-    fn apply_reply(
-        &mut self,
-        request: Self::Request,
-        reply: Result<Self::Reply>,
-        entries: &Entries<Self>,
-        started: Instant,
-    ) -> Result<()>;
+    /// Reads for one entry, and depends on no other request's outcome.
+    fn read_alone(
+        group: &Arc<Group<Self>>,
+        entry: &Arc<Entry<Self>>,
+        demand: Demand,
+    ) -> BoxFuture<'static, ()>;
+
+    /// Starts or joins a request that may serve this entry among others. `None` is to read alone.
+    fn share(
+        group: &Arc<Group<Self>>,
+        entry: &Arc<Entry<Self>>,
+        demand: Demand,
+    ) -> Option<SharedTask<()>>;
+
+    fn added(_group: &Arc<Group<Self>>, _entry: &Arc<Entry<Self>>) {}
+
+    fn removed(&self, entry: &Arc<Entry<Self>>);
 }
 
-pub(crate) type Entries<P> = HashMap<<P as Planner>::Name, Arc<Entry<<P as Planner>::Value>>>;
-
-pub(crate) enum Decision<P: Planner> {
-    /// A request, and the entries that need no other while it runs.
-    Send(P::Request, Vec<Arc<Entry<P::Value>>>),
-    /// Ask again at this time, or as soon as any request ends.
-    Wait(Instant),
+pub(crate) struct Group<P: Planner> {
+    pub(crate) planner: P,
+    pub(crate) queue: CredentialQueue,
+    pub(crate) refresh: Duration,
+    entries: Mutex<Entries<P>>,
 }
 
-/// Makes one request for a group.
-pub(crate) type Fetch<P> = Arc<
-    dyn Fn(<P as Planner>::Request) -> BoxFuture<'static, Result<<P as Planner>::Reply>>
-        + Send
-        + Sync,
->;
+/// Each with the number of its handles.
+type Entries<P> = HashMap<<P as Planner>::Name, (Arc<Entry<P>>, usize)>;
 
-/// Where an entry is.
-pub(crate) struct EntryKey<P: Planner> {
+impl<P: Planner> Group<P> {
+    pub(crate) fn entry(&self, name: &P::Name) -> Option<Arc<Entry<P>>> {
+        self.entries.lock().get(name).map(|(entry, _)| entry.clone())
+    }
+
+    pub(crate) fn entries(&self) -> Vec<Arc<Entry<P>>> {
+        self.entries.lock().values().map(|(entry, _)| entry.clone()).collect()
+    }
+}
+
+pub(crate) struct GroupKey<P: Planner> {
     /// A Service Bus namespace or a Google project, say.
-    pub(crate) endpoint: String,
+    pub(crate) endpoint: Arc<str>,
     pub(crate) credential: Fingerprint,
     pub(crate) scope: P::Scope,
-    pub(crate) name: P::Name,
 }
 
 /// All readings of one cloud.
 pub(crate) struct Poller<P: Planner> {
-    schedulers: Pool<String, Scheduler<P>>,
+    schedulers: Pool<(Arc<str>, Option<Fingerprint>), Scheduler>,
+    groups: Pool<(Arc<str>, Fingerprint, P::Scope), Group<P>>,
     refresh: Duration,
-    /// Requests a second to one scheduler that streams may fill up to.
     rate: Option<f64>,
+    delays: PollDelays,
 }
 
 impl<P: Planner> Poller<P> {
-    pub(crate) fn new(refresh: Duration, rate: Option<f64>) -> Self {
-        Self { schedulers: Pool::default(), refresh, rate }
+    /// With a `rate`, in requests a second, all credentials at an endpoint share that and its
+    /// throttles. Without one, each credential is throttled alone.
+    pub(crate) fn new(refresh: Duration, rate: Option<f64>, delays: PollDelays) -> Self {
+        Self { schedulers: Pool::default(), groups: Pool::default(), refresh, rate, delays }
     }
 
-    /// The entry is shared with, and lives as long as, every handle with the same key.
-    pub(crate) fn open(&self, key: EntryKey<P>, fetch: Fetch<P>) -> Arc<Handle<P>> {
-        let scheduler = self.schedulers.share(key.endpoint.clone(), || Scheduler::new(self.rate));
-        let entry = scheduler.join(&key, fetch, self.refresh);
-        Arc::new(Handle { scheduler, key, entry })
+    /// The group lives as long as a handle on one of its entries does.
+    pub(crate) fn group(
+        &self,
+        key: GroupKey<P>,
+        planner: impl FnOnce(&CredentialQueue) -> P,
+    ) -> Arc<Group<P>> {
+        let GroupKey { endpoint, credential, scope } = key;
+        self.groups.share((endpoint.clone(), credential, scope), || {
+            let key = (endpoint, self.rate.is_none().then_some(credential));
+            let scheduler =
+                self.schedulers.share(key, || Scheduler::new(self.rate, self.delays.clone()));
+            let queue = CredentialQueue::new(scheduler, credential);
+            Group {
+                planner: planner(&queue),
+                queue,
+                refresh: self.refresh,
+                entries: Mutex::default(),
+            }
+        })
     }
 }

@@ -1,362 +1,323 @@
-//! A namespace's or a project's scheduler: which entry is read next, and when.
+//! The requests to one endpoint: their rate, a throttle's pause, and whose background poll is next.
 
 use std::{
-    cmp::Reverse,
-    collections::{BinaryHeap, HashMap},
+    collections::BTreeMap,
     panic::AssertUnwindSafe,
-    sync::Arc,
+    sync::{Arc, Weak},
     time::Duration,
 };
 
 use futures::FutureExt;
 use parking_lot::Mutex;
+use prometheus_client::metrics::{family::Family, histogram::Histogram};
 use tokio::{
     sync::Notify,
     time::{Instant, timeout, timeout_at},
 };
 
-use super::{Decision, Due, Entries, Entry, EntryKey, Fetch, Planner, backoff::Backoff};
-use crate::base::{ErrorKind, Fingerprint, RateLimiter, Result};
+use crate::base::{ErrorKind, Fingerprint, Labels, Metrics, RateLimiter, Result, backoff_delay};
 
-/// A backstop behind the clients' own time-outs, so that no entry stays in flight for ever.
-const REQUEST_LIMIT: Duration = Duration::from_secs(30);
+/// A backstop behind the clients' own time-outs, so that nothing is waited for for ever.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+/// The part of the rate that background polls get, however much of it calls take.
+const RESERVED_SHARE: f64 = 0.2;
+/// Between credentials, a request counts for at most this many idle triggers. So hundreds of keys
+/// with a queue each do not hold up a list page, and a large fleet's pages do not hold up one queue.
+const HEAVY: u32 = 10 * Due::IDLE;
+/// How far ahead of the rate such a request may go, so that single reads cannot take every turn first.
+const HEAVY_ADVANCE: Duration = Duration::from_secs(1);
+const DELAY_BUCKETS: [f64; 9] = [0.1, 0.25, 0.5, 1.0, 2.0, 5.0, 15.0, 30.0, 60.0];
 
-pub(super) struct Scheduler<P: Planner> {
-    state: Mutex<SchedulerState<P>>,
-    notified: Notify,
+/// Why a request is made.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Demand {
+    /// Somebody waits, so it goes whatever the rate.
+    Call,
+    /// The scheduler has given it a turn, this long after it was due.
+    Background(Duration),
 }
 
-struct SchedulerState<P: Planner> {
-    queues: HashMap<Fingerprint, CredentialQueue<P>>,
-    limiter: Option<RateLimiter>,
-    throttled: Backoff,
+/// Background work that waits for a turn.
+pub(crate) trait Job: Send + Sync {
+    /// The job is no longer scheduled. It may be due again at once only if it has made a request.
+    fn start(self: Arc<Self>, demand: Demand);
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Due {
+    pub(crate) at: Instant,
+    /// What each second of its waiting counts for.
+    pub(crate) weight: u32,
+}
+
+impl Due {
+    /// The weight of one idle trigger. One that is active or failing has a weight of 1, since KEDA's
+    /// own polls serve it about as well.
+    pub(crate) const IDLE: u32 = 16;
+
+    pub(crate) fn weight_of(idle_triggers: usize) -> u32 {
+        u32::try_from(idle_triggers).unwrap_or(u32::MAX).saturating_mul(Self::IDLE).max(1)
+    }
+
+    /// The time waited in total. Of those that have just come due, the heaviest leads.
+    fn waited(self, now: Instant) -> (Duration, u32) {
+        ((now - self.at).saturating_mul(self.weight), self.weight)
+    }
+}
+
+/// Where a job is in the schedule, by weight and due time.
+#[derive(Default)]
+pub(crate) struct Ticket(Option<(u32, Position)>);
+
+/// A due time, and a number that keeps equal ones in order of arrival.
+type Position = (Instant, u64);
+
+#[derive(Clone)]
+pub(crate) struct PollDelays(Family<Labels<1>, Histogram, fn() -> Histogram>, &'static str);
+
+impl PollDelays {
+    pub(crate) fn register(metrics: &mut Metrics) -> Self {
+        let histogram: fn() -> Histogram = || Histogram::new(DELAY_BUCKETS);
+        let family = Family::new_with_constructor(histogram);
+        let help = "How long after its due time each background poll began";
+        metrics.register("background_poll_delay_seconds", help, family.clone());
+        Self(family, "")
+    }
+
+    pub(crate) fn of(&self, source: &'static str) -> Self {
+        Self(self.0.clone(), source)
+    }
+}
+
+pub(super) struct Scheduler {
+    state: Mutex<Schedule>,
+    changed: Notify,
+    delays: Histogram,
+}
+
+#[derive(Default)]
+struct Schedule {
+    credentials: BTreeMap<Fingerprint, Backlog>,
+    arrivals: u64,
+    /// The whole rate, and the part of it that is reserved for background polls.
+    limiters: Option<[RateLimiter; 2]>,
+    throttle: Throttle,
     running: bool,
+    /// When the task next looks at the schedule, while it waits.
+    wake_at: Option<Instant>,
 }
 
-struct CredentialQueue<P: Planner> {
-    groups: HashMap<P::Scope, BatchGroup<P>>,
-    backoff: Backoff,
-    /// Whether the pause began with entries that had been failing before. It then holds back only
-    /// failing entries, or one broken entity would keep its credential paused for ever.
-    old_fault: bool,
-    last_poll: Option<Instant>,
+/// One credential's jobs. Of those with one weight, the first has waited longest.
+#[derive(Default)]
+struct Backlog {
+    by_weight: BTreeMap<u32, BTreeMap<Position, Weak<dyn Job>>>,
+    last_turn: Option<Instant>,
 }
 
-struct BatchGroup<P: Planner> {
-    planner: P,
-    entries: Entries<P>,
-    /// How many handles each entry has.
-    handles: HashMap<P::Name, usize>,
-    fetch: Fetch<P>,
+#[derive(Default)]
+struct Throttle {
+    /// Pauses in a row.
+    count: u32,
+    /// Calls wait only as long as the cloud asks. Background polls back off further.
+    calls_from: Option<Instant>,
+    background_from: Option<Instant>,
 }
 
-/// An entry that is due.
-struct DueEntry<P: Planner> {
-    queue: Fingerprint,
-    scope: P::Scope,
-    name: P::Name,
-    entry: Arc<Entry<P::Value>>,
-    since: Instant,
+enum Next {
+    Start(Weak<dyn Job>, Duration),
+    Wait(Instant),
 }
 
-/// A request that is under way.
-struct PendingRequest<P: Planner> {
-    queue: Fingerprint,
-    scope: P::Scope,
-    /// The group's own, which tells it from a later group in the same place.
-    fetch: Fetch<P>,
-    request: P::Request,
-    serves: Vec<Arc<Entry<P::Value>>>,
-    started: Instant,
-}
-
-impl<P: Planner> Scheduler<P> {
-    pub(super) fn new(rate: Option<f64>) -> Self {
+impl Scheduler {
+    pub(super) fn new(rate: Option<f64>, PollDelays(family, source): PollDelays) -> Self {
         let limiter =
-            rate.map(|rate| RateLimiter::new(Duration::from_secs_f64(1.0 / rate), rate as u32));
-        let state = SchedulerState {
-            queues: HashMap::new(),
-            limiter,
-            throttled: Backoff::default(),
-            running: false,
-        };
-        Self { state: Mutex::new(state), notified: Notify::new() }
-    }
-
-    pub(super) fn join(
-        &self,
-        key: &EntryKey<P>,
-        fetch: Fetch<P>,
-        refresh: Duration,
-    ) -> Arc<Entry<P::Value>> {
-        let mut state = self.state.lock();
-        let queue = state.queues.entry(key.credential).or_insert_with(|| CredentialQueue {
-            groups: HashMap::new(),
-            backoff: Backoff::default(),
-            old_fault: false,
-            last_poll: None,
-        });
-        let group = queue.groups.entry(key.scope.clone()).or_insert_with(|| BatchGroup {
-            planner: P::default(),
-            entries: HashMap::new(),
-            handles: HashMap::new(),
-            fetch,
-        });
-        *group.handles.entry(key.name.clone()).or_default() += 1;
-        group
-            .entries
-            .entry(key.name.clone())
-            .or_insert_with(|| Arc::new(Entry::new(refresh)))
-            .clone()
-    }
-
-    pub(super) fn leave(&self, key: &EntryKey<P>) {
-        let mut state = self.state.lock();
-        let Some(queue) = state.queues.get_mut(&key.credential) else {
-            return;
-        };
-        let Some(group) = queue.groups.get_mut(&key.scope) else {
-            return;
-        };
-        let Some(handles) = group.handles.get_mut(&key.name) else {
-            return;
-        };
-        *handles -= 1;
-        if *handles == 0 {
-            group.handles.remove(&key.name);
-            group.entries.remove(&key.name);
-        }
-        if group.entries.is_empty() {
-            queue.groups.remove(&key.scope);
-        }
-        if queue.groups.is_empty() {
-            state.queues.remove(&key.credential);
+            |rate: f64| RateLimiter::new(Duration::from_secs_f64(1.0 / rate), rate as u32);
+        let limiters = rate.map(|rate| [rate, rate * RESERVED_SHARE].map(limiter));
+        let delays = family.get_or_create_owned(&[("source", source)]);
+        Self {
+            state: Mutex::new(Schedule { limiters, ..Schedule::default() }),
+            changed: Notify::new(),
+            delays,
         }
     }
 
-    /// Has the scheduler consider its entries again.
-    pub(super) fn notify(self: &Arc<Self>) {
-        if std::mem::replace(&mut self.state.lock().running, true) {
-            self.notified.notify_one();
-        } else {
-            tokio::spawn(self.clone().run());
-        }
-    }
-
-    /// Ends when nothing is due at any later time. A request that ends starts it again.
+    /// Ends when no job is left.
     async fn run(self: Arc<Self>) {
-        while let Some(wake) = self.step() {
-            timeout_at(wake, self.notified.notified()).await.ok();
+        loop {
+            let next = self.state.lock().next(Instant::now());
+            match next {
+                Some(Next::Start(job, delay)) => {
+                    self.delays.observe(delay.as_secs_f64());
+                    job.upgrade().into_iter().for_each(|job| job.start(Demand::Background(delay)));
+                    tokio::task::coop::consume_budget().await;
+                }
+                Some(Next::Wait(until)) => drop(timeout_at(until, self.changed.notified()).await),
+                None => return,
+            }
         }
     }
+}
 
-    fn step(self: &Arc<Self>) -> Option<Instant> {
-        let mut state = self.state.lock();
-        let mut round =
-            Pass { scheduler: self, state: &mut state, now: Instant::now(), wake: None };
-        round.run();
-        let wake = round.wake;
-        state.running = wake.is_some();
-        wake
-    }
-
-    async fn send(self: Arc<Self>, pending: PendingRequest<P>) {
-        let request = (pending.fetch)(pending.request.clone());
-        let reply = AssertUnwindSafe(timeout(REQUEST_LIMIT, request)).catch_unwind().await;
-        let lost = || {
-            Err(ErrorKind::Unavailable
-                .error("the read did not end; if this lasts, check the scaler's log and egress"))
+impl Schedule {
+    /// Credentials take turns, and each sends the request whose triggers have waited longest in total.
+    fn next(&mut self, now: Instant) -> Option<Next> {
+        self.wake_at = None;
+        let claims = self.credentials.iter().filter_map(|(credential, backlog)| {
+            let due = backlog
+                .firsts()
+                .filter(|due| self.ready_at(*due) <= now)
+                .max_by_key(|due| due.waited(now))?;
+            let at = backlog.last_turn.map_or(due.at, |turn| turn.max(due.at));
+            Some((Due { at, weight: due.weight.min(HEAVY) }.waited(now), *credential, due))
+        });
+        let Some((_, credential, due)) = claims.max_by_key(|(claim, ..)| *claim) else {
+            let firsts = self.credentials.values().flat_map(Backlog::firsts);
+            self.wake_at = firsts.map(|due| self.ready_at(due)).min();
+            self.running = self.wake_at.is_some();
+            return self.wake_at.map(Next::Wait);
         };
-        let reply = reply.ok().and_then(Result::ok).unwrap_or_else(lost);
-        self.state.lock().complete(pending, reply);
-        self.notify();
+        let position = *self.credentials[&credential].by_weight[&due.weight].first_key_value()?.0;
+        Some(Next::Start(self.remove(credential, due.weight, position)?, now - due.at))
+    }
+
+    fn ready_at(&self, due: Due) -> Instant {
+        let by_rate = self.limiters.map(|[whole, reserved]| {
+            let advance = if due.weight >= HEAVY { HEAVY_ADVANCE } else { Duration::ZERO };
+            whole.ready_at().checked_sub(advance).unwrap_or(due.at).min(reserved.ready_at())
+        });
+        by_rate.max(self.throttle.background_from).map_or(due.at, |allowed| allowed.max(due.at))
+    }
+
+    fn remove(
+        &mut self,
+        credential: Fingerprint,
+        weight: u32,
+        position: Position,
+    ) -> Option<Weak<dyn Job>> {
+        let backlog = self.credentials.get_mut(&credential)?;
+        let jobs = backlog.by_weight.get_mut(&weight)?;
+        let job = jobs.remove(&position);
+        if jobs.is_empty() {
+            backlog.by_weight.remove(&weight);
+        }
+        if backlog.by_weight.is_empty() {
+            self.credentials.remove(&credential);
+        }
+        job
     }
 }
 
-/// One pass over a scheduler: starts what may start now, and finds when to come back.
-struct Pass<'a, P: Planner> {
-    scheduler: &'a Arc<Scheduler<P>>,
-    state: &'a mut SchedulerState<P>,
-    now: Instant,
-    wake: Option<Instant>,
-}
-
-impl<P: Planner> Pass<'_, P> {
-    fn run(&mut self) {
-        let (calls, mut polls) = self.gather();
-        for due in &calls {
-            while due.entry.due().is_some_and(|due| matches!(due, Due::Caller(_)))
-                && self.advance(due)
-            {}
-        }
-
-        // Oldest reading first, but a credential queue that has just had a background poll goes behind the others.
-        let mut turns = BinaryHeap::new();
-        for (index, (last_poll, queue)) in polls.iter_mut().enumerate() {
-            queue.sort_unstable_by_key(|due| Reverse(due.since));
-            turns.extend(
-                queue.last().map(|oldest| Reverse(((*last_poll).max(Some(oldest.since)), index))),
-            );
-        }
-        while let Some(Reverse((turn, index))) = turns.pop() {
-            let queue = &mut polls[index].1;
-            let Some(due) = queue.last() else { continue };
-            if let Some(later) = self.paced() {
-                return self.wake_at(later);
-            }
-            if due.entry.due().is_some() && self.advance(due) {
-                if let Some(queue) = self.state.queues.get_mut(&due.queue) {
-                    queue.last_poll = Some(self.now);
-                }
-                turns.push(Reverse((Some(self.now), index)));
-            } else {
-                queue.pop();
-                turns.push(Reverse((turn, index)));
-            }
-        }
-    }
-
-    /// The entries that calls wait for, and by credential queue those that streams are due to poll.
-    fn gather(&mut self) -> (Vec<DueEntry<P>>, Vec<DuePolls<P>>) {
-        let (mut calls, mut polls) = (Vec::new(), Vec::new());
-        let (now, next_poll) = (self.now, self.paced().unwrap_or(self.now));
-        let throttled = self.state.throttled.at(now);
-        for (key, queue) in &self.state.queues {
-            let mut ready = Vec::new();
-            for (scope, group) in &queue.groups {
-                for (name, entry) in &group.entries {
-                    let Some(due) = entry.due() else {
-                        continue;
-                    };
-                    let own =
-                        queue.backoff.at(now).filter(|_| !queue.old_fault || entry.is_failing());
-                    let due_entry = || DueEntry {
-                        queue: *key,
-                        scope: scope.clone(),
-                        name: name.clone(),
-                        entry: entry.clone(),
-                        since: due.since(),
-                    };
-                    match (due, own.or(throttled)) {
-                        (Due::Caller(_), None) => calls.push(due_entry()),
-                        (Due::Caller(_), Some((until, error))) => {
-                            entry.reject_while_paused(error, until);
-                            self.wake = earlier(self.wake, until);
-                        }
-                        (Due::Background(since), paused) => {
-                            match since.max(next_poll).max(paused.map_or(now, |(until, _)| until)) {
-                                later if later > now => self.wake = earlier(self.wake, later),
-                                _ => ready.push(due_entry()),
-                            }
-                        }
-                    }
-                }
-            }
-            if !ready.is_empty() {
-                polls.push((queue.last_poll, ready));
-            }
-        }
-        (calls, polls)
-    }
-
-    /// Starts the planner's next request for an entry, unless the planner would rather wait.
-    fn advance(&mut self, due: &DueEntry<P>) -> bool {
-        let Some(group) = self.state.group(due.queue, &due.scope) else {
-            return false;
+impl Backlog {
+    fn firsts(&self) -> impl Iterator<Item = Due> {
+        let first = |(&weight, jobs): (&u32, &BTreeMap<Position, _>)| {
+            Some(Due { at: jobs.first_key_value()?.0.0, weight })
         };
-        match group.planner.next_request(&due.name, &due.entry, &group.entries, self.now) {
-            Decision::Wait(until) => {
-                self.wake_at(until);
-                false
-            }
-            Decision::Send(request, serves) => {
-                for entry in &serves {
-                    entry.set_in_flight(true);
-                }
-                let pending = PendingRequest {
-                    queue: due.queue,
-                    scope: due.scope.clone(),
-                    fetch: group.fetch.clone(),
-                    request,
-                    serves,
-                    started: self.now,
-                };
-                tokio::spawn(self.scheduler.clone().send(pending));
-                if let Some(limiter) = &mut self.state.limiter {
-                    limiter.force_acquire(self.now);
-                }
-                true
-            }
-        }
-    }
-
-    /// When the rate limit next allows a background poll, if not now.
-    fn paced(&self) -> Option<Instant> {
-        self.state.limiter.map(|limiter| limiter.ready_at()).filter(|ready| *ready > self.now)
-    }
-
-    fn wake_at(&mut self, time: Instant) {
-        self.wake = earlier(self.wake, time);
+        self.by_weight.iter().filter_map(first)
     }
 }
 
-/// When a credential queue last had a background poll, and its entries that are due one.
-type DuePolls<P> = (Option<Instant>, Vec<DueEntry<P>>);
-
-#[expect(clippy::unnecessary_wraps, reason = "it is the next value of an `Option`")]
-fn earlier(wake: Option<Instant>, time: Instant) -> Option<Instant> {
-    Some(wake.map_or(time, |wake| wake.min(time)))
-}
-
-impl<P: Planner> SchedulerState<P> {
-    fn group(&mut self, queue: Fingerprint, scope: &P::Scope) -> Option<&mut BatchGroup<P>> {
-        self.queues.get_mut(&queue)?.groups.get_mut(scope)
+impl Throttle {
+    fn record(&mut self, asked: Option<Duration>, now: Instant) {
+        // Replies that come during a pause are to requests from before it, or to calls.
+        if self.background_from <= Some(now) {
+            self.count = self.count.saturating_add(1);
+            self.background_from = Some(now + backoff_delay(self.count, fastrand::f64(), asked));
+        }
+        self.calls_from = self.calls_from.max(Some(now + backoff_delay(1, 0.0, asked)));
+        self.background_from = self.background_from.max(self.calls_from);
     }
 
-    fn complete(&mut self, pending: PendingRequest<P>, reply: Result<P::Reply>) {
-        let PendingRequest { queue, scope, fetch, request, serves, started } = pending;
-        for entry in &serves {
-            entry.set_in_flight(false);
-        }
-        let old_fault = serves.iter().all(|entry| entry.is_failing());
-        let jitter = fastrand::f64();
-        let failure = reply.as_ref().err().filter(|error| error.is_transient()).cloned();
+    /// A reply that is no throttle shows that there is room again.
+    fn reset(&mut self) {
+        (self.count, self.background_from) = (0, self.calls_from);
+    }
+}
 
-        // A later group's planner would take the reply for that to a request of its own.
-        if let Some(group) = self.group(queue, &scope)
-            && Arc::ptr_eq(&group.fetch, &fetch)
-            && let Err(error) = group.planner.apply_reply(request, reply, &group.entries, started)
-        {
-            for entry in &serves {
-                entry.record(Err(error.clone()), started, jitter);
-            }
-        }
+/// One credential's place at a scheduler.
+#[derive(Clone)]
+pub(crate) struct CredentialQueue {
+    scheduler: Arc<Scheduler>,
+    credential: Fingerprint,
+}
 
-        let Some(queue) = self.queues.get_mut(&queue) else {
+impl CredentialQueue {
+    pub(super) fn new(scheduler: Arc<Scheduler>, credential: Fingerprint) -> Self {
+        Self { scheduler, credential }
+    }
+
+    /// Replaces the job's place in the schedule. `None` takes it out.
+    pub(crate) fn schedule(
+        &self,
+        job: &Arc<impl Job + 'static>,
+        ticket: &mut Ticket,
+        due: Option<Due>,
+    ) {
+        if ticket.0.is_none() && due.is_none() {
             return;
-        };
-        match failure {
-            None => {
-                self.throttled.reset();
-                queue.backoff.reset();
+        }
+        let state = &mut *self.scheduler.state.lock();
+        state.arrivals += 1;
+        let earlier =
+            std::mem::replace(&mut ticket.0, due.map(|due| (due.weight, (due.at, state.arrivals))));
+        if let Some((weight, position)) = ticket.0 {
+            let backlog = state.credentials.entry(self.credential).or_default();
+            backlog.by_weight.entry(weight).or_default().insert(position, Arc::downgrade(job) as _);
+        }
+        if let Some((weight, position)) = earlier {
+            state.remove(self.credential, weight, position);
+        }
+        let is_sooner =
+            due.zip(state.wake_at).is_some_and(|(due, wake_at)| state.ready_at(due) < wake_at);
+        if due.is_some() && !std::mem::replace(&mut state.running, true) {
+            tokio::spawn(self.scheduler.clone().run());
+        } else if is_sooner || state.credentials.is_empty() {
+            self.scheduler.changed.notify_one();
+        }
+    }
+
+    /// When the throttle that holds now ends for calls.
+    pub(super) fn paused_until(&self, now: Instant) -> Option<Instant> {
+        self.scheduler.state.lock().throttle.calls_from.filter(|end| *end > now)
+    }
+
+    /// Counts a request against the rate at once, and later notes whether it was throttled.
+    pub(crate) fn send<T, F: Future<Output = Result<T>>>(
+        &self,
+        demand: Demand,
+        request: F,
+    ) -> impl Future<Output = Result<T>> + use<T, F> {
+        let (state, now) = (&mut *self.scheduler.state.lock(), Instant::now());
+        if let Some([whole, reserved]) = &mut state.limiters {
+            whole.force_acquire(now);
+            if demand != Demand::Call {
+                reserved.try_acquire(now);
             }
-            Some(error) => {
-                if error.kind() == ErrorKind::Throttled {
-                    let told = ErrorKind::Throttled.error(P::THROTTLED);
-                    self.throttled.record_failure(told, error.retry_after(), started, jitter);
+        }
+        if let Some(backlog) =
+            state.credentials.get_mut(&self.credential).filter(|_| demand != Demand::Call)
+        {
+            backlog.last_turn = Some(now);
+        }
+        let scheduler = self.scheduler.clone();
+        async move {
+            let reply = AssertUnwindSafe(timeout(REQUEST_TIMEOUT, request)).catch_unwind().await;
+            let lost = "the read did not end; if this lasts, check the scaler's log and egress";
+            let reply = reply
+                .ok()
+                .and_then(Result::ok)
+                .unwrap_or_else(|| Err(ErrorKind::Unavailable.error(lost)));
+            let throttle = &mut scheduler.state.lock().throttle;
+            match &reply {
+                Err(error) if error.kind() == ErrorKind::Throttled => {
+                    throttle.record(error.retry_after(), Instant::now())
                 }
-                if !serves.is_empty() {
-                    queue.old_fault = old_fault
-                        && (queue.old_fault || queue.backoff.at(Instant::now()).is_none());
-                    let asked = error.retry_after();
-                    queue.backoff.record_failure(
-                        error.without_cloud_text(),
-                        asked,
-                        started,
-                        jitter,
-                    );
+                Ok(_) if throttle.count > 0 => {
+                    throttle.reset();
+                    scheduler.changed.notify_one();
                 }
+                _ => {}
             }
+            reply
         }
     }
 }

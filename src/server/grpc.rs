@@ -74,7 +74,7 @@ where
 
 const MAX_REQUEST: usize = 256 << 10;
 /// KEDA's polls have no deadline of their own. For a stream this covers only its opening.
-const DEADLINE: Duration = Duration::from_millis(7_900);
+const DEADLINE: Duration = Duration::from_millis(29_900);
 
 /// All at debug level: a trigger's fault is logged when it starts and ends, not at every poll.
 fn trace() -> TraceLayer<GrpcMakeClassifier> {
@@ -84,7 +84,7 @@ fn trace() -> TraceLayer<GrpcMakeClassifier> {
 fn name_deadline(error: BoxError) -> BoxError {
     if error.is::<Elapsed>() {
         return Status::unavailable(
-            "the call did not end within 8 seconds; check the scaler's load and log",
+            "the call did not end within 30 seconds; check the scaler's load and log",
         )
         .into();
     }

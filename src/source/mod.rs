@@ -4,8 +4,6 @@ mod built_in;
 mod pubsub;
 mod servicebus;
 mod table;
-#[cfg(test)]
-mod tests;
 
 use std::{sync::Arc, time::Duration};
 
@@ -17,7 +15,7 @@ pub(crate) use self::{
 };
 use crate::{
     base::{Error, Outcomes, Result},
-    poller::Reading,
+    poller::{PollDelays, Reading},
     trigger::{Policy, Schema, Settings, keys, parse},
 };
 
@@ -64,6 +62,7 @@ pub(crate) struct SourceType {
 struct Shared {
     http: reqwest::Client,
     requests: Outcomes,
+    delays: PollDelays,
     policy: Policy,
 }
 

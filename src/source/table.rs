@@ -6,6 +6,7 @@ use super::{Connector, Shared, Source, SourceType, Thresholds, pubsub, servicebu
 use crate::{
     base::{Metrics, Outcomes, Result, text},
     cloud::http_client,
+    poller::PollDelays,
     trigger::{Policy, Schemas, Settings},
 };
 
@@ -57,7 +58,12 @@ impl Sources {
     ) -> Result<Self> {
         let help = "Requests to a cloud, by API and outcome";
         let requests = Outcomes::register(metrics, "cloud_requests", "api", help);
-        let shared = Shared { http: http_client()?, requests, policy };
+        let shared = Shared {
+            http: http_client()?,
+            requests,
+            delays: PollDelays::register(metrics),
+            policy,
+        };
         Ok(Self { max_stale: options.max_stale, connectors: connectors(options, &shared, metrics) })
     }
 

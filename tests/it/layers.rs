@@ -125,8 +125,7 @@ fn sources() -> BTreeMap<String, String> {
 
 fn violations(files: &BTreeMap<String, String>) -> BTreeSet<String> {
     let row = |folder: &str| LAYERS.iter().position(|row| row.contains(&folder));
-    let is_source =
-        |name: &str| name != "tests" && files.contains_key(&format!("source/{name}/mod.rs"));
+    let is_source = |name: &str| files.contains_key(&format!("source/{name}/mod.rs"));
     let (mut found, mut declared) = (BTreeSet::new(), BTreeSet::new());
     for (file, text) in files {
         let Contents { paths, types, .. } = Contents::of(file, text);
@@ -153,9 +152,9 @@ fn violations(files: &BTreeMap<String, String>) -> BTreeSet<String> {
                 {
                     found.insert(format!("{file} names {other}"));
                 }
-                // Only the table of sources, and the tests of all of them, know which there are.
+                // Only the table of sources knows which there are.
                 ["crate", "source", name, ..] if is_source(name) => {
-                    let homes = [name, "table.rs", "tests"].map(|home| format!("source/{home}"));
+                    let homes = [name, "table.rs"].map(|home| format!("source/{home}"));
                     if !homes.iter().any(|home| file.starts_with(home)) {
                         found.insert(format!("{file} names the source {name}"));
                     }

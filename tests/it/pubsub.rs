@@ -1,6 +1,7 @@
 //! `source: gcp-pubsub`.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use futures::future::join_all;
 use serde_json::{Value, json};
 use tonic::Code;
 
@@ -186,7 +187,7 @@ async fn a_distribution_is_merged_over_three_minutes() {
 
 #[tokio::test]
 async fn a_failure_is_never_value_if_null() {
-    for (fault, code, words) in [
+    let faults = [
         (Fault::reply(200, r#"{"unreachable":["asia-east1"]}"#), Code::Unavailable, "partial"),
         (Fault::reply(200, r#"{"executionErrors":[{"code":14}]}"#), Code::Unavailable, "partial"),
         (Fault::reply(200, "<html>Sign in</html>"), Code::Unavailable, "could not be read"),
@@ -195,7 +196,8 @@ async fn a_failure_is_never_value_if_null() {
         (Google::error(429, "RESOURCE_EXHAUSTED", "Slow down."), Code::Unavailable, "throttling"),
         (Google::error(503, "UNAVAILABLE", "Down."), Code::Unavailable, "HTTP 503"),
         (Fault::reply(200, r#"{"nextPageToken":"more"}"#), Code::ResourceExhausted, "200 pages"),
-    ] {
+    ];
+    join_all(faults.map(async |(fault, code, words)| {
         let clouds = Clouds::start().await;
         let scaler = clouds.serve().await;
         clouds.google.wire.fail(fault);
@@ -204,7 +206,8 @@ async fn a_failure_is_never_value_if_null() {
             code,
             &[words],
         );
-    }
+    }))
+    .await;
 }
 
 #[tokio::test]

@@ -196,12 +196,7 @@ async fn every_google_reply_gives_its_stated_result() {
         ("adapted-distribution.json", latencies, &aggregate("median"), Value(24.793_256)),
         ("adapted-distribution.json", latencies, &aggregate("percentile95"), Value(28.51)),
         ("adapted-distribution.json", latencies, &aggregate("percentile99"), Value(28.84)),
-        (
-            "constructed-by-region-partial.json",
-            constructed,
-            &[],
-            Error(Code::Unavailable, "partial"),
-        ),
+        ("constructed-by-region-partial.json", constructed, &[], Value(42.0)),
     ];
     for (file, newest, keys, expected) in answered {
         let reply = [("timeSeries", samples.series(file, newest))];

@@ -1,5 +1,6 @@
 //! `source: azure-servicebus`.
 
+use futures::future::join_all;
 use tonic::Code;
 
 use crate::support::{
@@ -152,7 +153,7 @@ async fn a_regex_reads_every_page_and_confirms_a_match_that_the_list_drops() {
     (0..250).for_each(|number| clouds.bus.set(&format!("q{number}"), 1));
     let trigger = clouds.queue(r"q\d+").with("useRegex", "true");
     assert_eq!(scaler.value(&trigger).await.unwrap(), 250.0);
-    assert_eq!(clouds.bus.wire.requests().len(), 3);
+    assert_eq!(clouds.bus.wire.requests().len(), 4, "three pages, and an empty one");
 
     clouds.bus.edit("q7", |queue| (queue.active, queue.unlisted) = (1001, true));
     scaler.reaches(&trigger, 1250.0).await;
@@ -243,9 +244,9 @@ async fn each_refused_credential_is_told_its_fix() {
 }
 
 #[tokio::test]
-async fn each_fault_of_the_service_gets_its_class() {
+async fn each_fault_of_the_service_gets_its_class_and_only_a_temporary_one_is_retried() {
     let redirect = Fault::Reply(307, vec![("location", "/elsewhere".into())], String::new());
-    for (fault, code, words) in [
+    let faults = [
         (Fault::reply(401, ""), Code::PermissionDenied, "Manage right"),
         (
             ServiceBus::error(401, "LocalAuthDisabled: SAS is off."),
@@ -259,14 +260,21 @@ async fn each_fault_of_the_service_gets_its_class() {
         (Fault::reply(200, "<html>Sign in</html>"), Code::Unavailable, "proxy"),
         (Fault::reply(200, " ".repeat((16 << 20) + 1)), Code::ResourceExhausted, "16 MiB"),
         (redirect, Code::PermissionDenied, "never followed"),
-    ] {
+    ];
+    join_all(faults.map(async |(fault, code, words)| {
         let clouds = Clouds::start().await;
         let scaler = clouds.launch().args(&["--refresh", "1h"]).serve().await;
         clouds.bus.set("orders", 1);
         clouds.bus.wire.fail(fault);
         assert_fails(scaler.value(&clouds.queue("orders")).await, code, &[words]);
-        assert_eq!(clouds.bus.wire.requests(), ["/orders?api-version=2021-05"]);
-    }
+        let tries = if code == Code::Unavailable { 4 } else { 1 };
+        assert_eq!(
+            clouds.bus.wire.requests(),
+            vec!["/orders?api-version=2021-05"; tries],
+            "{words}"
+        );
+    }))
+    .await;
 }
 
 #[tokio::test]

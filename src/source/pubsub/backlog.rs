@@ -7,7 +7,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{
     PubSubClient, PubSubConfig, Resource,
-    monitoring::{BatchPlanner, Series, measure},
+    monitoring::{BatchPlanner, Series, SeriesSet, measure},
     wake::{Wake, WakeWatch},
 };
 use crate::{
@@ -80,14 +80,15 @@ impl PubSubSource {
 
     /// `None` is no data. A wake does not hide a failure of Monitoring: its 1 would scale a busy
     /// workload down, where an error leaves the replicas as they are.
-    fn answer(&self, reading: Result<Reading<Vec<Series>>>) -> Result<Option<Answer>> {
+    fn answer(&self, reading: Result<Reading<SeriesSet>>) -> Result<Option<Answer>> {
         let (config, held) = (&self.config, self.is_held()?);
         let explain = |error| self.explain(error);
         let reading = reading.map_err(explain)?;
-        let value = measure(&reading.value, &config.metric, config.aggregation).map_err(explain)?;
+        let value =
+            measure(&reading.value.series, &config.metric, config.aggregation).map_err(explain)?;
         let value = value.or(config.value_if_null);
         let value = if held { Some(value.unwrap_or(0.0).max(1.0)) } else { value };
-        let sample_age = reading.value.iter().map(Series::age).min();
+        let sample_age = reading.value.series.iter().map(Series::age).min();
         Ok(value.map(|value| Answer { sample_age, ..self.thresholds.answer(value, reading, self) }))
     }
 

@@ -7,15 +7,13 @@ mod client;
 mod config;
 mod errors;
 mod keys;
-pub(super) mod monitoring;
+mod monitoring;
 mod resource;
 mod wake;
 
 use std::{sync::Arc, time::Duration};
 
-use futures::FutureExt;
-
-pub(super) use self::resource::{Metric, ResourceKind};
+use self::resource::{Metric, ResourceKind};
 use self::{
     backlog::PubSubSource,
     client::{PubSubClient, Subscription},
@@ -28,7 +26,7 @@ use super::{Connector, Shared, Source, SourceType, Thresholds};
 use crate::{
     base::{Fingerprint, Metrics, Outcomes, Pool, Result, text},
     cloud::google::{Google, GoogleOptions, GoogleTokens},
-    poller::{EntryKey, Poller},
+    poller::{GroupKey, Handle, Poller},
     trigger::Settings,
 };
 
@@ -66,14 +64,14 @@ impl PubSubOptions {
         shared: &Shared,
         metrics: &mut Metrics,
     ) -> Box<dyn Connector> {
-        let Shared { http, requests, policy } = shared.clone();
+        let Shared { http, requests, delays, policy } = shared.clone();
         let emulator = policy.environment.setting("PUBSUB_EMULATOR_HOST");
         self.emulator_host = emulator.map(|host| host.trim_start_matches("http://").into());
         Box::new(PubSub {
             google: Arc::new(Google::new(self.google.clone(), http, policy.environment)),
             requests,
             clients: Pool::default(),
-            poller: Poller::new(self.pubsub_refresh, None),
+            poller: Poller::new(self.pubsub_refresh, None, delays.of(SOURCE.schema.name)),
             listeners: WakeListeners::new(self.wake_hold, metrics),
             options: Arc::new(self),
         })
@@ -110,20 +108,11 @@ impl Connector for PubSub {
         let (kind, id, metric) = (config.kind, config.id.clone(), config.metric.clone());
         let resource = Resource { kind, project: project.clone(), id: id.clone() };
         let query = Query { project: project.clone(), kind, metric, horizon: config.horizon };
-        let key = EntryKey {
-            endpoint: project.to_string(),
-            credential: fingerprint,
-            scope: query.clone(),
-            name: id,
-        };
-        let reader = client.clone();
-        let handle = self.poller.open(
-            key,
-            Arc::new(move |ids| {
-                let (client, query) = (reader.clone(), query.clone());
-                async move { client.list_series(&query, &ids).await }.boxed()
-            }),
-        );
+        let key =
+            GroupKey { endpoint: project.clone(), credential: fingerprint, scope: query.clone() };
+        let group = self.poller.group(key, |_| BatchPlanner::new(client.clone(), query));
+        let (metric, aggregation) = (config.metric.clone(), config.aggregation);
+        let handle = Handle::open(group, id, move |found| found.measure(&metric, aggregation));
         let wake = config.wake.as_ref().map(|given| {
             let project = given.project.clone().unwrap_or(project);
             let wake = Resource { kind: ResourceKind::Subscription, project, id: given.id.clone() };

@@ -2,9 +2,13 @@
 
 use regex::bytes::{Regex, RegexBuilder};
 
-use super::{Count, Counts, Name, Parent, keys, management::Selector};
+use super::{
+    Count, Name, Parent, keys,
+    management::{Entities, Selector},
+};
 use crate::{
     base::{Error, ErrorKind, Result},
+    poller::Measured,
     trigger::{ErrorContext, Settings, Value, parse},
 };
 
@@ -14,13 +18,6 @@ const MAX_COMPILED_REGEX: usize = 1 << 20;
 
 const OPERATIONS: [(&str, Operation); 3] =
     [("sum", Operation::Sum), ("max", Operation::Max), ("avg", Operation::Average)];
-const COUNTS: [(&str, Count); 5] = [
-    ("active", Count::Active),
-    ("scheduled", Count::Scheduled),
-    ("deadLetter", Count::DeadLetter),
-    ("transfer", Count::Transfer),
-    ("transferDeadLetter", Count::TransferDeadLetter),
-];
 
 #[derive(Clone, Copy)]
 enum Operation {
@@ -30,6 +27,7 @@ enum Operation {
 }
 
 /// How the counts of the selected entities become one number.
+#[derive(Clone)]
 pub(super) struct Measure {
     use_regex: bool,
     counts: Vec<Count>,
@@ -37,6 +35,11 @@ pub(super) struct Measure {
 }
 
 impl Measure {
+    #[cfg(test)]
+    pub(super) fn sum_of_active() -> Self {
+        Self { use_regex: false, counts: vec![Count::Active], operation: Operation::Sum }
+    }
+
     pub(super) fn parse(settings: &Settings) -> Result<Self> {
         let [queue, topic, subscription] = keys::NAMES.map(|key| settings.get(key));
         if let (Some(queue), Some(other)) = (queue, subscription.or(topic)) {
@@ -51,15 +54,21 @@ impl Measure {
     }
 
     /// No entity at all, which only a regex can give, is 0.
-    pub(super) fn of(&self, entities: &[(Name, Counts)]) -> f64 {
-        let sizes = entities.iter().map(|(_, counts)| counts.sum(&self.counts));
-        match self.operation {
-            Operation::Sum => sizes.fold(0.0, |sum, size| sum + size),
-            Operation::Max => sizes.fold(0.0, f64::max),
-            Operation::Average => {
-                sizes.fold(0.0, |sum, size| sum + size) / entities.len().max(1) as f64
-            }
+    pub(super) fn of(&self, entities: &Entities) -> Measured {
+        let mut all = Measured { size: 0.0, gap: entities.gap.clone() };
+        for (_, counts) in &entities.found {
+            let Measured { size, gap } = counts.measure(&self.counts);
+            all.size = if matches!(self.operation, Operation::Max) {
+                all.size.max(size)
+            } else {
+                all.size + size
+            };
+            all.gap = all.gap.or(gap);
         }
+        if matches!(self.operation, Operation::Average) {
+            all.size /= entities.found.len().max(1) as f64;
+        }
+        all
     }
 }
 
@@ -173,8 +182,9 @@ impl EntityPath {
 
 fn counts(value: &Value) -> Result<Vec<Count>> {
     let items = value.text().trim_end_matches([',', ' ']).split(',');
-    let mut counts =
-        items.map(|item| parse::choice(value, item.trim(), &COUNTS)).collect::<Result<Vec<_>>>()?;
+    let mut counts = items
+        .map(|item| parse::choice(value, item.trim(), &Count::NAMED))
+        .collect::<Result<Vec<_>>>()?;
     counts.sort_unstable();
     counts.dedup();
     Ok(counts)

@@ -5,7 +5,10 @@ use std::{
     sync::Arc,
 };
 
-use crate::base::Result;
+use crate::{
+    base::ErrorKind,
+    poller::{Gap, Measured},
+};
 
 const MAX_PATH: usize = 260;
 
@@ -62,7 +65,14 @@ impl PartialEq for Name {
 
 impl Hash for Name {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.0.to_ascii_lowercase().hash(state);
+        // In pieces on the stack: every list page hashes each of its names several times.
+        let mut lower = [0; 64];
+        for piece in self.0.as_bytes().chunks(lower.len()) {
+            lower[..piece.len()].copy_from_slice(piece);
+            lower.make_ascii_lowercase();
+            state.write(&lower[..piece.len()]);
+        }
+        state.write_u8(0xff);
     }
 }
 
@@ -85,27 +95,75 @@ pub(crate) enum Count {
     TransferDeadLetter,
 }
 
-/// Messages that a receiver could get, indexed by [`Count`].
+impl Count {
+    /// As the key `count` takes them.
+    pub(super) const NAMED: [(&str, Self); 5] = [
+        ("active", Self::Active),
+        ("scheduled", Self::Scheduled),
+        ("deadLetter", Self::DeadLetter),
+        ("transfer", Self::Transfer),
+        ("transferDeadLetter", Self::TransferDeadLetter),
+    ];
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Counts(pub(crate) [u64; 5]);
+pub(crate) struct Counts {
+    /// Indexed by [`Count`]. Negative ones have been reported.
+    pub(crate) values: [i64; 5],
+    /// Its status is `Disabled` or `ReceiveDisabled`.
+    pub(crate) refuses_receivers: bool,
+    /// A partition is unavailable, and its messages are not counted.
+    pub(crate) limited: bool,
+}
 
 impl Counts {
-    pub(crate) fn sum(&self, counts: &[Count]) -> f64 {
-        counts.iter().map(|count| self.0[*count as usize] as f64).sum()
+    /// The messages of these kinds that a receiver could get.
+    pub(crate) fn measure(&self, counts: &[Count]) -> Measured {
+        if self.refuses_receivers {
+            return Measured { size: 0.0, gap: None };
+        }
+        let value = |count: &Count| self.values[*count as usize];
+        let problem = match counts.iter().find(|count| value(count) < 0) {
+            Some(count) => Some(format!(
+                "Service Bus gave {} as the {} count",
+                value(count),
+                Count::NAMED[*count as usize].0
+            )),
+            None => self
+                .limited
+                .then(|| "a partition is unavailable, so the count may be too low".into()),
+        };
+        let error = |problem| {
+            ErrorKind::Unavailable.error(format!("{problem}; see the namespace's Resource health"))
+        };
+        Measured {
+            size: counts.iter().map(|count| value(count).max(0) as f64).sum(),
+            gap: problem.map(|problem| Gap::Failed(error(problem))),
+        }
+    }
+
+    pub(crate) fn is_whole(&self) -> bool {
+        self.refuses_receivers || (!self.limited && self.values.iter().all(|value| *value >= 0))
+    }
+
+    pub(crate) fn total(&self) -> u64 {
+        self.values.iter().fold(0, |total, value| total.saturating_add(value.unsigned_abs()))
     }
 }
 
-/// One page of a list. An entry's counts can be missing while its neighbours' are there.
-pub(crate) struct Page {
-    pub(crate) entries: Vec<(Name, Result<Counts>)>,
-    pub(crate) more: bool,
-}
+/// A topic's bytes and scheduled messages. Only a change in them means anything.
+pub(crate) type TopicSize = [Option<i64>; 2];
 
-impl Page {
-    /// What Microsoft's SDKs ask for. No larger maximum is documented.
-    pub(crate) const SIZE: usize = 100;
-    /// The most pages that one listing reads.
-    pub(crate) const LIMIT: usize = 200;
+/// What Microsoft's SDKs ask for. No larger maximum is documented.
+pub(crate) const PAGE_SIZE: usize = 100;
+/// The most pages that one listing reads.
+pub(crate) const PAGE_LIMIT: usize = 200;
+
+/// One page of a list.
+pub(crate) struct Page<T> {
+    pub(crate) entries: Vec<(Name, T)>,
+    /// Whether it is full, or links to another.
+    pub(crate) more: bool,
 }
 
 #[cfg(test)]

@@ -6,25 +6,24 @@ mod config;
 mod connection;
 mod entity;
 mod keys;
-pub(super) mod management;
+mod management;
 mod sas;
 
 use std::{sync::Arc, time::Duration};
 
-use futures::FutureExt;
 use tokio::time::Instant;
 
-pub(super) use self::entity::{Count, Counts, Name, Page, Parent};
+use self::entity::{Count, Counts, Name, PAGE_LIMIT, PAGE_SIZE, Page, Parent, TopicSize};
 use self::{
     config::{Measure, Selection},
     connection::{Connection, Credential},
-    management::{Entities, ListPlanner, ManagementClient},
+    management::{Entities, ListPlanner, ManagementClient, ManagementPoller},
 };
 use super::{Answer, Connector, Shared, Source, SourceType, Thresholds, Watch};
 use crate::{
     base::{Error, Metrics, Result, text},
     cloud::azure::Entra,
-    poller::{EntryKey, EntryWatch, Handle, Poller, Reading},
+    poller::{EntryWatch, GroupKey, Handle, Reading},
     trigger::Settings,
 };
 
@@ -55,7 +54,11 @@ fn rate(given: &str) -> Result<f64, &'static str> {
 impl ServiceBusOptions {
     pub(super) fn connector(self, shared: &Shared, _: &mut Metrics) -> Box<dyn Connector> {
         let entra = Entra::new(shared.http.clone(), &shared.policy.environment);
-        let poller = Poller::new(self.refresh, Some(self.servicebus_rate));
+        let poller = ManagementPoller::new(
+            self.refresh,
+            self.servicebus_rate,
+            shared.delays.of(SOURCE.schema.name),
+        );
         Box::new(ServiceBus { shared: shared.clone(), entra, poller })
     }
 }
@@ -63,7 +66,7 @@ impl ServiceBusOptions {
 struct ServiceBus {
     shared: Shared,
     entra: Entra,
-    poller: Poller<ListPlanner>,
+    poller: ManagementPoller,
 }
 
 #[async_trait::async_trait]
@@ -73,21 +76,18 @@ impl Connector for ServiceBus {
         let Connection { endpoint, credential, entity_path } =
             access::connection(settings, &self.shared.policy, &self.entra)?;
         let selection = Selection::parse(settings, &measure, entity_path.as_deref())?;
-        let key = EntryKey::<ListPlanner> {
-            endpoint: endpoint.url().to_string(),
+        let key = GroupKey {
+            endpoint: endpoint.url().as_str().into(),
             credential: credential.fingerprint(),
             scope: selection.parent.clone(),
-            name: selection.selector.clone(),
         };
-        let (Shared { http, requests, .. }, parent) = (self.shared.clone(), key.scope.clone());
-        let client = Arc::new(ManagementClient { http, requests, endpoint, credential, parent });
-        let handle = self.poller.open(
-            key,
-            Arc::new(move |planned| {
-                let client = client.clone();
-                async move { client.send(planned.request).await }.boxed()
-            }),
-        );
+        let (http, requests) = (self.shared.http.clone(), self.shared.requests.clone());
+        let group = self
+            .poller
+            .group(key, Arc::new(ManagementClient { http, requests, endpoint, credential }));
+        let own = measure.clone();
+        let handle =
+            Handle::open(group, selection.selector.clone(), move |entities| own.of(entities));
         Ok(Arc::new(ServiceBusSource { measure, selection, thresholds, handle }))
     }
 }
@@ -102,7 +102,7 @@ struct ServiceBusSource {
 impl ServiceBusSource {
     fn answer(&self, reading: Result<Reading<Entities>>) -> Result<Answer> {
         let reading = reading.map_err(|error| self.explain(error))?;
-        Ok(self.thresholds.answer(self.measure.of(&reading.value), reading, self))
+        Ok(self.thresholds.answer(self.measure.of(&reading.value).size, reading, self))
     }
 }
 

@@ -38,6 +38,7 @@ impl Aggregation {
     }
 }
 
+#[derive(PartialEq)]
 pub(crate) struct Series {
     gauge: bool,
     newest: Point,
@@ -46,12 +47,14 @@ pub(crate) struct Series {
 }
 
 /// Times are seconds since the epoch.
+#[derive(PartialEq)]
 pub(super) struct Point {
     pub(super) start: f64,
     pub(super) end: f64,
     pub(super) sample: Sample,
 }
 
+#[derive(PartialEq)]
 pub(super) enum Sample {
     Number(f64),
     Distribution(Box<Distribution>),

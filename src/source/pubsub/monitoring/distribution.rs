@@ -2,7 +2,7 @@
 
 use google_cloud_api::model::{self, distribution::bucket_options::Options as Buckets};
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub(super) struct Distribution {
     pub(super) count: f64,
     pub(super) mean: f64,

@@ -28,7 +28,10 @@ pub(crate) use self::{
 
 use self::aggregate::{Point, Sample, WINDOW};
 use super::{Metric, PubSubClient, ResourceKind, client::unbuildable, errors::LIST_SERIES};
-use crate::base::{ErrorKind, Result};
+use crate::{
+    base::{ErrorKind, Result},
+    poller::{Gap, Measured},
+};
 
 /// The least that Google advises.
 const TIMEOUT: Duration = Duration::from_secs(15);
@@ -44,8 +47,32 @@ pub(crate) struct Query {
     pub(crate) horizon: Duration,
 }
 
-/// Each name's series, in the order of the request. No series means no data.
-pub(crate) type BatchReply = Vec<Result<Vec<Series>>>;
+/// One name's series. None means no data.
+#[derive(PartialEq)]
+pub(crate) struct SeriesSet {
+    pub(crate) series: Vec<Series>,
+    /// Whether a region was unreachable, so that some may be missing.
+    pub(crate) is_partial: bool,
+}
+
+impl SeriesSet {
+    pub(crate) fn measure(&self, metric: &Metric, aggregation: Option<Aggregation>) -> Measured {
+        let partial = "Cloud Monitoring gave a partial reply, so the value could be too low; if it lasts, see Google Cloud's service health";
+        Measured {
+            size: measure(&self.series, metric, aggregation).ok().flatten().unwrap_or(0.0),
+            gap: self.is_partial.then(|| Gap::Failed(ErrorKind::Unavailable.error(partial))),
+        }
+    }
+}
+
+/// In the order of the request.
+pub(crate) type BatchReply = Vec<Result<SeriesSet>>;
+
+/// Cloud Monitoring under one credential. Tests have another, on a paused clock.
+#[async_trait::async_trait]
+pub(crate) trait Monitoring: Send + Sync {
+    async fn list_series(&self, query: &Query, ids: &[Arc<str>]) -> Result<BatchReply>;
+}
 
 impl Query {
     /// The project in the URL is a metrics scope, which can hold other projects' series.
@@ -60,8 +87,9 @@ impl Query {
     }
 }
 
-impl PubSubClient {
-    pub(crate) async fn list_series(&self, query: &Query, ids: &[Arc<str>]) -> Result<BatchReply> {
+#[async_trait::async_trait]
+impl Monitoring for PubSubClient {
+    async fn list_series(&self, query: &Query, ids: &[Arc<str>]) -> Result<BatchReply> {
         let build = || {
             let builder = MetricService::builder().with_endpoint(&self.options.monitoring_endpoint);
             let builder = builder.with_credentials(self.tokens.clone());
@@ -80,16 +108,16 @@ impl PubSubClient {
             .set_interval(interval);
 
         let mut fragments = Fragments::default();
-        let mut token = String::new();
+        let (mut token, mut is_partial) = (String::new(), false);
         for _ in 0..MAX_PAGES {
             let page = request.clone().set_page_token(token).send().await;
             let mut page = self.record_outcome(&LIST_SERIES, page)?;
             token = std::mem::take(&mut page.next_page_token);
-            fragments.add(query, page)?;
+            is_partial |= fragments.add(query, page);
             if token.is_empty() {
-                return Ok(ids
-                    .iter()
-                    .map(|id| fragments.take(id, seconds(timestamp(oldest))))
+                let series = ids.iter().map(|id| fragments.take(id, seconds(timestamp(oldest))));
+                return Ok(series
+                    .map(|series| Ok(SeriesSet { series: series?, is_partial }))
                     .collect());
             }
         }
@@ -104,16 +132,13 @@ impl PubSubClient {
 struct Fragments(HashMap<String, BTreeMap<BTreeMap<String, String>, model::TimeSeries>>);
 
 impl Fragments {
-    fn add(&mut self, query: &Query, mut page: ListTimeSeriesResponse) -> Result<()> {
+    /// Returns whether the page says that it may be incomplete.
+    fn add(&mut self, query: &Query, mut page: ListTimeSeriesResponse) -> bool {
         let all = std::mem::take(&mut page.time_series);
         // The SDK has no field for `unreachable`, but keeps it for serialization.
         let rest = serde_json::to_value(&page).unwrap_or_default();
         let unreachable = rest["unreachable"].as_array().is_some_and(|regions| !regions.is_empty());
-        if unreachable || !page.execution_errors.is_empty() {
-            return Err(ErrorKind::Unavailable.error(
-                "Cloud Monitoring gave a partial reply, so the value could be too low; if it lasts, see Google Cloud's service health",
-            ));
-        }
+
         let id_label = format!("{}_id", query.kind.noun());
         for mut series in all {
             let mut resource = series.resource.take().unwrap_or_default().labels;
@@ -126,7 +151,7 @@ impl Fragments {
             let points = std::mem::take(&mut series.points);
             self.0.entry(id).or_default().entry(labels).or_insert(series).points.extend(points);
         }
-        Ok(())
+        unreachable || !page.execution_errors.is_empty()
     }
 
     fn take(&mut self, id: &str, oldest: f64) -> Result<Vec<Series>> {

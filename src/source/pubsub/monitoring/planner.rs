@@ -1,113 +1,198 @@
-//! The Cloud Monitoring planner: many names in one call.
+//! Many names in one call to Cloud Monitoring.
 //!
 //! Google bills each series returned, so a batch takes a name along only if it would soon be read
 //! anyway. Names that were read together then fall due together.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
-use tokio::time::Instant;
+use futures::{FutureExt, future::BoxFuture};
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep};
 
-use super::{BatchReply, Query, Series};
+use super::{BatchReply, Monitoring, Query, SeriesSet};
 use crate::{
-    base::{ErrorKind, Result},
-    poller::{Decision, Entries, Entry, Planner},
+    base::{ErrorKind, Result, SharedTask, backoff_delay, spawn_shared},
+    poller::{Demand, Entry, Group, Planner},
 };
 
 /// The most strings that a filter's `one_of` takes.
 const MAX_NAMES: usize = 100;
 /// The names' share of a URL. Filters of about 11,000 characters are reported to be refused.
 const MAX_ENCODED: usize = 7_500;
+/// How long a batch waits for more names.
 const GATHER: Duration = Duration::from_millis(100);
 const ASKED_LATELY: Duration = Duration::from_mins(1);
 
-#[derive(Default)]
+type BatchGroup = Group<BatchPlanner>;
+type BatchEntry = Arc<Entry<BatchPlanner>>;
+
 pub(crate) struct BatchPlanner {
-    /// The largest batch for each name that was in one that Google rejected. Halving it finds the
-    /// name at fault, which is then read alone.
-    suspects: HashMap<Arc<str>, usize>,
+    client: Arc<dyn Monitoring>,
+    query: Query,
+    state: Mutex<Batches>,
+}
+
+#[derive(Default)]
+struct Batches {
+    /// The batch that still takes names.
+    open: Option<(Arc<Mutex<Batch>>, SharedTask<()>)>,
+    /// The batch that each name is in, until that has its reply.
+    pending: HashMap<Arc<str>, SharedTask<()>>,
+    /// The names of a batch that Google rejected. Each is read alone until that succeeds.
+    suspects: HashSet<Arc<str>>,
+    /// Batches that failed in a row, and when the last did.
+    failures: (u32, Option<Instant>),
+}
+
+#[derive(Default)]
+struct Batch {
+    entries: Vec<BatchEntry>,
+    encoded: usize,
+}
+
+impl Batch {
+    fn try_add(&mut self, entry: &BatchEntry) -> bool {
+        let quoted = format!("\"{}\",", entry.name);
+        let encoded = self.encoded
+            + url::form_urlencoded::byte_serialize(quoted.as_bytes()).map(str::len).sum::<usize>();
+        let fits = self.entries.len() < MAX_NAMES && encoded <= MAX_ENCODED;
+        if fits {
+            self.entries.push(entry.clone());
+            self.encoded = encoded;
+        }
+        fits
+    }
 }
 
 impl Planner for BatchPlanner {
     type Scope = Query;
     type Name = Arc<str>;
-    type Value = Vec<Series>;
-    type Request = Vec<Arc<str>>;
-    type Reply = BatchReply;
+    type Value = SeriesSet;
 
-    const THROTTLED: &'static str = "Cloud Monitoring is throttling the project, so reads are paused; \
+    const THROTTLED: &'static str = "Cloud Monitoring is throttling this credential, so reads are paused; \
                                      raise --pubsub-refresh or the project's quota";
+    const SHARE_TIMEOUT: Duration = Duration::from_secs(3);
 
-    fn next_request(
-        &mut self,
-        name: &Arc<str>,
-        entry: &Arc<Entry<Vec<Series>>>,
-        entries: &Entries<Self>,
-        now: Instant,
-    ) -> Decision<Self> {
-        if let Some(ready) =
-            entry.due().map(|due| due.since() + GATHER).filter(|ready| now < *ready)
-        {
-            return Decision::Wait(ready);
-        }
-        let size = self.suspects.get(name);
-        let mut others: Vec<_> = entries
-            .iter()
-            .filter(|(other, _)| *other != name && self.suspects.get(*other) == size)
-            .filter_map(|(other, entry)| Some((urgency(entry, now)?, other, entry)))
-            .collect();
-        others.sort_unstable_by_key(|(urgency, ..)| *urgency);
-
-        let mut encoded = 0;
-        let (names, serves) = std::iter::once((name, entry))
-            .chain(others.into_iter().map(|(_, name, entry)| (name, entry)))
-            .take(size.copied().unwrap_or(MAX_NAMES))
-            .take_while(|(name, _)| {
-                encoded += encoded_length(name);
-                encoded <= MAX_ENCODED
-            })
-            .map(|(name, entry)| (name.clone(), entry.clone()))
-            .unzip();
-        Decision::Send(names, serves)
+    fn is_whole(value: &SeriesSet) -> bool {
+        !value.is_partial
     }
 
-    fn apply_reply(
-        &mut self,
-        names: Vec<Arc<str>>,
-        reply: Result<BatchReply>,
-        entries: &Entries<Self>,
-        started: Instant,
-    ) -> Result<()> {
-        self.suspects.retain(|name, _| entries.contains_key(name));
-        let outcomes = match reply {
-            Err(error) if error.kind() == ErrorKind::Invalid => {
-                self.suspects
-                    .extend(names.iter().map(|name| (name.clone(), names.len().div_ceil(2))));
-                return if names.len() == 1 { Err(error) } else { Ok(()) };
-            }
-            Err(error) if names.len() > 1 => return Err(error.without_cloud_text()),
-            reply => reply?,
-        };
-        let jitter = fastrand::f64();
-        for (name, outcome) in names.iter().zip(outcomes) {
-            self.suspects.remove(name);
-            if let Some(entry) = entries.get(name) {
-                entry.record(outcome, started, jitter);
-            }
+    fn read_alone(
+        group: &Arc<BatchGroup>,
+        entry: &BatchEntry,
+        demand: Demand,
+    ) -> BoxFuture<'static, ()> {
+        send(group.clone(), vec![entry.clone()], demand).boxed()
+    }
+
+    fn share(
+        group: &Arc<BatchGroup>,
+        entry: &BatchEntry,
+        demand: Demand,
+    ) -> Option<SharedTask<()>> {
+        let state = &mut *group.planner.state.lock();
+        let has_just_failed = state.failures.1.is_some_and(|at| at.elapsed() < Self::SHARE_TIMEOUT);
+        if state.suspects.contains(&entry.name) || (has_just_failed && demand == Demand::Call) {
+            return None;
         }
-        Ok(())
+        if let Some(task) = state.pending.get(&entry.name) {
+            return Some(task.clone());
+        }
+        let open = state.open.take().filter(|(batch, _)| batch.lock().try_add(entry));
+        let (_, task) = state.open.insert(open.unwrap_or_else(|| {
+            let batch = Arc::new(Mutex::new(Batch::default()));
+            batch.lock().try_add(entry);
+            (batch.clone(), spawn_shared(run(group.clone(), batch, demand)))
+        }));
+        state.pending.insert(entry.name.clone(), task.clone());
+        Some(task.clone())
+    }
+
+    fn removed(&self, entry: &BatchEntry) {
+        self.state.lock().suspects.remove(&entry.name);
     }
 }
 
-/// An entry's claim to a place in a batch, lowest first: those that are due, then the oldest readings.
-fn urgency(entry: &Entry<Vec<Series>>, now: Instant) -> Option<(bool, Instant)> {
-    if let Some(due) = entry.due().filter(|due| due.since() <= now) {
-        return Some((false, due.since()));
+impl BatchPlanner {
+    pub(crate) fn new(client: Arc<dyn Monitoring>, query: Query) -> Self {
+        Self { client, query, state: Mutex::default() }
     }
-    let started = entry.last_good()?.started;
-    let soon = now >= started + entry.refresh / 2 && entry.is_wanted(ASKED_LATELY, now);
-    (soon && !entry.is_in_flight()).then_some((true, started))
 }
 
-fn encoded_length(name: &str) -> usize {
-    url::form_urlencoded::byte_serialize(format!("\"{name}\",").as_bytes()).map(str::len).sum()
+async fn run(group: Arc<BatchGroup>, batch: Arc<Mutex<Batch>>, demand: Demand) -> Result<()> {
+    sleep(GATHER).await;
+    let entries = group.planner.state.lock().close(&group, &batch);
+    send(group.clone(), entries.clone(), demand).await;
+    let pending = &mut group.planner.state.lock().pending;
+    for entry in entries {
+        pending.remove(&entry.name);
+    }
+    Ok(())
+}
+
+impl Batches {
+    /// Fills a batch up with the oldest readings that are past half their refresh.
+    fn close(&mut self, group: &BatchGroup, batch: &Arc<Mutex<Batch>>) -> Vec<BatchEntry> {
+        let open = self.open.take_if(|(open, _)| Arc::ptr_eq(open, batch));
+        let batch = &mut *batch.lock();
+        if let Some((_, task)) = open.filter(|_| batch.entries.len() < MAX_NAMES) {
+            let mut others = group.entries();
+            others.retain(|entry| {
+                let is_free =
+                    !self.pending.contains_key(&entry.name) && !self.suspects.contains(&entry.name);
+                is_free
+                    && entry.is_wanted(ASKED_LATELY)
+                    && entry.read_at().is_some_and(|at| at.elapsed() >= group.refresh / 2)
+            });
+            others.sort_by_cached_key(|entry| entry.read_at());
+            let added = others.iter().take_while(|entry| batch.try_add(entry));
+            self.pending.extend(added.map(|entry| (entry.name.clone(), task.clone())));
+        }
+        std::mem::take(&mut batch.entries)
+    }
+}
+
+async fn send(group: Arc<BatchGroup>, entries: Vec<BatchEntry>, demand: Demand) {
+    let (planner, started) = (&group.planner, Instant::now());
+    let names: Vec<_> = entries.iter().map(|entry| entry.name.clone()).collect();
+    let reply: Result<BatchReply> =
+        group.queue.send(demand, planner.client.list_series(&planner.query, &names)).await;
+    let state = &mut *planner.state.lock();
+    let error = match reply {
+        Ok(outcomes) => {
+            if names.len() > 1 {
+                state.failures = (0, None);
+            }
+            for (entry, outcome) in entries.iter().zip(outcomes) {
+                state.suspects.remove(&entry.name);
+                entry.record(outcome, started);
+            }
+            return;
+        }
+        Err(error) => error,
+    };
+    if matches!(error.kind(), ErrorKind::Invalid | ErrorKind::Limit) {
+        state.suspects.extend(names);
+    }
+    match (&entries[..], error.kind()) {
+        ([alone], _) => alone.record(Err(error), started),
+        // These are about the credential, the project or the metric, and so are each name's own.
+        (
+            _,
+            ErrorKind::Denied | ErrorKind::NotFound | ErrorKind::Unresolved | ErrorKind::Throttled,
+        ) => {
+            let error = error.without_cloud_text();
+            entries.iter().for_each(|entry| entry.record(Err(error.clone()), started));
+        }
+        (_, ErrorKind::Unavailable) => {
+            state.failures = (state.failures.0.saturating_add(1), Some(Instant::now()));
+            let delay = backoff_delay(state.failures.0, fastrand::f64(), None);
+            entries.iter().for_each(|entry| entry.postpone(delay, None));
+        }
+        _ => entries.iter().for_each(|entry| entry.postpone(Duration::ZERO, None)),
+    }
 }

@@ -10,7 +10,7 @@ use quick_xml::{
 
 use crate::{
     base::{Error, ErrorKind, Result},
-    source::servicebus::{Count, Counts, Name, Page, Parent},
+    source::servicebus::{Count, Counts, Name, PAGE_SIZE, Page, Parent, TopicSize},
 };
 
 /// The title of the feed that comes, with status 200, for a queue or topic that does not exist.
@@ -26,7 +26,7 @@ pub(super) fn entity(body: &str, parent: &Parent) -> Result<Counts> {
 }
 
 /// The entries in the reply to a list.
-pub(super) fn page(body: &str, parent: &Parent) -> Result<Page> {
+pub(super) fn page(body: &str, parent: &Parent) -> Result<Page<Result<Counts>>> {
     let document = Document::parse(body)?.found(parent)?;
     let title = match parent {
         Parent::Namespace => "Queues",
@@ -43,9 +43,15 @@ pub(super) fn page(body: &str, parent: &Parent) -> Result<Page> {
     {
         return Err(error.clone());
     }
-    // Short pages have been seen in the middle of long lists, so either sign means more.
-    let more = entries.len() >= Page::SIZE || document.has_next;
-    Ok(Page { entries, more })
+    Ok(Page { more: document.has_more(), entries })
+}
+
+/// The entries in the reply to a list of topics.
+pub(super) fn topics(body: &str) -> Result<Page<TopicSize>> {
+    let document = Document::parse(body)?;
+    let size = |entry: &AtomEntry| [entry.size, entry.counts[Count::Scheduled as usize]];
+    let entries = document.entries.iter().map(|entry| (Name::listed(&entry.title), size(entry)));
+    Ok(Page { more: document.has_more(), entries: entries.collect() })
 }
 
 /// The text of an `<Error>` body.
@@ -76,6 +82,7 @@ enum Tag {
     Subscription,
     Status,
     Availability,
+    Size,
     CountDetails,
     Count(Count),
     #[default]
@@ -95,6 +102,7 @@ impl Tag {
             "SubscriptionDescription" => Self::Subscription,
             "Status" => Self::Status,
             "EntityAvailabilityStatus" => Self::Availability,
+            "SizeInBytes" => Self::Size,
             "CountDetails" => Self::CountDetails,
             "ActiveMessageCount" => Self::Count(Count::Active),
             "ScheduledMessageCount" => Self::Count(Count::Scheduled),
@@ -120,6 +128,7 @@ struct AtomEntry {
     kind: Tag,
     refuses_receivers: bool,
     limited: bool,
+    size: Option<i64>,
     counts: [Option<i64>; 5],
 }
 
@@ -150,6 +159,11 @@ impl Document {
         }
     }
 
+    /// Short pages have been seen in the middle of long lists, so either sign means more.
+    fn has_more(&self) -> bool {
+        self.entries.len() >= PAGE_SIZE || self.has_next
+    }
+
     fn open(&mut self, path: &[Tag], element: &BytesStart<'_>) {
         match (path, self.entries.last_mut()) {
             ([Tag::Entry] | [Tag::Feed, Tag::Entry], _) => self.entries.push(AtomEntry::default()),
@@ -172,6 +186,7 @@ impl Document {
             ([.., Tag::Content, _, Tag::Availability], Some(entry)) => {
                 entry.limited = text == "Limited";
             }
+            ([.., Tag::Content, _, Tag::Size], Some(entry)) => entry.size = text.parse().ok(),
             ([.., Tag::Content, _, Tag::CountDetails, Tag::Count(count)], Some(entry)) => {
                 entry.counts[*count as usize] = text.parse().ok();
             }
@@ -199,20 +214,12 @@ impl AtomEntry {
             (_, Tag::Subscription) => return Err(wrong_kind(ErrorKind::Invalid, "subscription")),
             _ => return Err(malformed()),
         }
-        if self.refuses_receivers {
-            return Ok(Counts::default());
+        let Self { refuses_receivers, limited, .. } = *self;
+        let mut values = [0; 5];
+        for (value, read) in values.iter_mut().zip(self.counts) {
+            *value = read.or(refuses_receivers.then_some(0)).ok_or_else(countless)?;
         }
-        if self.limited {
-            return Err(ErrorKind::Unavailable.error(
-                "a partition is unavailable, so the count would be too low; see the namespace's Resource health",
-            ));
-        }
-        let mut counts = Counts::default();
-        for (count, read) in counts.0.iter_mut().zip(self.counts) {
-            // Negative counts have been reported.
-            *count = read.ok_or_else(countless)?.try_into().unwrap_or(0);
-        }
-        Ok(counts)
+        Ok(Counts { values, refuses_receivers, limited })
     }
 }
 
@@ -249,8 +256,8 @@ mod tests {
         )
     }
 
-    fn read(body: &str) -> Result<[u64; 5], ErrorKind> {
-        entity(body, &Parent::Namespace).map(|counts| counts.0).map_err(|error| error.kind())
+    fn read(body: &str) -> Result<[i64; 5], ErrorKind> {
+        entity(body, &Parent::Namespace).map(|counts| counts.values).map_err(|error| error.kind())
     }
 
     #[test]
@@ -267,15 +274,15 @@ mod tests {
     fn a_count_that_cannot_be_trusted_is_never_zero() {
         assert_eq!(read(&queue("", "")), Err(ErrorKind::Unavailable));
         assert_eq!(read(&queue("many", "")), Err(ErrorKind::Unavailable));
-        let limited = "<EntityAvailabilityStatus>Limited</EntityAvailabilityStatus>";
-        assert_eq!(read(&queue("3", limited)), Err(ErrorKind::Unavailable));
+        let limited = queue("3", "<EntityAvailabilityStatus>Limited</EntityAvailabilityStatus>");
+        assert!(!entity(&limited, &Parent::Namespace).unwrap().is_whole());
         assert_eq!(read("<html><body>Sign in</body></html>"), Err(ErrorKind::Unavailable));
     }
 
     #[test]
-    fn a_negative_count_is_clamped_and_a_declaration_is_skipped() {
+    fn a_negative_count_is_kept_and_a_declaration_is_skipped() {
         let body = format!("\u{feff}<?xml version=\"1.0\"?>\n{}", queue("-2", ""));
-        assert_eq!(read(&body), Ok([0, 1, 1, 1, 1]));
+        assert_eq!(read(&body), Ok([-2, 1, 1, 1, 1]));
     }
 
     #[test]

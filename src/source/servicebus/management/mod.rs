@@ -5,8 +5,11 @@
 
 mod atom;
 mod errors;
+mod matches;
+mod pages;
 mod planner;
-mod scan;
+mod sweep;
+mod topics;
 
 use std::time::{Duration, SystemTime};
 
@@ -14,9 +17,9 @@ use http::{HeaderValue, header::AUTHORIZATION};
 use secrecy::ExposeSecret;
 use url::Url;
 
-pub(crate) use self::planner::{Entities, ListPlanner, Selector};
+pub(crate) use self::planner::{Entities, ListPlanner, ManagementPoller, Selector};
 
-use super::{Counts, Credential, Name, Page, Parent, sas};
+use super::{Counts, Credential, Name, PAGE_SIZE, Page, Parent, TopicSize, sas};
 use crate::{
     base::{ErrorKind, Outcomes, Result},
     cloud::azure::Endpoint,
@@ -26,69 +29,67 @@ const API_VERSION: &str = "2021-05";
 const MAX_REPLY: usize = 16 << 20;
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-#[derive(Clone)]
-#[cfg_attr(test, derive(Debug, PartialEq))]
-pub(crate) enum ManagementRequest {
-    Entity(Name),
-    /// A page of the list, counted from 0.
-    Page(usize),
+/// One namespace's management API, under one credential. Tests have another, on a paused clock.
+#[async_trait::async_trait]
+pub(crate) trait Management: Send + Sync {
+    async fn entity(&self, parent: &Parent, name: &Name) -> Result<Counts>;
+
+    /// An entry's counts can be missing while its neighbours' are there.
+    async fn page(&self, parent: &Parent, skip: usize) -> Result<Page<Result<Counts>>>;
+
+    async fn topics(&self, skip: usize) -> Result<Page<TopicSize>>;
 }
 
-pub(crate) enum ManagementReply {
-    Entity(Counts),
-    Page(Page),
-}
-
-/// Reads a namespace's queues, or a topic's subscriptions, with one credential.
 pub(crate) struct ManagementClient {
     pub(crate) http: reqwest::Client,
     pub(crate) requests: Outcomes,
     pub(crate) endpoint: Endpoint,
     pub(crate) credential: Credential,
-    pub(crate) parent: Parent,
+}
+
+#[async_trait::async_trait]
+impl Management for ManagementClient {
+    async fn entity(&self, parent: &Parent, name: &Name) -> Result<Counts> {
+        let path = match parent {
+            Parent::Namespace => &[name.as_str()][..],
+            Parent::Topic(topic) => &[topic.as_str(), "Subscriptions", name.as_str()],
+        };
+        self.send(parent, path, None, |body| atom::entity(body, parent)).await
+    }
+
+    async fn page(&self, parent: &Parent, skip: usize) -> Result<Page<Result<Counts>>> {
+        let path = match parent {
+            Parent::Namespace => ["$Resources", "Queues"],
+            Parent::Topic(topic) => [topic.as_str(), "Subscriptions"],
+        };
+        self.send(parent, &path, Some(skip), |body| atom::page(body, parent)).await
+    }
+
+    async fn topics(&self, skip: usize) -> Result<Page<TopicSize>> {
+        self.send(&Parent::Namespace, &["$Resources", "Topics"], Some(skip), atom::topics).await
+    }
 }
 
 impl ManagementClient {
-    pub(crate) async fn send(&self, request: ManagementRequest) -> Result<ManagementReply> {
-        let mut url = self.locate(&request);
+    async fn send<T>(
+        &self,
+        parent: &Parent,
+        path: &[&str],
+        skip: Option<usize>,
+        parse: impl FnOnce(&str) -> Result<T>,
+    ) -> Result<T> {
+        let mut url = self.endpoint.url().clone();
+        if let Ok(mut segments) = url.path_segments_mut() {
+            segments.clear().extend(path.iter().flat_map(|part| part.split('/')));
+        }
         let authorization = self.authorize(&url).await?;
-        url.set_query(Some(&match request {
-            ManagementRequest::Entity(_) => format!("api-version={API_VERSION}"),
-            ManagementRequest::Page(page) => {
-                format!("$skip={}&$top={}&api-version={API_VERSION}", page * Page::SIZE, Page::SIZE)
-            }
-        }));
-        let reply = self.get(url, authorization).await.and_then(|body| {
-            let body = String::from_utf8(body).map_err(|_| atom::malformed())?;
-            match request {
-                ManagementRequest::Entity(_) => {
-                    atom::entity(&body, &self.parent).map(ManagementReply::Entity)
-                }
-                ManagementRequest::Page(_) => {
-                    atom::page(&body, &self.parent).map(ManagementReply::Page)
-                }
-            }
-        });
+        let paging = skip.map(|skip| format!("$skip={skip}&$top={PAGE_SIZE}&")).unwrap_or_default();
+        url.set_query(Some(&format!("{paging}api-version={API_VERSION}")));
+        let body = self.get(url, authorization, parent).await;
+        let reply =
+            body.and_then(|body| parse(str::from_utf8(&body).map_err(|_| atom::malformed())?));
         self.requests.count("servicebus", &reply);
         reply
-    }
-
-    fn locate(&self, request: &ManagementRequest) -> Url {
-        let parts = match (&self.parent, request) {
-            (Parent::Namespace, ManagementRequest::Entity(queue)) => vec![queue.as_str()],
-            (Parent::Namespace, ManagementRequest::Page(_)) => vec!["$Resources", "Queues"],
-            (Parent::Topic(topic), ManagementRequest::Entity(name)) => {
-                vec![topic.as_str(), "Subscriptions", name.as_str()]
-            }
-            (Parent::Topic(topic), ManagementRequest::Page(_)) => {
-                vec![topic.as_str(), "Subscriptions"]
-            }
-        };
-        let mut url = self.endpoint.url().clone();
-        if let Ok(mut path) = url.path_segments_mut() {
-            path.clear().extend(parts.iter().flat_map(|part| part.split('/')));
-        }
-        url
     }
 
     async fn authorize(&self, url: &Url) -> Result<HeaderValue> {
@@ -112,11 +113,12 @@ impl ManagementClient {
         Ok(header)
     }
 
-    async fn get(&self, url: Url, authorization: HeaderValue) -> Result<Vec<u8>> {
+    async fn get(&self, url: Url, authorization: HeaderValue, parent: &Parent) -> Result<Vec<u8>> {
         let host = self.endpoint.host();
         let request = self.http.get(url).header(AUTHORIZATION, authorization).timeout(TIMEOUT);
         let mut response = request.send().await.map_err(|error| errors::transport(error, host))?;
-        let mut body = Vec::new();
+        let mut body =
+            Vec::with_capacity((response.content_length().unwrap_or(0) as usize).min(MAX_REPLY));
         while let Some(chunk) =
             response.chunk().await.map_err(|error| errors::transport(error, host))?
         {
@@ -133,7 +135,7 @@ impl ManagementClient {
             headers: response.headers(),
             body: &String::from_utf8_lossy(&body),
             host,
-            parent: &self.parent,
+            parent,
             credential: &self.credential,
         };
         Err(refusal.explain())

@@ -1,0 +1,230 @@
+//! Which entities there are, and which regexes each matches. A name is tested only when it is new.
+//!
+//! Lists drop entries, by a fault or because a deletion shifts the pages. So a match that a listing
+//! lacks is not taken for deleted: it is read alone.
+
+use std::{cmp::Reverse, collections::HashMap, sync::Arc, time::Duration};
+
+use futures::future::join_all;
+use parking_lot::Mutex;
+use regex::bytes::Regex;
+use tokio::time::{Instant, timeout};
+
+use super::{
+    Entities, ListPlanner,
+    planner::{ListEntry, ListGroup},
+};
+use crate::{
+    base::{ErrorKind, Pool, Result},
+    poller::{Demand, Gap, Planner},
+    source::servicebus::{Counts, Name, Page},
+};
+
+/// Missing matches are read so many at a time, the fullest first. If all of those are gone, the others
+/// probably are too, and wait for later listings: a mass deletion must not bring on a throttle.
+const CONFIRM_AT_ONCE: usize = 10;
+/// After this, what the list did show answers as a lower bound.
+const CONFIRM_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// Each regex's last whole reading under any credential, so that a rotated key knows which names to
+/// ask for. Only the names are used.
+pub(super) type LastMatches = Pool<String, Mutex<Option<Arc<Entities>>>>;
+
+#[derive(Default)]
+pub(super) struct Inventory {
+    /// With the number of the listing that last showed each.
+    listed: HashMap<Name, (u64, Result<Counts>)>,
+    patterns: HashMap<String, Pattern>,
+    /// How many names the last complete listing had.
+    last_length: Option<usize>,
+}
+
+struct Pattern {
+    regex: Regex,
+    entry: Arc<ListEntry>,
+    /// Each with its last known size, plus one if it was found alive when a listing lacked it.
+    matches: HashMap<Name, u64>,
+    last: Arc<Mutex<Option<Arc<Entities>>>>,
+}
+
+/// One regex's share of a complete listing.
+struct Draft {
+    entry: Arc<ListEntry>,
+    last: Arc<Mutex<Option<Arc<Entities>>>>,
+    entities: Entities,
+    /// When the listing began, and how long it took.
+    time: (Instant, Duration),
+}
+
+impl Inventory {
+    pub(super) fn add(
+        &mut self,
+        regex: &Regex,
+        entry: &Arc<ListEntry>,
+        last_matches: &LastMatches,
+    ) {
+        let last = last_matches.share(regex.as_str().into(), Mutex::default);
+        let earlier = last.lock().clone();
+        let earlier = earlier.iter().flat_map(|entities| &entities.found);
+        let listed = self.listed.keys().filter(|name| regex.is_match(name.as_str().as_bytes()));
+        let matches = listed
+            .map(|name| (name.clone(), 0))
+            .chain(earlier.map(|(name, counts)| (name.clone(), counts.total())));
+        let pattern = Pattern {
+            regex: regex.clone(),
+            entry: entry.clone(),
+            matches: matches.collect(),
+            last,
+        };
+        self.patterns.insert(regex.as_str().into(), pattern);
+    }
+
+    /// Returns whether no regex is left.
+    pub(super) fn remove(&mut self, regex: &Regex, entry: &Arc<ListEntry>) -> bool {
+        // A successor with the same regex may have taken its place.
+        if self
+            .patterns
+            .get(regex.as_str())
+            .is_some_and(|pattern| Arc::ptr_eq(&pattern.entry, entry))
+        {
+            self.patterns.remove(regex.as_str());
+        }
+        if self.patterns.is_empty() {
+            *self = Self::default();
+        }
+        self.patterns.is_empty()
+    }
+
+    pub(super) fn entries(&self) -> impl Iterator<Item = &Arc<ListEntry>> {
+        self.patterns.values().map(|pattern| &pattern.entry)
+    }
+
+    /// Returns whether the page has a name that this listing had not shown.
+    pub(super) fn add_page(&mut self, page: Page<Result<Counts>>, listing: u64) -> bool {
+        let (mut has_news, mut new) = (false, Vec::new());
+        for (name, counts) in page.entries {
+            let earlier = self.listed.insert(name.clone(), (listing, counts));
+            has_news |= earlier.as_ref().is_none_or(|(seen_in, _)| *seen_in != listing);
+            new.extend(earlier.is_none().then_some(name));
+        }
+        for pattern in self.patterns.values_mut().filter(|_| !new.is_empty()) {
+            for name in new.iter().filter(|name| pattern.regex.is_match(name.as_str().as_bytes())) {
+                pattern.matches.entry(name.clone()).or_default();
+            }
+        }
+        has_news
+    }
+
+    /// Whether a listing's first `length` names are just those of the last complete one.
+    pub(super) fn is_all_in(&self, listing: u64, length: usize) -> bool {
+        self.last_length == Some(length)
+            && self.listed.values().all(|(seen_in, _)| *seen_in == listing)
+            && self.listed.len() == length
+    }
+
+    /// Gives each regex its reading: at once if the listing had all its matches, else once those are confirmed.
+    pub(super) fn publish(
+        &mut self,
+        group: &Arc<ListGroup>,
+        listing: u64,
+        time: (Instant, Duration),
+        has_several_pages: bool,
+    ) {
+        self.listed.retain(|_, (seen_in, _)| *seen_in == listing);
+        let listed = self.listed.len();
+        // A match may have slipped between two pages, and there is no earlier listing to tell by.
+        let is_first = self.last_length.replace(listed).is_none() && has_several_pages;
+        for pattern in self.patterns.values_mut() {
+            let mut entities =
+                Entities { found: Vec::new(), listed, gap: is_first.then_some(Gap::Unconfirmed) };
+            let mut missing = Vec::new();
+            for (name, size) in &mut pattern.matches {
+                match self.listed.get(name) {
+                    Some((_, Ok(counts))) => {
+                        *size = counts.total();
+                        entities.found.push((name.clone(), *counts));
+                    }
+                    Some((_, Err(_))) | None => missing.push((Reverse(*size), name.clone())),
+                }
+            }
+            let draft =
+                Draft { entry: pattern.entry.clone(), last: pattern.last.clone(), entities, time };
+            if missing.is_empty() {
+                draft.publish();
+            } else {
+                missing.sort_by_key(|(size, _)| *size);
+                let missing = missing.into_iter().map(|(_, name)| name).collect();
+                tokio::spawn(draft.confirm(group.clone(), pattern.regex.clone(), missing));
+            }
+        }
+    }
+
+    /// Takes in what a single read said of a match that a listing lacked.
+    fn confirmed(&mut self, regex: &Regex, name: &Name, outcome: &Result<Counts>) {
+        let Some(pattern) = self.patterns.get_mut(regex.as_str()) else { return };
+        match outcome {
+            Ok(counts) => {
+                pattern.matches.insert(name.clone(), counts.total().saturating_add(1));
+            }
+            // A name that has been listed again since would not be tested again.
+            Err(error) if !error.is_transient() && !self.listed.contains_key(name) => {
+                pattern.matches.remove(name);
+            }
+            Err(_) => {}
+        }
+    }
+}
+
+impl Draft {
+    async fn confirm(mut self, group: Arc<ListGroup>, regex: Regex, missing: Vec<Name>) {
+        let (began, mut is_hurried) = (Instant::now(), true);
+        for names in missing.chunks(CONFIRM_AT_ONCE) {
+            let mut reads =
+                join_all(names.iter().map(|name| group.get(name.clone(), Demand::Call)));
+            let quick = timeout(CONFIRM_TIMEOUT.saturating_sub(began.elapsed()), &mut reads).await;
+            if quick.is_err() && std::mem::take(&mut is_hurried) {
+                let Entities { found, listed, .. } = &self.entities;
+                self.record(Arc::new(Entities {
+                    found: found.clone(),
+                    listed: *listed,
+                    gap: Some(Gap::Unconfirmed),
+                }));
+            }
+            let outcomes = match quick {
+                Ok(outcomes) => outcomes,
+                Err(_) => reads.await,
+            };
+            self.entry.record_progress();
+            let before = self.entities.found.len();
+            for (name, outcome) in names.iter().zip(outcomes) {
+                group.planner.sweep.lock().inventory.confirmed(&regex, name, &outcome);
+                match outcome {
+                    Ok(counts) => self.entities.found.push((name.clone(), counts)),
+                    // It is deleted, or a topic now has its name.
+                    Err(error)
+                        if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::WrongEntity) => {
+                    }
+                    Err(error) => self.entities.gap = Some(Gap::Failed(error.without_cloud_text())),
+                }
+            }
+            if self.entities.found.len() == before {
+                break;
+            }
+        }
+        self.time.1 += began.elapsed();
+        self.publish();
+    }
+
+    fn publish(self) {
+        let Self { entry, last, entities, time: (started, took) } = self;
+        let entities = Arc::new(entities);
+        if ListPlanner::is_whole(&entities) || last.lock().is_none() {
+            *last.lock() = Some(entities.clone());
+        }
+        entry.record_shared(Ok(entities), started, took, None);
+    }
+
+    fn record(&self, entities: Arc<Entities>) {
+        self.entry.record_shared(Ok(entities), self.time.0, self.time.1, None);
+    }
+}

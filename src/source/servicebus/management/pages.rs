@@ -1,0 +1,233 @@
+//! List pages in place of single reads. A page carries 100 entities' counts for one request.
+//!
+//! Pages are explored in order to learn which one each wanted name is on. From then on a page that
+//! holds two or more wanted names is read for them. A name that its page fails to serve, for whatever
+//! reason, is read alone.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use tokio::time::Instant;
+
+use super::{
+    Entities, ListPlanner, Selector,
+    planner::{ListEntry, ListGroup},
+};
+use crate::{
+    base::{Error, ErrorKind, Result, SharedTask, backoff_delay, spawn_shared},
+    poller::{Demand, Due, Planner},
+    source::servicebus::{Counts, Name, PAGE_LIMIT, PAGE_SIZE, Page},
+};
+
+/// How long a page is not searched again for names that it did not hold.
+const EXPLORED_TTL: Duration = Duration::from_mins(5);
+/// How long a credential that may not list is not tried again.
+const REFUSAL_TTL: Duration = Duration::from_mins(1);
+
+#[derive(Default)]
+pub(super) struct Pages {
+    known: Vec<KnownPage>,
+    page_of: HashMap<Name, usize>,
+    /// The names with no known page that were wanted within one refresh, and since when.
+    unplaced: (HashSet<Name>, Option<Instant>),
+    /// The pages explored for them. It stays below their number, so that exploring never costs much
+    /// more than it can save.
+    explored: usize,
+    refused_until: Option<Instant>,
+}
+
+#[derive(Default)]
+struct KnownPage {
+    names: Vec<Name>,
+    /// Whether another page follows it. `None` until it has been read.
+    more: Option<bool>,
+    read_at: Option<Instant>,
+    explored_at: Option<Instant>,
+    request: Option<(Instant, SharedTask<()>)>,
+    is_slow: bool,
+    failures: u32,
+    skip_until: Option<Instant>,
+}
+
+pub(super) fn share(
+    group: &Arc<ListGroup>,
+    entry: &Arc<ListEntry>,
+    name: &Name,
+    demand: Demand,
+) -> Option<SharedTask<()>> {
+    let (now, pages) = (Instant::now(), &mut *group.planner.pages.lock());
+    if pages.refused_until > Some(now) {
+        return None;
+    }
+    let placed = pages.page_of.get(name).copied();
+    let number = match placed {
+        Some(number) => number,
+        None if entry.has_failed_for_good() => return None,
+        None => pages.to_explore(name, group.refresh, now)?,
+    };
+    let page = pages.page(number);
+    if let Some((started, request)) = &page.request {
+        // A background poll has a turn to use, and the page may not hold its name.
+        let may_wait = placed.is_some() || demand == Demand::Call;
+        return (may_wait && !is_late(*started)).then(|| request.clone());
+    }
+    let served: Vec<_> = named(group, &page.names).collect();
+    let mut wanted = served.iter().filter(|entry| entry.is_wanted(group.refresh));
+    let is_worth_it = match placed {
+        // If it has just been read, it did not serve this name.
+        Some(_) => {
+            wanted.nth(1).is_some() && page.read_at.is_none_or(|at| now >= at + group.refresh)
+        }
+        None => true,
+    };
+    if !is_worth_it || page.skip_until > Some(now) || (page.is_slow && demand == Demand::Call) {
+        return None;
+    }
+    served.iter().for_each(ListEntry::expect_shared);
+    if placed.is_none() {
+        entry.postpone(Duration::ZERO, None);
+    }
+    let (reply, group) = (group.list(number * PAGE_SIZE, demand), group.clone());
+    let request = spawn_shared(async move {
+        let reply = reply.await;
+        let pages = &mut *group.planner.pages.lock();
+        pages.page(number).request = None;
+        let weight = match &reply {
+            Ok(page) => {
+                pages.learn(&group, number * PAGE_SIZE, page, now);
+                Some(Due::IDLE)
+            }
+            Err(error) => pages.record_failure(number, error),
+        };
+        for unserved in served.iter().filter(|entry| entry.read_at() < Some(now)) {
+            unserved.postpone(Duration::ZERO, weight);
+        }
+        Ok(())
+    });
+    page.request = Some((now, request.clone()));
+    pages.explored += usize::from(placed.is_none());
+    Some(request)
+}
+
+fn named<'a>(group: &'a ListGroup, names: &'a [Name]) -> impl Iterator<Item = Arc<ListEntry>> {
+    names.iter().filter_map(|name| group.entry(&Selector::Named(name.clone())))
+}
+
+fn is_late(started: Instant) -> bool {
+    started.elapsed() >= ListPlanner::SHARE_TIMEOUT
+}
+
+impl Pages {
+    /// Gives a page's counts to the named entries, and notes where the names are.
+    pub(super) fn learn(
+        &mut self,
+        group: &ListGroup,
+        skip: usize,
+        page: &Page<Result<Counts>>,
+        started: Instant,
+    ) {
+        let served = page.entries.iter().filter_map(|(name, counts)| {
+            Some((group.entry(&Selector::Named(name.clone()))?, name, *counts.as_ref().ok()?))
+        });
+        let (served, took): (Vec<_>, _) = (served.collect(), started.elapsed());
+        let weight =
+            Due::weight_of(served.iter().filter(|(entry, ..)| entry.is_idle()).count().max(1));
+        for (entry, name, counts) in served {
+            entry.record_shared(
+                Ok(Arc::new(Entities::one(name.clone(), counts))),
+                started,
+                took,
+                Some(weight),
+            );
+        }
+        if skip.is_multiple_of(PAGE_SIZE) {
+            self.place(group, skip / PAGE_SIZE, page, started);
+        }
+    }
+
+    fn place(
+        &mut self,
+        group: &ListGroup,
+        number: usize,
+        page: &Page<Result<Counts>>,
+        started: Instant,
+    ) {
+        self.refused_until = None;
+        let known = self.page(number);
+        (known.read_at, known.explored_at, known.more) =
+            (Some(started), Some(started), Some(page.more));
+        (known.failures, known.skip_until, known.is_slow) = (0, None, is_late(started));
+        let names = page.entries.iter().map(|(name, _)| name);
+        if !known.names.iter().eq(names.clone()) {
+            let mut left = std::mem::replace(&mut known.names, names.clone().cloned().collect());
+            let stayed: HashSet<_> = names.clone().collect();
+            left.retain(|name| !stayed.contains(name) && self.page_of.get(name) == Some(&number));
+            for name in &left {
+                self.page_of.remove(name);
+            }
+            // The list has shifted, so what other pages held no longer says where a name is not.
+            if named(group, &left).nth(1).is_some() {
+                for other in &mut self.known {
+                    other.explored_at.take_if(|at| *at + group.refresh < started);
+                }
+            }
+        }
+        for name in names {
+            if self.page_of.get(name) != Some(&number) {
+                self.page_of.insert(name.clone(), number);
+            }
+        }
+    }
+
+    /// Gives the weight that the page's names now have, if that has changed.
+    fn record_failure(&mut self, number: usize, error: &Error) -> Option<u32> {
+        let now = Instant::now();
+        if !error.is_transient() {
+            self.refused_until = Some(now + REFUSAL_TTL);
+            return Some(Due::IDLE);
+        }
+        // A throttle is the namespace's, and one failure is not yet worth 100 single reads.
+        let page = self.page(number);
+        page.failures = page.failures.saturating_add((error.kind() != ErrorKind::Throttled).into());
+        let repeats = page.failures.checked_sub(1).filter(|repeats| *repeats > 0)?;
+        page.skip_until = Some(now + backoff_delay(repeats, fastrand::f64(), None));
+        Some(Due::IDLE)
+    }
+
+    /// The first page that may hold a name with no known page, if enough others are sought too.
+    fn to_explore(&mut self, name: &Name, refresh: Duration, now: Instant) -> Option<usize> {
+        let (names, since) = &mut self.unplaced;
+        if since.is_none_or(|since| now > since + refresh) {
+            (*names, *since, self.explored) = (HashSet::new(), Some(now), 0);
+        }
+        names.insert(name.clone());
+        let can_afford = names.len() > self.explored + 1;
+        // A page that fails or hangs is passed over, but not two in a row: the list may have ended.
+        let mut unknown = 0;
+        for number in 0..PAGE_LIMIT {
+            let Some(page) = self.known.get(number) else {
+                return can_afford.then_some(number);
+            };
+            let is_stuck = page.skip_until > Some(now)
+                || page.request.as_ref().is_some_and(|(at, _)| is_late(*at));
+            if !is_stuck && page.explored_at.is_none_or(|at| now > at + EXPLORED_TTL) {
+                return (can_afford || page.request.is_some()).then_some(number);
+            }
+            unknown = if page.more.is_none() { unknown + 1 } else { 0 };
+            if page.more == Some(false) || unknown == 2 {
+                break;
+            }
+        }
+        None
+    }
+
+    fn page(&mut self, number: usize) -> &mut KnownPage {
+        if self.known.len() <= number {
+            self.known.resize_with(number + 1, KnownPage::default);
+        }
+        &mut self.known[number]
+    }
+}

@@ -1,0 +1,219 @@
+//! The whole list, a page at a time, for all of a group's regexes together.
+//!
+//! A call drives it to its end at once, and streams drive it a page for each turn that they get. After
+//! a failure it goes on from the page that failed.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::FutureExt;
+use regex::bytes::Regex;
+use tokio::time::Instant;
+
+use super::{
+    matches::Inventory,
+    planner::{ListEntry, ListGroup},
+};
+use crate::{
+    base::{Error, ErrorKind, Result, SharedTask, spawn_shared},
+    poller::{ATTEMPT_TIMEOUT, Demand, Due, Job, RETRY_DELAYS, Ticket},
+    source::servicebus::{Counts, PAGE_LIMIT, PAGE_SIZE, Page},
+};
+
+/// How long a list that is over the limit is not read again.
+const OVER_LIMIT_TTL: Duration = Duration::from_mins(5);
+/// A call that is between two retries has driven the sweep within this time.
+const CALL_GAP: Duration = Duration::from_secs(8);
+
+#[derive(Default)]
+pub(super) struct Sweep {
+    pub(super) inventory: Inventory,
+    listing: Option<Listing>,
+    /// Numbers the listings, and the steps of them all.
+    listings: u64,
+    steps: u64,
+    completed: u64,
+    /// The newest request for the next page.
+    request: Option<(Instant, SharedTask<()>)>,
+    failures: usize,
+    over_limit: Option<(Instant, Error)>,
+    /// The weight of the streams that wait for this listing.
+    wanted: Option<u32>,
+    ticket: Ticket,
+}
+
+struct Listing {
+    started: Instant,
+    skip: usize,
+    pages: usize,
+    /// The time in which one of its requests was under way.
+    busy: Duration,
+    called: Option<Instant>,
+}
+
+/// Reads on until a listing is complete or a page fails.
+pub(super) async fn finish(group: Arc<ListGroup>, entry: Arc<ListEntry>) {
+    let completed = group.planner.sweep.lock().completed;
+    loop {
+        let started = Instant::now();
+        let step = group.planner.sweep.lock().step(&group, Demand::Call);
+        let outcome = step.await;
+        if group.planner.sweep.lock().completed > completed {
+            return;
+        }
+        match outcome {
+            Ok(()) => entry.record_progress(),
+            Err(error) => return entry.record(Err(error), started),
+        }
+    }
+}
+
+/// Has a listing made in the background. Nothing is waited for: its end serves every regex.
+pub(super) fn want(group: &Arc<ListGroup>) -> SharedTask<()> {
+    let sweep = &mut *group.planner.sweep.lock();
+    if sweep.wanted.is_none() {
+        let idle = sweep.inventory.entries().filter(|entry| entry.is_idle()).count();
+        sweep.wanted = Some(Due::weight_of(idle));
+        sweep.schedule(group, Duration::ZERO);
+    }
+    async { Ok(()) }.boxed().shared()
+}
+
+impl Job for ListGroup {
+    fn start(self: Arc<Self>, demand: Demand) {
+        let sweep = &mut *self.planner.sweep.lock();
+        if sweep.wanted.is_some() && sweep.request.is_none() {
+            drop(sweep.step(&self, demand));
+        }
+    }
+}
+
+impl Sweep {
+    pub(super) fn remove(&mut self, regex: &Regex, entry: &Arc<ListEntry>) {
+        if self.inventory.remove(regex, entry) {
+            (self.listing, self.request, self.wanted) = (None, None, None);
+            // Ends the reads that are under way, and makes their replies no part of a later listing.
+            (self.steps, self.completed) = (self.steps + 1, self.completed + 1);
+        }
+    }
+
+    /// Joins the request for the next page, or makes one if there is none or it is late.
+    fn step(&mut self, group: &Arc<ListGroup>, demand: Demand) -> SharedTask<()> {
+        let now = Instant::now();
+        if let Some((_, error)) = self.over_limit.clone().filter(|(until, _)| now < *until) {
+            self.fail_all(&error, now);
+            return async { Err(error) }.boxed().shared();
+        }
+        if demand == Demand::Call
+            && self.listing.as_ref().is_some_and(|listing| listing.is_outdated(group.refresh))
+        {
+            (self.listing, self.request, self.steps) = (None, None, self.steps + 1);
+        }
+        let listing = self.listing.get_or_insert_with(|| {
+            self.listings += 1;
+            Listing { started: now, skip: 0, pages: 0, busy: Duration::ZERO, called: None }
+        });
+        if demand == Demand::Call {
+            listing.called = Some(now);
+        }
+        if let Some((_, request)) =
+            self.request.as_ref().filter(|(at, _)| now < *at + ATTEMPT_TIMEOUT)
+        {
+            return request.clone();
+        }
+        let (skip, step, group) = (listing.skip, self.steps, group.clone());
+        let reply = group.list(skip, demand);
+        let request = spawn_shared(async move {
+            let reply = reply.await;
+            if let Ok(page) = &reply {
+                group.planner.pages.lock().learn(&group, skip, page, now);
+            }
+            let sweep = &mut *group.planner.sweep.lock();
+            // A repeat of this request may have been quicker.
+            if sweep.steps == step { sweep.apply(&group, reply, now) } else { Ok(()) }
+        });
+        self.request = Some((now, request.clone()));
+        request
+    }
+
+    fn apply(
+        &mut self,
+        group: &Arc<ListGroup>,
+        reply: Result<Page<Result<Counts>>>,
+        started: Instant,
+    ) -> Result<()> {
+        self.request = None;
+        let outcome = reply.and_then(|page| self.add_page(group, page, started));
+        let Err(error) = &outcome else {
+            self.failures = 0;
+            self.schedule(group, Duration::ZERO);
+            return Ok(());
+        };
+        // Streams hear of a failure once the retries that a call would make have failed too.
+        match RETRY_DELAYS.get(self.failures).filter(|_| error.is_transient()) {
+            Some(delay) => self.schedule(group, *delay),
+            None => self.fail_all(error, started),
+        }
+        self.failures += 1;
+        outcome
+    }
+
+    fn add_page(
+        &mut self,
+        group: &Arc<ListGroup>,
+        page: Page<Result<Counts>>,
+        started: Instant,
+    ) -> Result<()> {
+        let Some(mut listing) = self.listing.take() else { return Ok(()) };
+        self.steps += 1;
+        (listing.pages, listing.busy) = (listing.pages + 1, listing.busy + started.elapsed());
+        let (length, more) = (page.entries.len(), page.more);
+        let has_news = self.inventory.add_page(page, self.listings);
+        // Short pages have been seen in the middle of a list, so only one with nothing new ends it. But
+        // streams need not ask twice at every refresh for a short list that has not changed.
+        let is_as_before = listing.pages == 1
+            && listing.called.is_none()
+            && self.inventory.is_all_in(self.listings, length);
+        if more && listing.pages >= PAGE_LIMIT {
+            let advice = format!(
+                "the list is over the limit of {PAGE_LIMIT} pages; name the entities in place of useRegex"
+            );
+            let error = ErrorKind::Limit.error(advice);
+            self.over_limit = Some((Instant::now() + OVER_LIMIT_TTL, error.clone()));
+            return Err(error);
+        }
+        if more || (has_news && !is_as_before && listing.pages < PAGE_LIMIT) {
+            listing.advance(length);
+            self.listing = Some(listing);
+            return Ok(());
+        }
+        (self.completed, self.wanted) = (self.completed + 1, None);
+        let took = if listing.called.is_some() { listing.started.elapsed() } else { listing.busy };
+        self.inventory.publish(group, self.listings, (listing.started, took), listing.pages > 2);
+        Ok(())
+    }
+
+    fn fail_all(&mut self, error: &Error, started: Instant) {
+        self.wanted = None;
+        self.inventory.entries().for_each(|entry| entry.record(Err(error.clone()), started));
+    }
+
+    fn schedule(&mut self, group: &Arc<ListGroup>, delay: Duration) {
+        let due = self.wanted.map(|weight| Due { at: Instant::now() + delay, weight });
+        group.queue.schedule(group, &mut self.ticket, due);
+    }
+}
+
+impl Listing {
+    /// Whether it has mostly stood still, so that a call is better served by a new one.
+    fn is_outdated(&self, refresh: Duration) -> bool {
+        let idle = self.started.elapsed().saturating_sub(self.busy);
+        idle > self.busy.max(refresh) && self.called.is_none_or(|at| at.elapsed() > CALL_GAP)
+    }
+
+    /// Goes on right after a short page, as Azure's SDK does, and then returns to whole pages.
+    fn advance(&mut self, length: usize) {
+        let next = self.skip + if length == 0 { PAGE_SIZE } else { length };
+        let whole = next - next % PAGE_SIZE;
+        self.skip = if whole > self.skip { whole } else { next };
+    }
+}
