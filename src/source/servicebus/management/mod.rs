@@ -9,6 +9,8 @@ mod matches;
 mod pages;
 mod planner;
 mod sweep;
+#[cfg(test)]
+mod tests;
 mod topics;
 
 use std::time::{Duration, SystemTime};
