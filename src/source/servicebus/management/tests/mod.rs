@@ -1,7 +1,9 @@
 //! The poller with Service Bus's planner, on a paused clock, against a namespace that is a map.
 
+mod background;
 mod bus;
 mod calls;
+mod regexes;
 
 use std::{sync::Arc, time::Duration};
 
