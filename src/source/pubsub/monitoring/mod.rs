@@ -6,6 +6,8 @@
 mod aggregate;
 mod distribution;
 mod planner;
+#[cfg(test)]
+mod tests;
 
 use std::{
     collections::{BTreeMap, HashMap},
