@@ -3,6 +3,7 @@
 mod background;
 mod bus;
 mod calls;
+mod direct;
 mod regexes;
 
 use std::{sync::Arc, time::Duration};
