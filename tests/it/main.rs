@@ -12,6 +12,7 @@ mod support;
 mod answers;
 mod chart;
 mod check;
+mod degraded;
 mod grpcurl;
 mod identity;
 mod keda;

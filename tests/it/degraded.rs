@@ -1,0 +1,108 @@
+//! A cloud that is slow or partly broken, over the wire. The poller's own tests, on a paused clock,
+//! have the cases that take minutes.
+
+use google_cloud_wkt::Timestamp;
+use serde_json::json;
+use tonic::Code;
+
+use crate::support::{
+    Clouds, assert_fails, eventually,
+    pki::unix_now,
+    sim::{Fault, Google, ServiceBus},
+};
+
+#[tokio::test]
+async fn a_first_call_outlasts_a_server_error_a_request_timeout_and_a_cut() {
+    let clouds = Clouds::start().await;
+    let scaler = clouds.serve().await;
+    for (name, fault) in
+        [("error", Fault::reply(500, "")), ("timeout", Fault::reply(408, "")), ("cut", Fault::Cut)]
+    {
+        clouds.bus.set(name, 7);
+        clouds.google.set(name, 7);
+        clouds.bus.wire.fail_next(name, 1, fault.clone());
+        clouds.google.wire.fail_next(name, 1, fault);
+        let (queue, subscription) = (clouds.queue(name), clouds.subscription(name));
+        let values = tokio::try_join!(scaler.value(&queue), scaler.value(&subscription));
+        assert_eq!(values.unwrap(), (7.0, 7.0), "{name}");
+        assert!(clouds.bus.wire.count(name) > 1 && clouds.google.wire.count(name) > 1, "{name}");
+    }
+}
+
+#[tokio::test]
+async fn a_backlog_beside_a_sick_partition_counts_and_is_pushed_but_a_zero_there_is_unknown() {
+    let clouds = Clouds::start().await;
+    let scaler = clouds.serve().await;
+    for (name, use_regex) in [("alone", "false"), ("matched", "true")] {
+        let trigger = clouds.queue(name).with("useRegex", use_regex);
+        clouds.bus.edit(name, |queue| queue.limited = true);
+        assert_fails(scaler.value(&trigger).await, Code::Unavailable, &["partition"]);
+        let mut stream = scaler.stream(&trigger).await.unwrap();
+        clouds.bus.set(name, 5000);
+        assert_eq!(stream.next().await, Some(true));
+        assert_eq!(scaler.poll(&trigger).await.unwrap(), (5000.0, true));
+    }
+}
+
+#[tokio::test]
+async fn a_backlog_beside_an_unreachable_region_counts_and_is_pushed() {
+    let clouds = Clouds::start().await;
+    let scaler = clouds.serve().await;
+    let time = Timestamp::clamp(unix_now().cast_signed() - 60, 0);
+    let series = json!({
+        "metric": { "labels": { "region": "us-east1" } },
+        "resource": { "labels": { "project_id": Google::PROJECT, "subscription_id": "orders" } },
+        "metricKind": "GAUGE",
+        "points": [{ "interval": { "endTime": time }, "value": { "int64Value": "5000" } }],
+    });
+    let reply = json!({ "timeSeries": [series], "unreachable": ["asia-east1"] });
+    clouds.google.wire.fail_on("timeSeries", Fault::reply(200, reply.to_string()));
+    let trigger = clouds.subscription("orders").with("mode", "NumUnackedMessagesByRegion");
+    assert_eq!(scaler.stream(&trigger).await.unwrap().next().await, Some(true));
+    assert_eq!(scaler.poll(&trigger).await.unwrap(), (5000.0, true));
+}
+
+#[tokio::test]
+async fn a_negative_count_is_an_error_that_names_it() {
+    let clouds = Clouds::start().await;
+    let scaler = clouds.serve().await;
+    let details = "<CountDetails><ActiveMessageCount>-2</ActiveMessageCount></CountDetails>";
+    let entry = format!(
+        "<entry><title>orders</title><content><QueueDescription>{details}</QueueDescription></content></entry>"
+    );
+    clouds.bus.wire.fail(Fault::reply(200, entry));
+    assert_fails(scaler.value(&clouds.queue("orders")).await, Code::Unavailable, &["-2", "active"]);
+}
+
+#[tokio::test]
+async fn a_regex_reads_on_past_a_short_page_and_a_failed_one() {
+    let clouds = Clouds::start().await;
+    let scaler = clouds.serve().await;
+    (0..300).for_each(|number| clouds.bus.set(&format!("q{number:03}"), 0));
+    clouds.bus.set("q250", 50);
+    clouds.bus.shorten_page(0, 97);
+    clouds.bus.wire.fail_next("skip=200", 1, ServiceBus::error(500, "An internal error."));
+    let trigger = clouds.queue("q250").with("useRegex", "true");
+    assert_eq!(scaler.value(&trigger).await.unwrap(), 50.0);
+    assert_eq!(clouds.bus.wire.count("skip=0"), 1, "the listing goes on from the failed page");
+}
+
+#[tokio::test]
+async fn a_topic_that_grows_is_read_ahead_of_those_that_have_waited_longer() {
+    let clouds = Clouds::start().await;
+    let flags = ["--refresh", "500ms", "--servicebus-rate", "4"];
+    let scaler = clouds.launch().args(&flags).serve().await;
+    let path = |number| format!("t{number:02}/Subscriptions/s");
+    let mut streams = Vec::new();
+    for number in 0..100 {
+        clouds.bus.set(&path(number), 0);
+        let topic = format!("t{number:02}");
+        let trigger = clouds.queue("").and(&[("topicName", &topic), ("subscriptionName", "s")]);
+        streams.push(scaler.stream(&trigger).await.unwrap());
+    }
+    eventually("the list of topics", async || clouds.bus.wire.count("Topics") > 1).await;
+    clouds.bus.set(&path(99), 1);
+    assert_eq!(streams[99].next().await, Some(true));
+    assert_eq!(clouds.bus.wire.count(&path(98)), 0);
+    assert!(scaler.gauge("background_poll_delay_seconds_sum").await > 0.0);
+}
