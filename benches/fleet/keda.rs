@@ -1,76 +1,119 @@
 //! KEDA's call pattern, on one connection: a stream for each trigger, a poll every 30 seconds, and
 //! one from the HPA every 15 seconds while the workload has replicas.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering},
-    },
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
+use futures::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
 use tokio::{
-    task::JoinSet,
+    task::{AbortHandle, JoinSet},
     time::{Instant, interval_at},
 };
 
 use crate::support::{Keda, Pushes, Trigger};
 
 pub(crate) const POLLING_INTERVAL: Duration = Duration::from_secs(30);
-const HPA_INTERVAL: Duration = Duration::from_secs(15);
+pub(crate) const HPA_INTERVAL: Duration = Duration::from_secs(15);
+/// Every trigger has been polled by the end of this.
+pub(crate) const WARM_UP: Duration = Duration::from_secs(35);
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum State {
+    Idle,
+    Busy,
+    /// Its polls are meant to fail.
+    Broken,
+}
+
+/// Polls that have ended.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Polls {
+    pub(crate) all: usize,
+    /// Not counting those of broken triggers.
+    pub(crate) failed: usize,
+}
 
 pub(crate) struct Load {
     /// In the order of the triggers.
     pub(crate) streams: Vec<Pushes>,
-    first_polls: Vec<Instant>,
-    polls: Arc<AtomicUsize>,
+    /// When each trigger's poll loop starts, and its task.
+    loops: Vec<(Instant, AbortHandle)>,
+    polls: Arc<Mutex<Polls>>,
     tasks: JoinSet<()>,
 }
 
 impl Load {
-    /// Each trigger comes with whether it is busy. Polls fall at seeded random times.
-    pub(crate) async fn start(keda: &Keda, triggers: Vec<(Trigger, bool)>) -> Self {
+    /// Polls fall at seeded random times.
+    pub(crate) async fn start(keda: &Keda, triggers: Vec<(Trigger, State)>) -> Self {
+        // Before any poll, and several at a time: a busy scaler takes minutes over thousands one by
+        // one. All at once, they would set the peak of its memory.
+        let streams = stream::iter(&triggers).map(|(trigger, _)| keda.stream(trigger));
+        let streams = streams.buffered(32).try_collect().await;
         let mut load = Self {
-            streams: Vec::new(),
-            first_polls: Vec::new(),
+            streams: streams.unwrap(),
+            loops: Vec::new(),
             polls: Arc::default(),
             tasks: JoinSet::new(),
         };
         let mut rng = fastrand::Rng::with_seed(1);
-        for (trigger, busy) in triggers {
-            load.streams.push(keda.stream(&trigger).await.unwrap());
-            let mut poll = |period: Duration| {
+        for (trigger, state) in triggers {
+            let mut every = |period: Duration| {
                 let (keda, trigger, polls) = (keda.clone(), trigger.clone(), load.polls.clone());
                 let first = Instant::now() + period.mul_f64(rng.f64());
-                load.tasks.spawn(async move {
+                let task = load.tasks.spawn(async move {
                     let mut ticks = interval_at(first, period);
                     loop {
                         ticks.tick().await;
-                        let (_, active) = keda.poll(&trigger).await.unwrap();
-                        assert!(active || !busy);
-                        polls.fetch_add(1, Ordering::Relaxed);
+                        poll(&keda, &trigger, state, &polls).await;
                     }
                 });
-                first
+                (first, task)
             };
-            load.first_polls.push(poll(POLLING_INTERVAL));
-            if busy {
-                poll(HPA_INTERVAL);
+            load.loops.push(every(POLLING_INTERVAL));
+            if state == State::Busy {
+                every(HPA_INTERVAL);
             }
         }
         load
     }
 
-    /// The baseline makes one cloud request for each of these. Panics if a poll has failed.
-    pub(crate) fn polls(&mut self) -> usize {
-        assert!(self.tasks.try_join_next().is_none(), "a poll failed");
-        self.polls.load(Ordering::Relaxed)
+    /// Leaves an idle trigger with its stream alone.
+    pub(crate) fn stop_polling(&self, trigger: usize) {
+        self.loops[trigger].1.abort();
     }
 
-    /// How long after `time` the baseline would wake an idle trigger: at its next poll.
+    /// Panics if a poll has had a wrong answer.
+    pub(crate) fn polls(&mut self) -> Polls {
+        while let Some(ended) = self.tasks.try_join_next() {
+            assert!(ended.is_err_and(|error| error.is_cancelled()), "a poll had a wrong answer");
+        }
+        *self.polls.lock()
+    }
+
+    /// How long after `time` polling alone would wake an idle trigger.
     pub(crate) fn until_next_poll(&self, trigger: usize, time: Instant) -> Duration {
         let since_last =
-            (time - self.first_polls[trigger]).as_secs_f64() % POLLING_INTERVAL.as_secs_f64();
+            (time - self.loops[trigger].0).as_secs_f64() % POLLING_INTERVAL.as_secs_f64();
         POLLING_INTERVAL.saturating_sub(Duration::from_secs_f64(since_last))
+    }
+}
+
+async fn poll(keda: &Keda, trigger: &Trigger, state: State, polls: &Mutex<Polls>) {
+    let outcome = keda.poll(trigger).await;
+    match (&outcome, state) {
+        (Ok(_), State::Broken) => panic!("{} should fail", trigger.name),
+        (Ok((_, active)), _) => assert!(*active || state == State::Idle),
+        // KEDA repeats a failed poll at once.
+        (Err(_), _) => drop(keda.poll(trigger).await),
+    }
+    let mut polls = polls.lock();
+    polls.all += 1;
+    if let Err(status) = outcome
+        && state != State::Broken
+    {
+        if polls.failed == 0 {
+            eprintln!("  the first failed poll, of {}: {}", trigger.name, status.message());
+        }
+        polls.failed += 1;
     }
 }

@@ -6,7 +6,7 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use crate::{
-    keda::{Load, POLLING_INTERVAL},
+    keda::{Load, POLLING_INTERVAL, State},
     measure::{Figure, cpu_time, peak_memory},
     support::{Clouds, ControlPlane, Trigger, objects::object},
 };
@@ -54,7 +54,7 @@ pub(crate) async fn run() -> Vec<Figure> {
             let template = json!({ "metadata": { "labels": { "app": name } }, "spec": { "containers": [container] } });
             objects.push(object("apps/v1", "Deployment", &name, json!({ "spec": { "selector": { "matchLabels": { "app": name } }, "template": template } })));
         }
-        triggers.push((trigger, false));
+        triggers.push((trigger, State::Idle));
     }
     plane
         .kubectl(
@@ -84,7 +84,8 @@ pub(crate) async fn run() -> Vec<Figure> {
     let (seen, cpu, window) =
         (plane.requests().len(), cpu_time(&scaler), Duration::from_mins(MINUTES.into()));
     sleep(window).await;
-    assert!(load.polls() > 0);
+    let polls = load.polls();
+    assert!(polls.all > 0 && polls.failed == 0);
     let requests = plane.requests().split_off(seen);
     let workloads = requests.iter().filter(|request| request.contains("/deployments/")).count();
     let per_minute = |count: usize| count as f64 / f64::from(MINUTES);

@@ -8,7 +8,11 @@
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
+mod built_in;
 mod calls;
+mod direct;
+mod fleets;
+mod growth;
 mod keda;
 mod kubernetes;
 mod measure;
@@ -19,16 +23,25 @@ use std::process::ExitCode;
 
 use futures::{FutureExt, future::LocalBoxFuture};
 
-use self::{measure::Figure, servicebus::Fleet};
+use self::{fleets::Each, measure::Figure, servicebus::Scenario};
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let scenarios: [(&str, LocalBoxFuture<'_, Vec<Figure>>); 9] = [
-        ("half-busy", Fleet::HALF_BUSY.run().boxed_local()),
-        ("thousand", Fleet::THOUSAND.run().boxed_local()),
-        ("ten-thousand", Fleet::TEN_THOUSAND.run().boxed_local()),
-        ("own-keys", Fleet::OWN_KEYS.run().boxed_local()),
+    // The simulators take a connection for each of a thousand keys.
+    rlimit::increase_nofile_limit(u64::MAX).unwrap();
+    let scenarios: [(&str, LocalBoxFuture<'_, Vec<Figure>>); _] = [
+        ("half-busy", Scenario::HALF_BUSY.run().boxed_local()),
+        ("thousand", Scenario::THOUSAND.run().boxed_local()),
+        ("ten-thousand", Scenario::TEN_THOUSAND.run().boxed_local()),
+        ("own-keys", Scenario::OWN_KEYS.run().boxed_local()),
+        ("topics", Scenario::TOPICS.run().boxed_local()),
+        ("broken-neighbours", Scenario::BROKEN_NEIGHBOURS.run().boxed_local()),
+        ("flaky", Scenario::FLAKY.run().boxed_local()),
+        ("growth-keys", growth::run(Each::Key).boxed_local()),
+        ("growth-topics", growth::run(Each::Topic).boxed_local()),
+        ("growth-regexes", growth::run(Each::Regex).boxed_local()),
         ("monitoring", pubsub::monitoring().boxed_local()),
+        ("google-keys", pubsub::google_keys().boxed_local()),
         ("calls", calls::run().boxed_local()),
         ("kubernetes", kubernetes::run().boxed_local()),
         ("wake", pubsub::wake().boxed_local()),

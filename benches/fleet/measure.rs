@@ -4,12 +4,30 @@ use std::{fmt, fs, time::Duration};
 
 use crate::support::Scaler;
 
+/// What a figure is compared with.
+#[derive(Clone, Copy)]
+pub(crate) enum Baseline {
+    WorkedOut,
+    BuiltIn,
+    DirectReader,
+}
+
+impl fmt::Display for Baseline {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::WorkedOut => "worked out from the polls",
+            Self::BuiltIn => "the built-in trigger under KEDA",
+            Self::DirectReader => "a direct reader",
+        })
+    }
+}
+
 pub(crate) struct Figure {
     name: &'static str,
     value: f64,
     at_least: Option<f64>,
     at_most: Option<f64>,
-    baseline: Option<f64>,
+    baseline: Option<(Baseline, f64)>,
 }
 
 impl Figure {
@@ -25,8 +43,8 @@ impl Figure {
         Self { at_most: target.into(), ..self }
     }
 
-    pub(crate) fn baseline(self, baseline: f64) -> Self {
-        Self { baseline: Some(baseline), ..self }
+    pub(crate) fn baseline(self, kind: Baseline, value: f64) -> Self {
+        Self { baseline: Some((kind, value)), ..self }
     }
 
     pub(crate) fn is_met(&self) -> bool {
@@ -38,12 +56,13 @@ impl Figure {
 impl fmt::Display for Figure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:<44}{:>10.2}", self.name, self.value)?;
-        for (label, number) in
-            [("target ≥", self.at_least), ("target ≤", self.at_most), ("baseline", self.baseline)]
-        {
+        for (label, number) in [("target ≥", self.at_least), ("target ≤", self.at_most)] {
             if let Some(number) = number {
                 write!(f, "  {label} {number:.2}")?;
             }
+        }
+        if let Some((kind, value)) = self.baseline {
+            write!(f, "  baseline {value:.2} ({kind})")?;
         }
         f.write_str(if self.is_met() { "" } else { "  MISSED" })
     }

@@ -1,14 +1,18 @@
-//! Pub/Sub: what Monitoring is asked for, and waking on Google's emulator.
+//! Pub/Sub: what Monitoring is asked for, many keys at once, and waking on Google's emulator.
 
 use std::time::Duration;
 
+use futures::future::join_all;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    keda::Load,
-    measure::{Figure, peak_memory, spread},
-    support::{Clouds, Emulator, Pushes, Scaler},
+    keda::{Load, State},
+    measure::{Baseline, Figure, peak_memory, spread},
+    support::{
+        Clouds, Emulator, Pushes, Scaler,
+        sim::{Google, Role},
+    },
 };
 
 pub(crate) async fn monitoring() -> Vec<Figure> {
@@ -17,24 +21,53 @@ pub(crate) async fn monitoring() -> Vec<Figure> {
     let triggers = (0..1000).map(|number| {
         let name = format!("subscription-{number}");
         clouds.google.set(&name, 50);
-        (clouds.subscription(&name).of("shop", &name), true)
+        (clouds.subscription(&name).of("shop", &name), State::Busy)
     });
     let triggers = triggers.collect();
     let scaler = clouds.launch().serve().await;
     let mut load = Load::start(&scaler, triggers).await;
     sleep(Duration::from_secs(75)).await;
 
-    let mut counts =
-        || [clouds.google.wire.count("timeSeries"), clouds.google.series_returned(), load.polls()];
+    let mut counts = || {
+        [clouds.google.wire.count("timeSeries"), clouds.google.series_returned(), load.polls().all]
+    };
     let before = counts();
     sleep(Duration::from_mins(MINUTES.into())).await;
     let after = counts();
     let [calls, series, polls] =
         std::array::from_fn(|kind| (after[kind] - before[kind]) as f64 / f64::from(MINUTES));
     vec![
-        Figure::new("Monitoring calls a minute", calls).at_most(25.0).baseline(polls),
-        Figure::new("series a minute", series).at_most(2100.0).baseline(polls),
+        Figure::new("Monitoring calls a minute", calls)
+            .at_most(25.0)
+            .baseline(Baseline::WorkedOut, polls),
+        Figure::new("series a minute", series).at_most(2100.0).baseline(Baseline::WorkedOut, polls),
+        Figure::new("failed polls", load.polls().failed as f64).at_most(0.0),
         Figure::new("peak memory (MiB)", peak_memory(&scaler)),
+    ]
+}
+
+/// As when KEDA restarts: every trigger's first poll comes at once, and each has its own key.
+pub(crate) async fn google_keys() -> Vec<Figure> {
+    let clouds = Clouds::start().await;
+    let triggers = (0..1000).map(|number| {
+        let name = format!("subscription-{number}");
+        let account = format!("team-{number}@{}.iam.gserviceaccount.com", Google::PROJECT);
+        clouds.google.grant(&account, Role::MonitoringViewer);
+        clouds.google.set(&name, 50);
+        clouds
+            .subscription(&name)
+            .of("shop", &name)
+            .with("credentialsFromEnv", Google::key_of(&account))
+    });
+    let triggers: Vec<_> = triggers.collect();
+    let scaler = clouds.launch().serve().await;
+    let start = Instant::now();
+    let answers = join_all(triggers.iter().map(|trigger| scaler.poll(trigger))).await;
+    let failed = answers.iter().filter(|answer| !matches!(answer, Ok((50.0, true)))).count();
+    vec![
+        Figure::new("failed polls", failed as f64).at_most(0.0),
+        Figure::new("time to the last answer (s)", start.elapsed().as_secs_f64()),
+        Figure::new("peak memory (MiB)", peak_memory(&scaler)).at_most(80.0),
     ]
 }
 

@@ -1,141 +1,189 @@
-//! Fleets of Service Bus queues: requests, time to wake, memory and CPU.
+//! Fleets of Service Bus triggers: requests, time to wake, memory and CPU.
 
 use std::time::Duration;
 
 use futures::future::join_all;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::{
-    keda::{Load, POLLING_INTERVAL},
-    measure::{Figure, cpu_time, peak_memory, spread},
-    support::{
-        Clouds,
-        sim::{Rule, ServiceBus},
-    },
+    built_in,
+    direct::DirectReader,
+    fleets::{Deployed, Each, Fleet, Member},
+    keda::{Load, POLLING_INTERVAL, State, WARM_UP},
+    measure::{Baseline, Figure, cpu_time, peak_memory, spread},
+    support::{Clouds, KedaCluster, sim::ServiceBus},
 };
 
 const WINDOW: Duration = Duration::from_mins(1);
-/// At most this many idle queues get a message, each at a random time in the window.
+/// At most this many idle triggers get a message, each at a random time in the window.
 const WAKES: usize = 200;
+/// A wake that has not come by then counts as this long, which is past every target.
+const NEVER: Duration = Duration::from_secs(45);
+/// Real KEDA, the HPA and the API server keep up with this many objects on two cores.
+const MOST_FOR_KEDA: usize = 500;
 
 #[derive(Clone, Copy)]
-pub(crate) struct Fleet {
-    namespaces: usize,
-    queues: usize,
-    half_busy: bool,
-    own_keys: bool,
+pub(crate) struct Scenario {
+    fleet: Fleet,
     most_requests: Option<f64>,
-    /// `None` is the baseline's.
+    /// `None` is the time to the next poll, here and for the worst.
     most_median: Option<f64>,
     most_worst: Option<f64>,
     most_memory: Option<f64>,
     most_cpu: Option<f64>,
 }
 
-impl Fleet {
-    pub(crate) const OWN_KEYS: Self = Self {
-        namespaces: 1,
-        queues: 200,
-        half_busy: false,
-        own_keys: true,
-        most_requests: Some(10.5),
-        most_median: None,
-        most_worst: None,
-        most_memory: None,
-        most_cpu: None,
-    };
+/// What the scaler and its baselines are compared on.
+#[derive(Clone, Copy)]
+pub(crate) struct Outcome {
+    pub(crate) requests_a_second: f64,
+    /// The median and the worst, in seconds.
+    pub(crate) wake: (f64, f64),
+}
+
+impl Scenario {
     pub(crate) const HALF_BUSY: Self = Self {
-        half_busy: true,
-        own_keys: false,
-        most_requests: Some(1.3),
+        most_requests: Some(1.1),
         most_median: Some(1.2),
         most_worst: Some(2.5),
-        ..Self::OWN_KEYS
+        ..Self::of(Fleet { half_busy: true, ..Fleet::of(200, Each::Queue) })
     };
     pub(crate) const THOUSAND: Self = Self {
-        queues: 1000,
-        own_keys: false,
         most_requests: Some(6.0),
         most_median: Some(1.5),
         most_memory: Some(48.0),
         most_cpu: Some(5.0),
-        ..Self::OWN_KEYS
+        ..Self::of(Fleet::of(1000, Each::Queue))
     };
     pub(crate) const TEN_THOUSAND: Self = Self {
-        namespaces: 10,
-        queues: 10_000,
-        most_requests: None,
-        most_memory: Some(200.0),
-        most_cpu: Some(50.0),
-        ..Self::THOUSAND
+        most_median: Some(1.5),
+        most_memory: Some(100.0),
+        most_cpu: Some(20.0),
+        ..Self::of(Fleet { namespaces: 10, ..Fleet::of(10_000, Each::Queue) })
     };
+    pub(crate) const OWN_KEYS: Self =
+        Self { most_requests: Some(10.5), ..Self::of(Fleet::of(200, Each::Key)) };
+    pub(crate) const TOPICS: Self = Self {
+        most_requests: Some(10.5),
+        most_median: Some(2.5),
+        ..Self::of(Fleet::of(200, Each::Topic))
+    };
+    pub(crate) const BROKEN_NEIGHBOURS: Self = Self {
+        most_median: Some(3.0),
+        ..Self::of(Fleet { broken: 400, ..Fleet::of(20, Each::Queue) })
+    };
+    pub(crate) const FLAKY: Self = Self {
+        most_median: Some(3.0),
+        ..Self::of(Fleet { flaky: true, ..Fleet::of(1000, Each::Queue) })
+    };
+
+    const fn of(fleet: Fleet) -> Self {
+        Self {
+            fleet,
+            most_requests: None,
+            most_median: None,
+            most_worst: None,
+            most_memory: None,
+            most_cpu: None,
+        }
+    }
 
     pub(crate) async fn run(self) -> Vec<Figure> {
         let clouds = Clouds::start().await;
-        let namespaces =
-            join_all((0..self.namespaces).map(|_| ServiceBus::start(&clouds.entra))).await;
-        let locate =
-            |queue: usize| (&namespaces[queue % self.namespaces], format!("queue-{queue}"));
-        let is_busy = |queue: usize| self.half_busy && queue % 2 == 1;
-        let triggers = (0..self.queues).map(|queue| {
-            let (namespace, name) = locate(queue);
-            namespace.set(&name, if is_busy(queue) { 50 } else { 0 });
-            let connection = if self.own_keys {
-                namespace.add_rule(Rule::new(&name).on(&name))
-            } else {
-                namespace.connection()
-            };
-            (
-                clouds.queue(&name).of("shop", &name).with("connectionFromEnv", connection),
-                is_busy(queue),
-            )
-        });
-        let triggers = triggers.collect();
+        let deployed = self.fleet.deploy(&clouds, ServiceBus::connection_of).await;
         let scaler = clouds.launch().serve().await;
-        let mut load = Load::start(&scaler, triggers).await;
-        sleep(POLLING_INTERVAL + Duration::from_secs(5)).await;
+        let mut load = Load::start(&scaler, deployed.triggers()).await;
+        let direct = match self.fleet.flaky {
+            true => Some(DirectReader::start(
+                self.fleet.deploy(&clouds, ServiceBus::connection_of).await,
+            )),
+            false => None,
+        };
+        sleep(WARM_UP).await;
+        // A poll of one healthy queue can fetch a page with the others, and so hide that broken
+        // neighbours have left the streams no requests.
+        let unpolled = if self.fleet.broken > 0 { self.fleet.size } else { 0 };
+        (0..unpolled).for_each(|trigger| load.stop_polling(trigger));
 
-        let mut rng = fastrand::Rng::with_seed(2);
-        let mut streams: Vec<_> =
-            std::mem::take(&mut load.streams).into_iter().enumerate().collect();
-        rng.shuffle(&mut streams);
-        let requests =
-            || namespaces.iter().map(|namespace| namespace.wire.count("")).sum::<usize>();
-        let (start, before) = (Instant::now(), (requests(), load.polls(), cpu_time(&scaler)));
-        let idle = streams.iter_mut().filter(|(queue, _)| !is_busy(*queue)).take(WAKES);
-        let wakes = idle.map(|(queue, stream)| {
-            let (at, (namespace, name)) = (start + WINDOW.mul_f64(rng.f64()), locate(*queue));
-            let baseline = load.until_next_poll(*queue, at);
-            async move {
-                sleep_until(at).await;
-                namespace.set(&name, 1);
-                let sent = Instant::now();
-                assert_eq!(stream.next().await, Some(true));
-                namespace.set(&name, 0);
-                (sent.elapsed(), baseline)
-            }
+        let mut streams: Vec<_> = load.streams.drain(..).map(Some).collect();
+        let messages = messages(&deployed, WINDOW);
+        let next_polls = messages.iter().map(|(member, at)| load.until_next_poll(*member, *at));
+        let next_polls = spread(next_polls.collect());
+        let mut woken: Vec<_> =
+            messages.iter().map(|(member, _)| streams[*member].take().unwrap()).collect();
+        let wakes = messages.iter().zip(&mut woken).map(|((member, at), stream)| {
+            let pushed = async { assert_eq!(stream.next().await, Some(true)) };
+            time_to_wake(&deployed, &deployed.members[*member], *at, pushed)
         });
-        let (wakes, after) = tokio::join!(join_all(wakes.collect::<Vec<_>>()), async {
-            sleep_until(start + WINDOW).await;
-            (requests(), load.polls(), cpu_time(&scaler))
+        let before = (deployed.requests(), load.polls().all, cpu_time(&scaler));
+        let (wakes, after) = tokio::join!(join_all(wakes), async {
+            sleep(WINDOW).await;
+            (deployed.requests(), load.polls().all, cpu_time(&scaler))
         });
 
-        let (own, baseline) = wakes.into_iter().unzip();
-        let ((median, worst), baseline) = (spread(own), spread(baseline));
         let per_second = |count: usize| count as f64 / WINDOW.as_secs_f64();
-        vec![
-            Figure::new("requests a second", per_second(after.0 - before.0))
-                .at_most(self.most_requests)
-                .baseline(per_second(after.1 - before.1)),
-            Figure::new("message to push, median (s)", median)
-                .at_most(self.most_median.unwrap_or(baseline.0))
-                .baseline(baseline.0),
-            Figure::new("message to push, worst (s)", worst)
-                .at_most(self.most_worst.unwrap_or(baseline.1))
-                .baseline(baseline.1),
+        let own =
+            Outcome { requests_a_second: per_second(after.0 - before.0), wake: spread(wakes) };
+        let left_out = unpolled as f64 / POLLING_INTERVAL.as_secs_f64();
+        let polling = Outcome {
+            requests_a_second: per_second(after.1 - before.1) + left_out,
+            wake: next_polls,
+        };
+        let failed = Figure::new("failed polls", load.polls().failed as f64);
+        let rest = [
+            match direct.map(|direct| direct.failed_polls() as f64) {
+                Some(direct) => failed.at_most(direct).baseline(Baseline::DirectReader, direct),
+                None => failed.at_most(0.0),
+            },
             Figure::new("peak memory (MiB)", peak_memory(&scaler)).at_most(self.most_memory),
             Figure::new("CPU (% of a core)", 100.0 * (after.2 - before.2) / WINDOW.as_secs_f64())
                 .at_most(self.most_cpu),
+        ];
+        // KEDA is to have the machine to itself.
+        drop((load, scaler));
+        self.compare(own, polling).await.into_iter().chain(rest).collect()
+    }
+
+    async fn compare(self, own: Outcome, polling: Outcome) -> [Figure; 3] {
+        let fits = self.fleet.size + self.fleet.broken <= MOST_FOR_KEDA;
+        let (kind, baseline) = match fits && KedaCluster::is_configured() {
+            true => (Baseline::BuiltIn, built_in::run(self.fleet).await),
+            false => (Baseline::WorkedOut, polling),
+        };
+        [
+            Figure::new("requests a second", own.requests_a_second)
+                .at_most(self.most_requests)
+                .baseline(kind, baseline.requests_a_second),
+            Figure::new("message to push, median (s)", own.wake.0)
+                .at_most(self.most_median.unwrap_or(polling.wake.0))
+                .baseline(kind, baseline.wake.0),
+            Figure::new("message to push, worst (s)", own.wake.1)
+                .at_most(self.most_worst.unwrap_or(polling.wake.1))
+                .baseline(kind, baseline.wake.1),
         ]
     }
+}
+
+/// Which idle members get a message, and when, in a window that starts now.
+pub(crate) fn messages(deployed: &Deployed, window: Duration) -> Vec<(usize, Instant)> {
+    let (mut rng, start) = (fastrand::Rng::with_seed(2), Instant::now());
+    let mut members: Vec<_> = (0..deployed.members.len()).collect();
+    rng.shuffle(&mut members);
+    let idle = members.into_iter().filter(|member| deployed.members[*member].state == State::Idle);
+    idle.take(WAKES).map(|member| (member, start + window.mul_f64(rng.f64()))).collect()
+}
+
+/// Sends a message `at` that time, and takes it away once its workload is `woken`.
+pub(crate) async fn time_to_wake(
+    deployed: &Deployed,
+    member: &Member,
+    at: Instant,
+    woken: impl Future<Output = ()>,
+) -> Duration {
+    sleep_until(at).await;
+    deployed.bus(member).set(&member.path, 1);
+    let sent = Instant::now();
+    let time = timeout(NEVER, woken).await.map_or(NEVER, |()| sent.elapsed());
+    deployed.bus(member).set(&member.path, 0);
+    time
 }
