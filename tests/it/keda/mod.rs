@@ -1,6 +1,7 @@
 //! The scaler under real KEDA. A test that must tell a first poll from a later one gives KEDA a
 //! polling interval that it never reaches.
 
+mod beside;
 mod scaling;
 
 use crate::support::{Clouds, KedaCluster, Scaler};
