@@ -9,6 +9,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     let descriptors = protox::compile(["externalscaler.proto"], ["proto"])?;
     let out = PathBuf::from(env::var("OUT_DIR")?);
     fs::write(out.join("externalscaler.bin"), descriptors.encode_to_vec())?;
-    tonic_prost_build::configure().btree_map(".").compile_fds(descriptors)?;
+    // Each module that includes the code says what its `Codec` is.
+    tonic_prost_build::configure()
+        .btree_map(".")
+        .codec_path("super::Codec")
+        .compile_fds(descriptors)?;
     Ok(())
 }

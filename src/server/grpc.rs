@@ -15,10 +15,12 @@ use tower_http::trace::{DefaultOnFailure, GrpcMakeClassifier, TraceLayer};
 use tracing::Level;
 
 use self::proto::external_scaler_server::{ExternalScalerServer, SERVICE_NAME};
-use super::service::Service;
+use super::{codec::SmallBuffers, service::Service};
 
 #[allow(clippy::all, clippy::pedantic, unreachable_pub, reason = "generated code")]
 pub(super) mod proto {
+    use super::SmallBuffers as Codec;
+
     tonic::include_proto!("externalscaler");
 
     pub(super) const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("externalscaler");

@@ -1,6 +1,7 @@
 //! `queue-scaler serve`: binds, runs, and stops in order.
 
 mod admin;
+mod codec;
 mod grpc;
 mod service;
 mod tls;

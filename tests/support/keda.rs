@@ -11,6 +11,8 @@ use super::patiently;
 
 #[allow(clippy::all, clippy::pedantic, reason = "generated code")]
 pub mod proto {
+    use tonic_prost::ProstCodec as Codec;
+
     tonic::include_proto!("externalscaler");
 }
 
