@@ -18,8 +18,8 @@ pub(crate) const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(3);
 const PROGRESS_TIMEOUT: Duration = Duration::from_millis(7_800);
 /// How far replies can put off the first deadline, which is at 7 seconds. Callers are promised 30.
 const MAX_EXTENSION: Duration = Duration::from_secs(22);
-/// Long enough for the calls that KEDA makes right after a failed one.
-const FAILURE_TTL: Duration = Duration::from_secs(2);
+/// How long a stand-in answers with no new request, so that IsActive agrees with the GetMetrics before it.
+const STAND_IN_TTL: Duration = Duration::from_secs(2);
 /// How long a read that outlived its call is kept for the next.
 const ABANDONED_TTL: Duration = Duration::from_mins(5);
 
@@ -227,7 +227,7 @@ impl<'a, P: Planner> Waiter<'a, P> {
     fn fail(&self, error: Error) -> Outcome<P> {
         let state = &mut *self.entry.state.lock();
         if let Some(failure) = &mut state.failure {
-            failure.remembered_until = Instant::now() + FAILURE_TTL;
+            failure.remembered_until = Instant::now() + STAND_IN_TTL;
         }
         state.readings.stale_or(error, &self.view)
     }

@@ -62,7 +62,7 @@ pub(super) struct EntryState<V> {
 pub(super) struct Failure {
     pub(super) error: Error,
     started: Instant,
-    /// Until then calls are told this, since KEDA repeats a failed call at once.
+    /// Until then calls make no request, unless the failure is temporary and no reading stands in.
     pub(super) remembered_until: Instant,
     /// Back-offs in a row, and the end of the last. They hold back only background polls.
     count: u32,
@@ -148,8 +148,8 @@ impl<P: Planner> Entry<P> {
     /// Has its background poll wait `delay` from now, with a new `weight` if one is given.
     pub(crate) fn postpone(self: &Arc<Self>, delay: Duration, weight: Option<u32>) {
         self.update(|state| {
-            (state.not_before, state.weight) =
-                (Instant::now() + delay, weight.unwrap_or(state.weight))
+            state.not_before = Instant::now() + delay;
+            state.weight = weight.unwrap_or(state.weight);
         });
     }
 
@@ -185,8 +185,12 @@ impl<P: Planner> Entry<P> {
     /// Moves a stream between absent (`None`), idle and active.
     pub(super) fn move_stream(self: &Arc<Self>, from: Option<bool>, to: Option<bool>) {
         self.update(|state| {
-            from.into_iter().for_each(|active| *state.streams(active) -= 1);
-            to.into_iter().for_each(|active| *state.streams(active) += 1);
+            if let Some(active) = from {
+                *state.streams(active) -= 1;
+            }
+            if let Some(active) = to {
+                *state.streams(active) += 1;
+            }
             // The time in which nobody watched so closely is no time waited.
             if to == Some(false) && state.idle_streams == 1 {
                 state.not_before = state.not_before.max(Instant::now());
@@ -219,7 +223,7 @@ impl<P: Planner> Job for Entry<P> {
         let mut gives_way = false;
         self.update(|state| match &mut state.hinted {
             Some(hint) if hint.weight == HINTED_WEIGHT && hint.at.elapsed() > HINT_TTL => {
-                (hint.weight, gives_way) = (OLD_HINT_WEIGHT, true)
+                (hint.weight, gives_way) = (OLD_HINT_WEIGHT, true);
             }
             _ => state.not_before = Instant::now() + SHARE_TIMEOUT,
         });
@@ -273,7 +277,8 @@ impl<V> EntryState<V> {
         fresh.and_then(|_| self.readings.answer(view)).or_else(|| {
             let failure =
                 self.failure.as_ref().filter(|failure| asked < failure.remembered_until)?;
-            Some(self.readings.stale_or(failure.error.clone(), view))
+            let outcome = self.readings.stale_or(failure.error.clone(), view);
+            (outcome.is_ok() || !failure.error.is_transient()).then_some(outcome)
         })
     }
 

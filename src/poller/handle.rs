@@ -25,8 +25,8 @@ impl<P: Planner> Handle<P> {
     ) -> Arc<Self> {
         let (entry, handles) = {
             let mut entries = group.entries.lock();
-            let new = || (Arc::new(Entry::new(name.clone(), &group)), 0);
-            let shared = entries.entry(name.clone()).or_insert_with(new);
+            let new = |name: &P::Name| (Arc::new(Entry::new(name.clone(), &group)), 0);
+            let shared = entries.entry(name).or_insert_with_key(new);
             shared.1 += 1;
             shared.clone()
         };

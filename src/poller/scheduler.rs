@@ -148,7 +148,9 @@ impl Scheduler {
             match next {
                 Some(Next::Start(job, delay)) => {
                     self.delays.observe(delay.as_secs_f64());
-                    job.upgrade().into_iter().for_each(|job| job.start(Demand::Background(delay)));
+                    if let Some(job) = job.upgrade() {
+                        job.start(Demand::Background(delay));
+                    }
                     tokio::task::coop::consume_budget().await;
                 }
                 Some(Next::Wait(until)) => drop(timeout_at(until, self.changed.notified()).await),
@@ -309,7 +311,7 @@ impl CredentialQueue {
             let throttle = &mut scheduler.state.lock().throttle;
             match &reply {
                 Err(error) if error.kind() == ErrorKind::Throttled => {
-                    throttle.record(error.retry_after(), Instant::now())
+                    throttle.record(error.retry_after(), Instant::now());
                 }
                 Ok(_) if throttle.count > 0 => {
                     throttle.reset();

@@ -68,7 +68,7 @@ impl Contents {
             UseTree::Rename(rename) => self.add(with(&rename.ident)),
             UseTree::Glob(_) => self.add(with(&"*")),
             UseTree::Group(group) => {
-                group.items.iter().for_each(|item| self.add_tree(prefix, item))
+                group.items.iter().for_each(|item| self.add_tree(prefix, item));
             }
         }
     }

@@ -186,12 +186,16 @@ async fn send(group: Arc<BatchGroup>, entries: Vec<BatchEntry>, demand: Demand) 
             ErrorKind::Denied | ErrorKind::NotFound | ErrorKind::Unresolved | ErrorKind::Throttled,
         ) => {
             let error = error.without_cloud_text();
-            entries.iter().for_each(|entry| entry.record(Err(error.clone()), started));
+            for entry in &entries {
+                entry.record(Err(error.clone()), started);
+            }
         }
         (_, ErrorKind::Unavailable) => {
             state.failures = (state.failures.0.saturating_add(1), Some(Instant::now()));
             let delay = backoff_delay(state.failures.0, fastrand::f64(), None);
-            entries.iter().for_each(|entry| entry.postpone(delay, None));
+            for entry in &entries {
+                entry.postpone(delay, None);
+            }
         }
         _ => entries.iter().for_each(|entry| entry.postpone(Duration::ZERO, None)),
     }

@@ -66,7 +66,7 @@ pub(super) fn share(
     let number = match placed {
         Some(number) => number,
         None if entry.has_failed_for_good() => return None,
-        None => pages.to_explore(name, group.refresh, now)?,
+        None => pages.next_to_explore(name, group.refresh, now)?,
     };
     let page = pages.page(number);
     if let Some((started, request)) = &page.request {
@@ -198,7 +198,7 @@ impl Pages {
     }
 
     /// The first page that may hold a name with no known page, if enough others are sought too.
-    fn to_explore(&mut self, name: &Name, refresh: Duration, now: Instant) -> Option<usize> {
+    fn next_to_explore(&mut self, name: &Name, refresh: Duration, now: Instant) -> Option<usize> {
         let (names, since) = &mut self.unplaced;
         if since.is_none_or(|since| now > since + refresh) {
             (*names, *since, self.explored) = (HashSet::new(), Some(now), 0);

@@ -48,16 +48,15 @@ async fn a_slow_reply_answers_a_call_that_joined_late_and_is_reused_from_its_end
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_call_with_no_reading_retries_three_times_and_its_failure_is_remembered_briefly() {
+async fn a_call_with_no_reading_retries_three_times_and_the_next_call_tries_anew() {
     for (failures, expected) in [(1, Ok(7.0)), (3, Ok(7.0)), (4, Err(ErrorKind::Unavailable))] {
         let ((bus, orders), mut count) = (bus_with(7), 0);
         bus.behave(move |_| {
             count += 1;
             Behaviour::outage_if(count <= failures)
         });
-        assert_eq!([orders.value().await, orders.value().await], [expected; 2]);
+        assert_eq!(orders.value().await, expected);
         assert_eq!(bus.take_seen().len(), (failures + 1).min(4));
-        sleep(REFRESH).await;
         assert_eq!(orders.value().await, Ok(7.0));
     }
 }
@@ -127,6 +126,7 @@ async fn a_temporary_failure_is_covered_until_max_stale_ends() {
     sleep_until(started + MAX_STALE).await;
     let (covered, took) = timed(orders.read()).await;
     assert!(covered.unwrap().stale_because.is_some() && took < seconds(1));
+    assert_eq!(timed(orders.value()).await, (Ok(40.0), Duration::ZERO));
     sleep(REFRESH).await;
     assert_eq!(orders.value().await, Err(ErrorKind::Unavailable));
 }
@@ -180,7 +180,7 @@ async fn a_partial_count_is_a_lower_bound() {
         let both = [alone, bus.regex(0, "orders")];
         join_all(both.iter().map(Trigger::read)).await;
         bus.edit("orders", |orders| {
-            (orders.counts.values[0], orders.counts.limited) = (partial, true)
+            (orders.counts.values[0], orders.counts.limited) = (partial, true);
         });
         for expected in [Ok(while_covered), later] {
             sleep(seconds(35)).await;

@@ -147,7 +147,9 @@ impl World {
             let began = start + ROUND * round as u32;
             sleep_until(began).await;
             self.rounds[round.saturating_sub(1)].keys().for_each(|path| bus.remove(path));
-            counts.iter().for_each(|(path, count)| bus.set(path, *count));
+            for (path, count) in counts {
+                bus.set(path, *count);
+            }
             let each = triggers.iter().zip(&self.subjects).map(async |(trigger, subject)| {
                 sleep_until(began + subject.poll_at).await;
                 // KEDA repeats a failed GetMetrics at once.
