@@ -140,9 +140,10 @@ impl<P: Planner> Entry<P> {
         self.state.lock().progress = Some(Instant::now());
     }
 
-    /// Holds its background poll back for a while, because a shared request should serve it.
+    /// Holds its background poll back for a while, because a shared request should serve it. If that
+    /// is late, it stands in line as one trigger, and not as the many that the request was for.
     pub(crate) fn expect_shared(self: &Arc<Self>) {
-        self.postpone(SHARE_TIMEOUT, None);
+        self.postpone(SHARE_TIMEOUT, Some(Due::IDLE));
     }
 
     /// Has its background poll wait `delay` from now, with a new `weight` if one is given.

@@ -98,12 +98,13 @@ pub(super) fn share(
         let weight = match &reply {
             Ok(page) => {
                 pages.learn(&group, number * PAGE_SIZE, page, now);
-                Some(Due::IDLE)
+                Due::IDLE
             }
-            Err(error) => pages.record_failure(number, error),
+            Err(error) if pages.record_failure(number, error) => weight_of(&served),
+            Err(_) => Due::IDLE,
         };
         for unserved in served.iter().filter(|entry| entry.read_at() < Some(now)) {
-            unserved.postpone(Duration::ZERO, weight);
+            unserved.postpone(Duration::ZERO, Some(weight));
         }
         Ok(())
     });
@@ -114,6 +115,10 @@ pub(super) fn share(
 
 fn named<'a>(group: &'a ListGroup, names: &'a [Name]) -> impl Iterator<Item = Arc<ListEntry>> {
     names.iter().filter_map(|name| group.entry(&Selector::Named(name.clone())))
+}
+
+fn weight_of<'a>(entries: impl IntoIterator<Item = &'a Arc<ListEntry>>) -> u32 {
+    Due::weight_of(entries.into_iter().filter(|entry| entry.is_idle()).count().max(1))
 }
 
 fn is_late(started: Instant) -> bool {
@@ -133,8 +138,7 @@ impl Pages {
             Some((group.entry(&Selector::Named(name.clone()))?, name, *counts.as_ref().ok()?))
         });
         let (served, took): (Vec<_>, _) = (served.collect(), started.elapsed());
-        let weight =
-            Due::weight_of(served.iter().filter(|(entry, ..)| entry.is_idle()).count().max(1));
+        let weight = weight_of(served.iter().map(|(entry, ..)| entry));
         for (entry, name, counts) in served {
             entry.record_shared(
                 Ok(Arc::new(Entities::one(name.clone(), counts))),
@@ -182,19 +186,20 @@ impl Pages {
         }
     }
 
-    /// Gives the weight that the page's names now have, if that has changed.
-    fn record_failure(&mut self, number: usize, error: &Error) -> Option<u32> {
+    /// Returns whether the page is worth another try at once.
+    fn record_failure(&mut self, number: usize, error: &Error) -> bool {
         let now = Instant::now();
         if !error.is_transient() {
             self.refused_until = Some(now + REFUSAL_TTL);
-            return Some(Due::IDLE);
+            return false;
         }
         // A throttle is the namespace's, and one failure is not yet worth 100 single reads.
         let page = self.page(number);
         page.failures = page.failures.saturating_add((error.kind() != ErrorKind::Throttled).into());
-        let repeats = page.failures.checked_sub(1).filter(|repeats| *repeats > 0)?;
-        page.skip_until = Some(now + backoff_delay(repeats, fastrand::f64(), None));
-        Some(Due::IDLE)
+        if page.failures > 1 {
+            page.skip_until = Some(now + backoff_delay(page.failures - 1, fastrand::f64(), None));
+        }
+        page.failures <= 1
     }
 
     /// The first page that may hold a name with no known page, if enough others are sought too.

@@ -23,6 +23,8 @@ use crate::{
 const OVER_LIMIT_TTL: Duration = Duration::from_mins(5);
 /// A call that is between two retries has driven the sweep within this time.
 const CALL_GAP: Duration = Duration::from_secs(8);
+/// No call lasts longer, so after this long on one page, the pages before it are too old to answer with.
+const MAX_STALL: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub(super) struct Sweep {
@@ -43,6 +45,8 @@ pub(super) struct Sweep {
 
 struct Listing {
     started: Instant,
+    /// When it last had a page.
+    advanced: Instant,
     skip: usize,
     pages: usize,
     /// The time in which one of its requests was under way.
@@ -110,7 +114,14 @@ impl Sweep {
         }
         let listing = self.listing.get_or_insert_with(|| {
             self.listings += 1;
-            Listing { started: now, skip: 0, pages: 0, busy: Duration::ZERO, called: None }
+            Listing {
+                started: now,
+                advanced: now,
+                skip: 0,
+                pages: 0,
+                busy: Duration::ZERO,
+                called: None,
+            }
         });
         if demand == Demand::Call {
             listing.called = Some(now);
@@ -187,7 +198,8 @@ impl Sweep {
             return Ok(());
         }
         (self.completed, self.wanted) = (self.completed + 1, None);
-        let took = if listing.called.is_some() { listing.started.elapsed() } else { listing.busy };
+        let took =
+            if listing.called >= Some(started) { listing.started.elapsed() } else { listing.busy };
         self.inventory.publish(group, self.listings, (listing.started, took), listing.pages > 2);
         Ok(())
     }
@@ -207,7 +219,8 @@ impl Listing {
     /// Whether it has mostly stood still, so that a call is better served by a new one.
     fn is_outdated(&self, refresh: Duration) -> bool {
         let idle = self.started.elapsed().saturating_sub(self.busy);
-        idle > self.busy.max(refresh) && self.called.is_none_or(|at| at.elapsed() > CALL_GAP)
+        let is_abandoned = self.called.is_none_or(|at| at.elapsed() > CALL_GAP);
+        (idle > self.busy.max(refresh) && is_abandoned) || self.advanced.elapsed() > MAX_STALL
     }
 
     /// Goes on right after a short page, as Azure's SDK does, and then returns to whole pages.
@@ -215,5 +228,6 @@ impl Listing {
         let next = self.skip + if length == 0 { PAGE_SIZE } else { length };
         let whole = next - next % PAGE_SIZE;
         self.skip = if whole > self.skip { whole } else { next };
+        self.advanced = Instant::now();
     }
 }

@@ -189,14 +189,15 @@ async fn a_large_fleet_does_not_crowd_out_a_credential_with_one_queue() {
 
 #[tokio::test(start_paused = true)]
 async fn background_polls_fill_the_rate_and_always_get_a_fifth_of_it() {
-    for (count, expected) in [(200, 10.0), (600, 22.0)] {
-        let bus = Bus::with(count);
-        let _fleet = under_keda(
-            &(0..count).map(|number| bus.named(number, &queue(number))).collect::<Vec<_>>(),
-        );
+    for (calls_a_second, expected) in [(0, 10.0), (6, 4.0), (20, 2.0)] {
+        let bus = Bus::with(700);
+        let own_key = |number| bus.named(number, &queue(number));
+        let _streams: Vec<_> = (0..100).map(|number| own_key(number).stream()).collect();
+        let _polls = poll(&(100..100 + calls_a_second * 30).map(own_key).collect::<Vec<_>>());
         sleep(seconds(60)).await;
-        let rate = bus.seen_in(seconds(120)).await.len() as f64 / 120.0;
-        assert!((expected - 0.7..=expected + 0.1).contains(&rate), "{count}: {rate}");
+        let seen = bus.seen_in(seconds(120)).await;
+        let rate = seen.iter().filter(|seen| seen.credential < 100).count() as f64 / 120.0;
+        assert!((expected - 0.1..=expected + 0.4).contains(&rate), "{calls_a_second}: {rate}");
     }
 }
 

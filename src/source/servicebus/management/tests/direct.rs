@@ -113,11 +113,16 @@ impl World {
 
     /// Every subject's polls, round by round.
     async fn run(&self, add_neighbours: impl FnOnce(&Arc<Bus>) -> Vec<Trigger>) -> Vec<Vec<Poll>> {
-        let (bus, start, faults) = (Bus::with(0), Instant::now(), self.faults.clone());
+        let (bus, start) = (Bus::with(0), Instant::now());
+        let (faults, rounds) = (self.faults.clone(), self.rounds.clone());
         bus.behave(move |seen| {
+            // An entity's faults end when it is deleted.
+            let existing = &rounds[(seen.at - start).div_duration_f64(ROUND) as usize];
+            let is_gone =
+                matches!(&seen.target, Target::Entity(path) if !existing.contains_key(path));
             let fault = faults.iter().find(|fault| {
                 fault.during.contains(&(seen.at - start))
-                    && fault.target.as_ref().is_none_or(|target| *target == seen.target)
+                    && fault.target.as_ref().is_none_or(|target| *target == seen.target && !is_gone)
                     && fault.credential.is_none_or(|credential| credential == seen.credential)
             });
             match (fault, &seen.target) {

@@ -205,3 +205,27 @@ async fn a_page_that_outlives_its_regexes_is_no_part_of_the_next_listing() {
     sleep(millis(1)).await;
     assert_eq!(bus.regex(0, "q").value().await, Ok(1.0));
 }
+
+#[tokio::test(start_paused = true)]
+async fn pages_from_before_a_long_failure_are_not_taken_for_new() {
+    for keeps_calling in [false, true] {
+        let bus = Bus::with(150);
+        let regex = bus.regex(0, &queue(0)).strict();
+        let _stream = regex.stream();
+        sleep(seconds(5)).await;
+        bus.behave(|seen| Behaviour::outage_if(seen.target == Target::Page(100)));
+        sleep(seconds(3)).await;
+        assert!(regex.value().await.is_err());
+        bus.set(&queue(0), 9);
+        let end = Instant::now() + seconds(70);
+        while keeps_calling && Instant::now() < end {
+            assert!(regex.value().await.is_err());
+        }
+        sleep_until(end).await;
+        bus.behave(|_| Behaviour::Answer);
+        while !keeps_calling && regex.handle.latest(MAX_STALE).unwrap().is_err() {
+            sleep(millis(100)).await;
+        }
+        assert_eq!(regex.value().await, Ok(9.0), "{keeps_calling}");
+    }
+}
