@@ -1,5 +1,7 @@
 //! `source: azure-servicebus`.
 
+mod names;
+
 use futures::future::join_all;
 use tonic::Code;
 

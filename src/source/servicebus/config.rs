@@ -1,6 +1,6 @@
 //! Which entities a trigger counts, and how. What passes here is safe to put into a request.
 
-use regex::bytes::{Regex, RegexBuilder};
+mod pattern;
 
 use super::{
     Count, Name, Parent, keys,
@@ -11,10 +11,6 @@ use crate::{
     poller::Measured,
     trigger::{ErrorContext, Settings, Value, parse},
 };
-
-const MAX_REGEX: usize = 1 << 10;
-/// A short pattern can compile to a large program.
-const MAX_COMPILED_REGEX: usize = 1 << 20;
 
 const OPERATIONS: [(&str, Operation); 3] =
     [("sum", Operation::Sum), ("max", Operation::Max), ("avg", Operation::Average)];
@@ -94,7 +90,7 @@ impl Selection {
 
         let select =
             |value: &Value, name: fn(&str) -> Result<Name, &'static str>| match measure.use_regex {
-                true => regex(value).map(Selector::Matching),
+                true => pattern::compile(value).map(Selector::Matching),
                 false => value.parse(name).map(Selector::Named),
             };
         let (parent, selector) = match (queue, topic, subscription, entity_path.clone()) {
@@ -188,33 +184,4 @@ fn counts(value: &Value) -> Result<Vec<Count>> {
     counts.sort_unstable();
     counts.dedup();
     Ok(counts)
-}
-
-/// Matches whole names, in any letter case.
-fn regex(value: &Value) -> Result<Regex> {
-    if value.text().len() > MAX_REGEX {
-        return Err(ErrorKind::Limit
-            .error(format!("{value} is over the limit of 1 KiB for a regex; shorten it")));
-    }
-    let compile = |pattern: &str| {
-        let mut builder = RegexBuilder::new(pattern);
-        builder.case_insensitive(true).size_limit(MAX_COMPILED_REGEX);
-        // Names are ASCII, as is Go's `\w`. Unicode's is so large that `\w{32}` is over the limit.
-        let ascii = builder.unicode(false).build();
-        ascii.or_else(|_| builder.unicode(true).build())
-    };
-    // Compiled alone first, because `a)|(b` would be valid inside the anchors, and escape them.
-    let anchored = compile(value.text()).and_then(|_| compile(&format!("^(?:{})$", value.text())));
-    anchored.map_err(|error| match error {
-        regex::Error::CompiledTooBig(_) => ErrorKind::Limit
-            .error(format!("{value} is too complex a regex; lower its repetition counts")),
-        // Only the last line is free of the pattern.
-        error => {
-            let reason = error.to_string();
-            let reason = reason.lines().last().unwrap_or_default().trim_start_matches("error: ");
-            value.invalid(format_args!(
-                "is not a regular expression ({reason}); correct it or unset useRegex"
-            ))
-        }
-    })
 }

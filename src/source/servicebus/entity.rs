@@ -29,7 +29,7 @@ impl Name {
         }
         if !path.split('/').all(is_segment) {
             return Err("is not a Service Bus name; use letters, digits, '.', '-' and '_', \
-                        with '/' only between them");
+                        with '/' only between them and '$' only after one");
         }
         Ok(Self(path.into()))
     }
@@ -53,8 +53,9 @@ impl Name {
 }
 
 fn is_segment(segment: &str) -> bool {
-    let allowed = |b: u8| b.is_ascii_alphanumeric() || b".-_".contains(&b);
-    !matches!(segment, "" | "." | "..") && segment.bytes().all(allowed)
+    // JMS names a subscription `NAME$CLIENT$D`. A leading `$` is Service Bus's own: `$Resources`.
+    let allowed = |b: u8| b.is_ascii_alphanumeric() || b".-_$".contains(&b);
+    !matches!(segment, "" | "." | "..") && !segment.starts_with('$') && segment.bytes().all(allowed)
 }
 
 impl PartialEq for Name {
@@ -183,6 +184,7 @@ mod tests {
             "a#x",
             "a%2Fb",
             "$Resources/Queues",
+            "a/$management",
             "a b",
             "a\\b",
         ] {
