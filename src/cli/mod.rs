@@ -63,16 +63,21 @@ pub(crate) fn main() -> ExitCode {
 }
 
 async fn run(command: Command) -> ExitCode {
+    let mut log = None;
     let outcome = match command {
-        Command::Serve { log, server } => {
-            log::install(&log);
+        Command::Serve { log: options, server } => {
+            log = Some(log::install(&options));
             server::run(server).await.map(|()| ExitCode::SUCCESS)
         }
         Command::Check(options) => check::run(options).await,
         Command::Migrate(options) => migrate::run(&options).map(|()| ExitCode::SUCCESS),
     };
     outcome.unwrap_or_else(|error: Error| {
-        output::note(format_args!("queue-scaler: {error}"));
+        let line = format_args!("queue-scaler: {error}");
+        match &log {
+            Some(log) => log.note(line),
+            None => output::note(line),
+        }
         match error.kind() {
             ErrorKind::Invalid | ErrorKind::Limit => WRONG_USE.into(),
             _ => ExitCode::FAILURE,

@@ -18,6 +18,7 @@ mod identity;
 mod keda;
 mod kubernetes;
 mod layers;
+mod log;
 mod manifests;
 mod manual;
 mod messaging;

@@ -29,7 +29,7 @@ pub use self::{
     emulator::Emulator,
     keda::{Keda, Pushes, Trigger, proto},
     keda_cluster::{KedaCluster, Kind, Via, Workload},
-    process::{Ended, Launch, Scaler},
+    process::{Ended, Launch, Scaler, terminate},
 };
 
 /// Both simulated clouds.

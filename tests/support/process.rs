@@ -134,6 +134,11 @@ impl Launch {
     }
 }
 
+pub async fn terminate(pid: u32) {
+    let kill = format!("kill -TERM {pid}");
+    assert!(Command::new("sh").args(["-c", &kill]).status().await.unwrap().success());
+}
+
 /// A running server, killed when dropped. It dereferences to KEDA's connection to it.
 pub struct Scaler {
     child: Child,
@@ -176,8 +181,7 @@ impl Scaler {
     }
 
     pub async fn terminate(&self) {
-        let kill = format!("kill -TERM {}", self.pid());
-        assert!(Command::new("sh").args(["-c", &kill]).status().await.unwrap().success());
+        terminate(self.pid()).await;
     }
 
     pub async fn exit(&mut self) -> ExitStatus {
