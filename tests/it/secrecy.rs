@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 
 use futures::{StreamExt, stream};
+use tonic::Code;
 
 use crate::{
     identity::{self, on_azure, unlisted},
     references::with_files,
     support::{
-        Clouds, Scaler, Trigger,
+        Clouds, Scaler, Trigger, assert_fails, pki,
         sim::{Google, Role, ServiceBus},
     },
 };
@@ -115,4 +116,20 @@ async fn a_value_from_keda_or_a_file_shows_in_no_error_log_or_metric() {
         }
     }
     probe(&clouds, scaler, &triggers).await;
+}
+
+#[tokio::test]
+async fn an_error_that_repeats_the_authorization_header_shows_no_signature() {
+    let clouds = Clouds::start().await;
+    let scaler = clouds.serve().await;
+    let header = ServiceBus::root().signature("https://any/orders", pki::unix_now() + 600);
+    let signature = header.split('&').find_map(|field| field.strip_prefix("sig=")).unwrap();
+    let said = format!("Bad header {} was sent", header.replace('&', "&amp;"));
+    clouds.bus.wire.fail(ServiceBus::error(401, &said));
+    let connection =
+        format!("Endpoint=sb://{};SharedAccessSignature={header}", clouds.bus.tls_address());
+    let outcome = scaler.value(&clouds.queue("orders").with("connectionFromEnv", connection)).await;
+    let message = assert_fails(outcome, Code::PermissionDenied, &["Bad header", "was sent"]);
+    let shown = message + &scaler.stop().await;
+    assert!(!shown.contains(&signature[..20]), "{shown}");
 }
