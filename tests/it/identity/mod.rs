@@ -100,7 +100,10 @@ async fn a_trigger_may_name_another_client_tenant_and_authority_and_shares_no_re
     assert_fails(
         scaler.value(&other).await,
         Code::PermissionDenied,
-        &["Azure Service Bus Data Receiver"],
+        &[
+            "custom role with Microsoft.ServiceBus/namespaces/*/read",
+            "Azure Service Bus Data Owner",
+        ],
     );
     clouds.entra.federate("other-tenant", "reader", SUBJECT);
     clouds.bus.grant("reader", "orders");

@@ -170,7 +170,7 @@ async fn on_azure_a_workload_that_lacks_an_identity_or_a_right_is_told_which() {
     let (default, unresolved) = ("system:serviceaccount:shop:default", Code::FailedPrecondition);
     for (trigger, code, words) in [
         (chooser, Code::PermissionDenied, [default, "federated credential"]),
-        (roleless, Code::PermissionDenied, [TEAM_A, "Azure Service Bus Data Receiver"]),
+        (roleless, Code::PermissionDenied, [TEAM_A, "Azure Service Bus Data Owner"]),
         (
             diverted,
             Code::PermissionDenied,

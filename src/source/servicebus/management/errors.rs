@@ -99,8 +99,8 @@ impl Refusal<'_> {
             }
             Credential::Identity(tokens) => {
                 return format!(
-                    "give the identity of {} the role Azure Service Bus Data Receiver on the entity \
-                     (on its namespace or topic for useRegex), in the namespace's own tenant",
+                    "give the identity of {} a custom role with Microsoft.ServiceBus/namespaces/*/read, \
+                     or Azure Service Bus Data Owner, on the namespace and in its own tenant",
                     tokens.identity.owner.principal()
                 );
             }
