@@ -29,12 +29,17 @@ struct CacheState<T> {
     /// `None` while a load runs.
     loaded: Option<Loaded<T>>,
     last_good: Option<T>,
+    failures: u32,
 }
 
 pub(crate) struct Loaded<T> {
     pub(crate) started: Instant,
     pub(crate) ended: Instant,
     pub(crate) outcome: Result<T>,
+    /// In `0.0..1.0`, drawn once for each load, so that what was loaded together expires apart.
+    pub(crate) jitter: f64,
+    /// Loads that failed in a row, up to this one.
+    pub(crate) failures: u32,
 }
 
 /// Keeps a value for `ttl` and a failure for `failure_ttl`, from the start of the load.
@@ -44,7 +49,8 @@ pub(crate) fn ttl<T>(ttl: Duration, failure_ttl: Duration) -> impl FnOnce(&Loade
 
 impl<T> Default for Cached<T> {
     fn default() -> Self {
-        Self(Arc::new(Mutex::new(CacheState { task: None, loaded: None, last_good: None })))
+        let state = CacheState { task: None, loaded: None, last_good: None, failures: 0 };
+        Self(Arc::new(Mutex::new(state)))
     }
 }
 
@@ -75,8 +81,14 @@ impl<T: Clone + Send + Sync + 'static> Cached<T> {
             if !outcome.as_ref().is_err_and(Error::is_transient) {
                 state.last_good = outcome.clone().ok();
             }
-            state.loaded =
-                Some(Loaded { started, ended: Instant::now(), outcome: outcome.clone() });
+            state.failures = if outcome.is_ok() { 0 } else { state.failures.saturating_add(1) };
+            state.loaded = Some(Loaded {
+                started,
+                ended: Instant::now(),
+                outcome: outcome.clone(),
+                jitter: fastrand::f64(),
+                failures: state.failures,
+            });
             outcome
         })
     }

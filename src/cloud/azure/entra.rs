@@ -140,6 +140,12 @@ impl ExplainRefusal {
         if status >= 500 || matches!(status, 408 | 429) {
             return unreachable_authority(&format!("HTTP {status}"));
         }
+        if let Some(code @ (50_166 | 90_061)) = code {
+            return ErrorKind::Unavailable.error(format!(
+                "Microsoft Entra could not reach the cluster's OIDC issuer (HTTP {status}, AADSTS{code}); \
+                 if it lasts, check that the issuer's URL is public"
+            ));
+        }
         if (300..400).contains(&status) {
             return ErrorKind::Denied.error(format!(
                 "the authority redirects (HTTP {status}), and redirects are never followed; name Microsoft Entra's own host"

@@ -218,9 +218,9 @@ async fn a_token_endpoint_that_fails_is_a_passing_failure() {
 #[tokio::test]
 async fn an_expiring_azure_token_is_renewed_with_the_file_as_it_is_then() {
     let clouds = clouds_with_orders().await;
-    clouds.entra.set_token_lifetime(60);
+    clouds.entra.set_token_lifetime(12);
     let scaler = on_azure(&clouds, clouds.launch().quick()).serve().await;
-    assert_eq!(scaler.value(&queue(&clouds)).await.unwrap(), 4.0);
+    scaler.reaches(&queue(&clouds), 4.0).await;
     clouds.file("azure-token", RsaKey::generate().token(SUBJECT, Entra::AUDIENCE));
     eventually("a renewal", async || scaler.value(&queue(&clouds)).await.is_err()).await;
     clouds.file("azure-token", CLUSTER_KEY.token(SUBJECT, Entra::AUDIENCE));
