@@ -7,17 +7,19 @@ use serde_json::{Value, json};
 use tokio::{sync::Semaphore, time::timeout};
 
 use super::{ClusterOptions, Location, Objects};
-use crate::base::{ErrorKind, Result, root_cause};
+use crate::base::{ErrorKind, Pool, Result, root_cause};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// Keeps a start with thousands of triggers from opening as many connections.
-const MAX_IN_FLIGHT: usize = 16;
+const MAX_IN_FLIGHT: usize = 32;
+/// The rest of a namespace's requests wait in a queue of its own, and not ahead of the others'.
+const MAX_IN_FLIGHT_EACH: usize = 16;
 /// The shortest that Kubernetes issues. The token is exchanged at once and not kept.
 const TOKEN_SECONDS: u32 = 600;
 
 pub(crate) struct ApiServer {
     pub(super) client: kube::Client,
-    in_flight: Semaphore,
+    in_flight: InFlight,
 }
 
 #[async_trait::async_trait]
@@ -58,7 +60,7 @@ impl ApiServer {
         config.default_retry = false;
         let client =
             kube::Client::try_from(config).map_err(|error| unusable(root_cause(&error)))?;
-        Ok(Some(Arc::new(Self { client, in_flight: Semaphore::new(MAX_IN_FLIGHT) })))
+        Ok(Some(Arc::new(Self { client, in_flight: InFlight::new() })))
     }
 
     /// The kubeconfig's.
@@ -82,8 +84,8 @@ impl ApiServer {
         right: &str,
     ) -> Result<Option<Value>> {
         let send = async {
-            let _permit = self.in_flight.acquire().await;
-            self.client.request_text(request.map_err(kube::Error::HttpError)?).await
+            let request = self.client.request_text(request.map_err(kube::Error::HttpError)?);
+            self.in_flight.run(&location.namespace, request).await
         };
         let cause = match timeout(TIMEOUT, send).await {
             // Parsed here, because the client repeats what it fails to read.
@@ -103,5 +105,41 @@ impl ApiServer {
             Err(_) => "it did not answer in time".into(),
         };
         Err(ErrorKind::Unavailable.error(format!("the Kubernetes API server did not give {location} ({cause}); check the scaler's access to it")))
+    }
+}
+
+struct InFlight {
+    all: Semaphore,
+    by_namespace: Pool<String, Semaphore>,
+}
+
+impl InFlight {
+    fn new() -> Self {
+        Self { all: Semaphore::new(MAX_IN_FLIGHT), by_namespace: Pool::default() }
+    }
+
+    async fn run<F: Future>(&self, namespace: &str, request: F) -> F::Output {
+        let own = self.by_namespace.share(namespace.into(), || Semaphore::new(MAX_IN_FLIGHT_EACH));
+        let _permits = (own.acquire().await, self.all.acquire().await);
+        request.await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::future::join_all;
+    use tokio::time::{Instant, sleep};
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn one_namespaces_burst_does_not_hold_up_anothers_request() {
+        let (in_flight, start) = (InFlight::new(), Instant::now());
+        let seconds = async |namespace| {
+            in_flight.run(namespace, async { sleep(Duration::from_secs(1)).await }).await;
+            start.elapsed().as_secs()
+        };
+        let namespaces = std::iter::repeat_n("busy", MAX_IN_FLIGHT_EACH * 10).chain(["quiet"]);
+        assert!(join_all(namespaces.map(seconds)).await.ends_with(&[10, 1]));
     }
 }

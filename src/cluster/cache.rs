@@ -1,4 +1,7 @@
-//! Objects that are fetched by name and kept for at most a minute.
+//! Objects that are fetched by name, and again about once a minute while they are in use.
+
+#[cfg(test)]
+mod tests;
 
 use std::{
     any::{Any, TypeId},
@@ -12,14 +15,18 @@ use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
 use super::{Location, Objects};
-use crate::base::{Cached, Loaded, RateLimiter, Result};
+use crate::base::{Cached, Loaded, Pool, RateLimiter, Result};
 
+/// A copy expires up to a third sooner, so that what a start read together is not read together again.
 const TTL: Duration = Duration::from_mins(1);
-/// The same for a missing object or a failure.
+/// When a missing object or a failure is worth an early fetch.
 const FAILURE_TTL: Duration = Duration::from_secs(5);
 /// One object's early fetches. The burst lets someone who is mending a trigger see each step at once.
 const REFETCH_INTERVAL: Duration = Duration::from_secs(2);
 const REFETCH_BURST: u32 = 8;
+/// The early fetches of all objects in one namespace.
+const NAMESPACE_INTERVAL: Duration = Duration::from_millis(100);
+const NAMESPACE_BURST: u32 = 50;
 
 /// Whether to fetch an object again before it expires.
 #[derive(Clone, Copy, PartialEq)]
@@ -39,13 +46,28 @@ pub(super) struct ObjectCache {
     objects: Arc<dyn Objects>,
     /// By type too, because a scale target may be of any kind.
     entries: Cache<(String, TypeId), Arc<CachedObject>>,
-    /// Early fetches of all objects together.
-    refetches: Mutex<RateLimiter>,
+    refetches: Pool<String, Mutex<RateLimiter>>,
 }
 
 struct CachedObject {
     object: Cached<Option<AnyObject>>,
     refetches: Mutex<RateLimiter>,
+    namespace_refetches: Arc<Mutex<RateLimiter>>,
+}
+
+impl CachedObject {
+    fn is_expired(&self, last: &Loaded<Option<AnyObject>>, refetch: Refetch) -> bool {
+        let now = Instant::now();
+        let is_wanted = match refetch {
+            Refetch::IfOlderThan(time) => last.started < time,
+            Refetch::Never => {
+                !matches!(last.outcome, Ok(Some(_))) && now > last.started + FAILURE_TTL
+            }
+        };
+        let limiters = [&self.refetches, &*self.namespace_refetches];
+        now >= last.started + TTL.mul_f64(1.0 - last.jitter / 3.0)
+            || is_wanted && limiters.iter().all(|limiter| limiter.lock().try_acquire(now))
+    }
 }
 
 pub(super) type AnyObject = Arc<dyn Any + Send + Sync>;
@@ -55,30 +77,27 @@ impl<T: DeserializeOwned + Any + Send + Sync> Readable for T {}
 
 impl ObjectCache {
     pub(super) fn new(objects: Arc<dyn Objects>) -> Self {
-        let refetches = Mutex::new(RateLimiter::new(Duration::from_millis(100), 50));
-        Self { objects, entries: Cache::builder().time_to_live(TTL).build(), refetches }
+        let entries = Cache::builder().time_to_idle(TTL).build();
+        Self { objects, entries, refetches: Pool::default() }
     }
 
-    /// `None` if there is no such object. Concurrent callers share one request.
+    /// `None` if there is no such object. Concurrent callers share one request. With
+    /// [`Refetch::Never`], the old copy serves while that runs, and while the API server is away.
     pub(super) async fn get<T: Readable>(
         &self,
         location: &Location,
         refetch: Refetch,
     ) -> Result<Option<Arc<T>>> {
         let entry = self.entries.get_with((location.path.clone(), TypeId::of::<T>()), || {
-            let refetches = Mutex::new(RateLimiter::new(REFETCH_INTERVAL, REFETCH_BURST));
-            Arc::new(CachedObject { object: Cached::default(), refetches })
+            let limiter = |interval, burst| Mutex::new(RateLimiter::new(interval, burst));
+            Arc::new(CachedObject {
+                object: Cached::default(),
+                refetches: limiter(REFETCH_INTERVAL, REFETCH_BURST),
+                namespace_refetches: self.refetches.share(location.namespace.clone(), || {
+                    limiter(NAMESPACE_INTERVAL, NAMESPACE_BURST)
+                }),
+            })
         });
-        let is_expired = |last: &Loaded<_>| {
-            let (now, limiters) = (Instant::now(), [&entry.refetches, &self.refetches]);
-            let wanted = match refetch {
-                Refetch::IfOlderThan(time) => last.started < time,
-                Refetch::Never => {
-                    !matches!(last.outcome, Ok(Some(_))) && now > last.started + FAILURE_TTL
-                }
-            };
-            wanted && limiters.iter().all(|limiter| limiter.lock().try_acquire(now))
-        };
         let fetch = || {
             let (objects, location) = (self.objects.clone(), location.clone());
             async move {
@@ -86,7 +105,12 @@ impl ObjectCache {
                 Ok(found.transpose()?.map(|found| Arc::new(found) as AnyObject))
             }
         };
-        Ok(entry.object.get(is_expired, fetch).await?.and_then(|found| found.downcast().ok()))
+        let newest = entry.object.get(|last| entry.is_expired(last, refetch), fetch);
+        let found = match entry.object.last_good().flatten() {
+            Some(copy) if refetch == Refetch::Never => Some(copy),
+            _ => newest.await?,
+        };
+        Ok(found.and_then(|found| found.downcast().ok()))
     }
 
     pub(super) async fn require<T: Readable>(

@@ -27,7 +27,8 @@ impl Kind {
             return Err(ErrorKind::Invalid.error(format!("{description} is not a Kubernetes name; use lower-case letters, digits, '-' and '.'")));
         }
         let path = format!("{}/{}", Location::group(&self.api_version)?.path, segments.join("/"));
-        Ok(Location { path, description, resource: self.resource() })
+        let namespace = namespace.unwrap_or_default().into();
+        Ok(Location { path, description, namespace, resource: self.resource() })
     }
 }
 
@@ -36,6 +37,8 @@ impl Kind {
 pub(crate) struct Location {
     pub(crate) path: String,
     description: String,
+    /// Empty for what is in none.
+    pub(super) namespace: String,
     /// As RBAC names it.
     pub(super) resource: String,
 }
@@ -60,7 +63,7 @@ impl Location {
                 return Err(ErrorKind::Invalid.error(format!("{description} is not GROUP/VERSION")));
             }
         };
-        Ok(Self { description, resource: path.clone(), path })
+        Ok(Self { description, namespace: String::new(), resource: path.clone(), path })
     }
 
     /// The error leaves out serde's own, which repeats what it fails to read.
