@@ -17,6 +17,12 @@ impl Readiness {
         token
     }
 
+    /// Also waits for what `other` waits for now.
+    pub(crate) fn and(&self, other: &Self) -> Self {
+        let (own, others) = (self.0.lock().clone(), other.0.lock().clone());
+        Self(Arc::new(Mutex::new([own, others].concat())))
+    }
+
     pub(crate) fn waiting_for(&self) -> Option<NotReady> {
         self.0.lock().iter().find_map(Weak::upgrade)
     }

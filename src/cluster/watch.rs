@@ -12,6 +12,7 @@ use kube::{
     },
 };
 
+use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
 
 use tokio::{
@@ -44,6 +45,9 @@ pub(crate) struct WatchCache {
     tasks: JoinSet<()>,
     /// It stays ready through a later outage, in which the last known objects serve.
     pub(crate) synced: Readiness,
+    /// Until RBAC has allowed any one watch. A namespace that lacks its Role holds up no other.
+    pub(crate) allowed: Readiness,
+    all_refused: Arc<Mutex<Option<NotReady>>>,
 }
 
 impl WatchCache {
@@ -55,6 +59,8 @@ impl WatchCache {
         let help = "Watches of KEDA's objects that are down";
         let (mut cache, failing) = (Self::default(), register(metrics, "failing_watches", help));
         let Some(api) = api else { return cache };
+        let rights = "RBAC to allow a watch of KEDA's objects; the log names the rights";
+        *cache.all_refused.lock() = Some(cache.allowed.wait_for(rights));
         let mut namespaces: Vec<_> =
             options.watch_namespace.iter().map(|name| Some(&**name)).collect();
         if namespaces.is_empty() {
@@ -102,6 +108,7 @@ impl WatchCache {
             resource: kind.resource(),
             writer: Writer::new(resource.clone()),
             unanswered: Some(self.synced.wait_for("the Kubernetes API server")),
+            all_refused: self.all_refused.clone(),
             failing: failing.clone(),
             fault: None,
         };
@@ -116,6 +123,7 @@ struct WatchTask {
     writer: Writer<Watched>,
     /// Until the API server has answered once, if only to say that KEDA is not installed.
     unanswered: Option<NotReady>,
+    all_refused: Arc<Mutex<Option<NotReady>>>,
     failing: Gauge,
     /// The fault that lasts, by its HTTP status if it has one.
     fault: Option<(Option<u16>, Option<GaugeGuard>)>,
@@ -152,6 +160,7 @@ impl WatchTask {
                 }
                 () = sleep_until(stable_at.unwrap_or_else(Instant::now)), if stable_at.is_some() => {
                     stable_at = None;
+                    self.all_refused.lock().take();
                     if self.fault.take().is_some() {
                         info!("the watch is working");
                     }
@@ -167,6 +176,8 @@ impl WatchTask {
             | watcher::Error::WatchStartFailed(kube::Error::Api(status)) => Some(status.code),
             _ => None,
         };
+        // The API server checks rights before it looks for the kind.
+        self.all_refused.lock().take_if(|_| status == Some(404));
         let lasts = self.fault.as_ref().is_some_and(|(earlier, _)| *earlier == status);
         match status {
             // The API server has compacted its history, which is routine.
@@ -228,6 +239,7 @@ mod tests {
             resource: "pods".into(),
             writer: Writer::new(resource.clone()),
             unanswered: None,
+            all_refused: Arc::default(),
             failing: Gauge::default(),
             fault: None,
         };

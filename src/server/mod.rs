@@ -53,11 +53,13 @@ pub(crate) async fn run(options: ServerOptions) -> Result<()> {
     let tls = tls::Tls::load(options.tls).await?;
     let api = ApiServer::configure(&options.engine.cluster).await?;
     let watches = WatchCache::start(api.as_deref(), &options.engine.cluster, &mut metrics);
-    let readiness = watches.synced.clone();
+    let (synced, allowed) = (watches.synced.clone(), watches.allowed.clone());
     let cluster = api.map(|api| Cluster::new(options.engine.cluster.clone(), api, watches));
     let engine = Arc::new(Engine::new(options.engine, cluster, &mut metrics)?);
     let (grpc_listener, grpc_address) = bind("--listen", &options.listen).await?;
     let (admin_listener, admin_address) = bind("--admin-listen", &options.admin_listen).await?;
+    // A pod with no rights must not replace one that works. But a sidecar's probe holds KEDA back.
+    let readiness = if grpc_address.ip().is_loopback() { synced } else { synced.and(&allowed) };
 
     let help = "1 while the TLS files on disk are unusable";
     let tls_failing = register(&mut metrics, "tls_reload_failing", help);

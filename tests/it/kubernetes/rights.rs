@@ -246,3 +246,25 @@ async fn a_value_from_a_secret_shows_in_no_error_log_or_metric() {
     let log = secrecy::probe(&world.clouds, scaler, &triggers).await;
     assert!(!log.contains("no ScaledObject"));
 }
+
+#[tokio::test]
+#[ignore = "needs etcd, kube-apiserver and kubectl"]
+async fn with_every_watch_refused_only_a_sidecar_is_ready() {
+    let world = World::bare().await;
+    let deployed = world.launch().await.args(&["--listen", "0.0.0.0:0"]);
+    let scaler = deployed.serve().await;
+    eventually("the refusals", async || scaler.gauge("failing_watches").await == 4.0).await;
+    let (status, page) = scaler.page("/readyz").await;
+    assert!(status == 503 && page.contains("RBAC"), "{page}");
+    world.serve(&[]).await.logs("RBAC refuses the watch").await;
+
+    // Rights are enough, with no CRDs yet. So are rights in only one of its namespaces.
+    world.plane.apply(example(REFERENCES, "kind: RoleBinding")).await;
+    let narrow = deployed.args(&["--watch-namespace", "shop", "other"]);
+    serve(narrow.clone()).await;
+    world.plane.install_keda().await;
+    serve(narrow).await;
+    assert_eq!(scaler.page("/readyz").await.0, 503);
+    world.grant_cluster_role().await;
+    scaler.ready().await;
+}
