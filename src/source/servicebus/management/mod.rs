@@ -24,11 +24,10 @@ pub(crate) use self::planner::{Entities, ListPlanner, ManagementPoller, Selector
 use super::{Counts, Credential, Name, PAGE_SIZE, Page, Parent, TopicSize, sas};
 use crate::{
     base::{ErrorKind, Outcomes, Result},
-    cloud::azure::Endpoint,
+    cloud::{azure::Endpoint, read_body},
 };
 
 const API_VERSION: &str = "2021-05";
-const MAX_REPLY: usize = 16 << 20;
 const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// One namespace's management API, under one credential. Tests have another, on a paused clock.
@@ -119,16 +118,11 @@ impl ManagementClient {
         let host = self.endpoint.host();
         let request = self.http.get(url).header(AUTHORIZATION, authorization).timeout(TIMEOUT);
         let mut response = request.send().await.map_err(|error| errors::transport(error, host))?;
-        let mut body =
-            Vec::with_capacity((response.content_length().unwrap_or(0) as usize).min(MAX_REPLY));
-        while let Some(chunk) =
-            response.chunk().await.map_err(|error| errors::transport(error, host))?
-        {
-            if body.len() + chunk.len() > MAX_REPLY {
-                return Err(ErrorKind::Limit.error("the reply is over the limit of 16 MiB; check that the host is a Service Bus namespace"));
-            }
-            body.extend_from_slice(&chunk);
-        }
+        let body =
+            read_body(&mut response).await.map_err(|error| errors::transport(error, host))?;
+        let Some(body) = body else {
+            return Err(ErrorKind::Limit.error("the reply is over the limit of 16 MiB; check that the host is a Service Bus namespace"));
+        };
         if response.status().is_success() {
             return Ok(body);
         }
