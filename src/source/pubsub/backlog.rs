@@ -1,13 +1,19 @@
 //! One trigger's answer, from Monitoring's series and its wake subscription.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use futures::future::OptionFuture;
 use tokio::time::{Instant, timeout_at};
 
 use super::{
     PubSubClient, PubSubConfig, Resource,
-    monitoring::{BatchPlanner, Series, SeriesSet, measure},
+    monitoring::{BatchPlanner, Series, SeriesSet, last_seen_busy, measure},
     wake::{Wake, WakeWatch},
 };
 use crate::{
@@ -26,6 +32,8 @@ pub(super) struct PubSubSource {
     pub(super) client: Arc<PubSubClient>,
     pub(super) handle: Arc<Handle<BatchPlanner>>,
     pub(super) wake: Option<Wake>,
+    /// Whether Monitoring's last point was above 0. A query reaches only minutes past the horizon.
+    pub(super) was_busy: AtomicBool,
 }
 
 #[async_trait::async_trait]
@@ -78,17 +86,21 @@ impl PubSubSource {
         self.wake.as_ref().map_or(Ok(false), Wake::is_held)
     }
 
-    /// `None` is no data. A wake does not hide a failure of Monitoring: its 1 would scale a busy
-    /// workload down, where an error leaves the replicas as they are.
+    /// `None` is no data. A wake does not hide a failure of Monitoring, or a gap that follows a
+    /// backlog: its 1 would scale a busy workload down, where an error leaves the replicas as they are.
     fn answer(&self, reading: Result<Reading<SeriesSet>>) -> Result<Option<Answer>> {
         let (config, held) = (&self.config, self.is_held()?);
         let explain = |error| self.explain(error);
         let reading = reading.map_err(explain)?;
-        let value =
-            measure(&reading.value.series, &config.metric, config.aggregation).map_err(explain)?;
-        let value = value.or(config.value_if_null);
-        let value = if held { Some(value.unwrap_or(0.0).max(1.0)) } else { value };
-        let sample_age = reading.value.series.iter().map(Series::age).min();
+        let series = &reading.value.series;
+        let value = measure(series, &config.metric, config.aggregation).map_err(explain)?;
+        if let Some(busy) = last_seen_busy(series) {
+            self.was_busy.store(busy, Ordering::Relaxed);
+        }
+        let idle = (held && !self.was_busy.load(Ordering::Relaxed)).then_some(0.0);
+        let value = value.or(config.value_if_null).or(idle);
+        let value = value.map(|value| if held { value.max(1.0) } else { value });
+        let sample_age = series.iter().filter_map(Series::age).min();
         Ok(value.map(|value| Answer { sample_age, ..self.thresholds.answer(value, reading, self) }))
     }
 

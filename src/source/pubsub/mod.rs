@@ -119,6 +119,7 @@ impl Connector for PubSub {
             let key = WakeKey { credential: fingerprint, workload: resource.clone(), wake };
             self.listeners.open(key, client.clone(), &given.label)
         });
-        Ok(Arc::new(PubSubSource { config, thresholds, resource, client, handle, wake }))
+        let was_busy = false.into();
+        Ok(Arc::new(PubSubSource { config, thresholds, resource, client, handle, wake, was_busy }))
     }
 }

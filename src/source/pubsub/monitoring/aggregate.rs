@@ -41,6 +41,8 @@ impl Aggregation {
 #[derive(PartialEq)]
 pub(crate) struct Series {
     gauge: bool,
+    /// Whether the newest point is within the horizon. If not, the series gives no value.
+    recent: bool,
     newest: Point,
     /// For a delta, the other points of the window that ends at the newest.
     earlier: Vec<Point>,
@@ -61,25 +63,25 @@ pub(super) enum Sample {
 }
 
 impl Series {
-    /// Keeps what [`measure`] can need, or nothing if the newest point is before `oldest`.
-    pub(super) fn recent(gauge: bool, mut points: Vec<Point>, oldest: f64) -> Option<Self> {
+    /// Keeps what [`measure`] can need. `oldest` is the horizon.
+    pub(super) fn new(gauge: bool, mut points: Vec<Point>, oldest: f64) -> Option<Self> {
         points.sort_by(|a, b| a.end.total_cmp(&b.end));
-        let newest = points.pop().filter(|point| point.end >= oldest)?;
+        let newest = points.pop()?;
         points.retain(|point| !gauge && point.end > newest.end - WINDOW.as_secs_f64());
         points.shrink_to_fit();
-        Some(Self { gauge, newest, earlier: points })
+        Some(Self { gauge, recent: newest.end >= oldest, newest, earlier: points })
     }
 
-    /// How old the newest point is.
-    pub(crate) fn age(&self) -> Duration {
+    /// How old the newest point is, if it is within the horizon.
+    pub(crate) fn age(&self) -> Option<Duration> {
         let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
-        Duration::try_from_secs_f64(now - self.newest.end).unwrap_or_default()
+        self.recent.then(|| Duration::try_from_secs_f64(now - self.newest.end).unwrap_or_default())
     }
 
     #[cfg(test)]
     pub(crate) fn of(value: f64) -> Self {
         let newest = Point { start: 0.0, end: 0.0, sample: Sample::Number(value) };
-        Self { gauge: true, newest, earlier: Vec::new() }
+        Self { gauge: true, recent: true, newest, earlier: Vec::new() }
     }
 
     /// The samples that an aggregation takes, each with the share of it that falls after `from`.
@@ -95,18 +97,31 @@ impl Series {
     }
 }
 
-/// `None` when there is no series: that is no data, and not a zero.
+/// Whether the series ended above 0, however long ago. `None` if there is none.
+pub(crate) fn last_seen_busy(series: &[Series]) -> Option<bool> {
+    let busy = series.iter().map(|series| match &series.newest.sample {
+        Sample::Number(value) => *value > 0.0,
+        Sample::Distribution(distribution) => distribution.count > 0.0,
+    });
+    busy.max()
+}
+
+/// `None` when there is no recent series: that is no data, and not a zero.
 pub(crate) fn measure(
     series: &[Series],
     metric: &Metric,
     aggregation: Option<Aggregation>,
 ) -> Result<Option<f64>> {
-    let Some(newest) = series.iter().map(|series| series.newest.end).reduce(f64::max) else {
+    let recent = series.iter().filter(|series| series.recent);
+    let Some(newest) = recent.clone().map(|series| series.newest.end).reduce(f64::max) else {
         return Ok(None);
     };
+    let from = newest - WINDOW.as_secs_f64();
+    // A delta's series, such as that of one response code, just stops when it has nothing to count.
+    let series: Vec<_> = recent.filter(|series| series.gauge || series.newest.end > from).collect();
     let value = match aggregation {
-        None => newest_total(series, metric)?,
-        Some(aggregation) => aggregate(series, newest - WINDOW.as_secs_f64(), aggregation)
+        None => newest_total(&series, metric)?,
+        Some(aggregation) => aggregate(&series, from, aggregation)
             .filter(|value| value.is_finite())
             .ok_or_else(|| {
                 ErrorKind::Invalid
@@ -116,7 +131,7 @@ pub(crate) fn measure(
     Ok(Some(value))
 }
 
-fn newest_total(series: &[Series], metric: &Metric) -> Result<f64> {
+fn newest_total(series: &[&Series], metric: &Metric) -> Result<f64> {
     series.iter().try_fold(0.0, |total: f64, series| match series.newest.sample {
         Sample::Number(value) if metric.is_age() => Ok(total.max(value)),
         Sample::Number(value) => Ok(total + value),
@@ -126,7 +141,7 @@ fn newest_total(series: &[Series], metric: &Metric) -> Result<f64> {
     })
 }
 
-fn aggregate(series: &[Series], from: f64, aggregation: Aggregation) -> Option<f64> {
+fn aggregate(series: &[&Series], from: f64, aggregation: Aggregation) -> Option<f64> {
     let mut numbers = Vec::new();
     let mut merged = Distribution::default();
     for series in series {
@@ -180,7 +195,7 @@ mod tests {
                 sample: Sample::Number(*value),
             }
         });
-        Series::recent(gauge, points.collect(), 0.0).unwrap()
+        Series::new(gauge, points.collect(), 0.0).unwrap()
     }
 
     fn value(series: &[Series], mode: &str, aggregation: &str) -> f64 {

@@ -24,7 +24,7 @@ use google_cloud_monitoring_v3::{
 use google_cloud_wkt::Timestamp;
 
 pub(crate) use self::{
-    aggregate::{Aggregation, Series, measure},
+    aggregate::{Aggregation, Series, last_seen_busy, measure},
     planner::BatchPlanner,
 };
 
@@ -157,7 +157,7 @@ impl Fragments {
     }
 
     fn take(&mut self, id: &str, oldest: f64) -> Result<Vec<Series>> {
-        let mut recent = Vec::new();
+        let mut all = Vec::new();
         for series in self.0.remove(id).unwrap_or_default().into_values() {
             let points = series.points.into_iter().map(point).collect::<Option<Vec<_>>>();
             let (Some(points), MetricKind::Gauge | MetricKind::Delta) =
@@ -165,9 +165,9 @@ impl Fragments {
             else {
                 return Err(ErrorKind::Invalid.error("the metric is not a gauge or delta of numbers or distributions; choose another mode"));
             };
-            recent.extend(Series::recent(series.metric_kind == MetricKind::Gauge, points, oldest));
+            all.extend(Series::new(series.metric_kind == MetricKind::Gauge, points, oldest));
         }
-        Ok(recent)
+        Ok(all)
     }
 }
 
