@@ -19,7 +19,7 @@ pub(crate) struct Google {
     options: GoogleOptions,
     http: reqwest::Client,
     environment: Environment,
-    own_project: Cached<Arc<str>>,
+    own_project: Cached<(Arc<str>, String)>,
 }
 
 impl Google {

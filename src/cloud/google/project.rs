@@ -31,14 +31,15 @@ pub(crate) fn check_project(project: &str) -> Result<Arc<str>, &'static str> {
 }
 
 impl Google {
-    /// The project of a short name whose trigger gives no `projectId`.
-    pub(crate) async fn default_project(&self, credential: &GoogleCredential) -> Result<Arc<str>> {
+    /// The project of a short name whose trigger gives no `projectId`, and where it came from.
+    pub(crate) async fn default_project(
+        &self,
+        credential: &GoogleCredential,
+    ) -> Result<(Arc<str>, String)> {
         let owner = match credential {
             GoogleCredential::Key(key) => {
-                return checked_project(
-                    key.project.as_deref().unwrap_or_default(),
-                    "the key's project_id",
-                );
+                let project = key.project.as_deref().unwrap_or_default();
+                return checked_project(project, "the key's project_id");
             }
             GoogleCredential::Identity(owner) => owner,
         };
@@ -57,14 +58,17 @@ impl Google {
     }
 }
 
-fn checked_project(project: &str, origin: &str) -> Result<Arc<str>> {
-    check_project(project.trim()).map_err(|problem| {
-        ErrorKind::Invalid.error(format!("{origin} {problem}; or set projectId"))
-    })
+fn checked_project(project: &str, origin: &str) -> Result<(Arc<str>, String)> {
+    match check_project(project.trim()) {
+        Ok(project) => Ok((project, origin.into())),
+        Err(problem) => {
+            Err(ErrorKind::Invalid.error(format!("{origin} {problem}; or set projectId")))
+        }
+    }
 }
 
 /// <https://cloud.google.com/compute/docs/metadata/predefined-metadata-keys#project-metadata>
-async fn metadata_project(host: String) -> Result<Arc<str>> {
+async fn metadata_project(host: String) -> Result<(Arc<str>, String)> {
     let fetch = async {
         // The server is link-local, so no proxy can reach it.
         let http = reqwest::Client::builder().no_proxy().timeout(METADATA_TIMEOUT).build()?;

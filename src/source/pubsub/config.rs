@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use super::{Metric, Resource, ResourceKind, keys, monitoring::Aggregation};
 use crate::{
     base::Result,
-    cloud::google::{GoogleCredential, ServiceAccountKey, check_project},
+    cloud::google::{Google, GoogleCredential, ServiceAccountKey, check_project},
     trigger::{ErrorContext, Settings, Value, parse},
 };
 
@@ -51,7 +51,8 @@ impl PubSubConfig {
         let given = project_id.map(|value| value.parse(check_project));
         let project = in_name.or(given.transpose()?);
 
-        let mut context = ErrorContext::new(&[name], [project_id, settings.get(keys::MODE)]);
+        let subject: Vec<_> = [name].into_iter().chain(project_id).collect();
+        let mut context = ErrorContext::new(&subject, [settings.get(keys::MODE)]);
         // A project that the trigger does not give comes from the key.
         context.literal &= project.is_some();
         Ok(Self {
@@ -73,6 +74,22 @@ impl PubSubConfig {
             id,
             context,
         })
+    }
+
+    /// The trigger's project, else its credential's. Errors then say where that came from, since
+    /// the wrong project is the usual cause of a refusal or a missing subscription.
+    pub(super) async fn locate(
+        &mut self,
+        google: &Google,
+        credential: &GoogleCredential,
+    ) -> Result<Arc<str>> {
+        if let Some(project) = &self.project {
+            return Ok(project.clone());
+        }
+        let found = google.default_project(credential).await;
+        let (project, origin) = found.map_err(|error| self.context.explain(error))?;
+        self.context.subject = format!("{}, projectId (from {origin})", self.context.subject);
+        Ok(project)
     }
 }
 

@@ -90,16 +90,9 @@ struct PubSub {
 #[async_trait::async_trait]
 impl Connector for PubSub {
     async fn open(&self, settings: &Settings, thresholds: Thresholds) -> Result<Arc<dyn Source>> {
-        let config = PubSubConfig::parse(settings, thresholds.activation)?;
+        let mut config = PubSubConfig::parse(settings, thresholds.activation)?;
         let credential = config::credential(settings)?;
-        let project = match config.project.clone() {
-            Some(project) => project,
-            None => self
-                .google
-                .default_project(&credential)
-                .await
-                .map_err(|error| config.context.explain(error))?,
-        };
+        let project = config.locate(&self.google, &credential).await?;
         let fingerprint = credential.fingerprint();
         let client = self.clients.share(fingerprint, || {
             let tokens = GoogleTokens::new(credential, self.google.clone());
