@@ -71,13 +71,12 @@ impl WakeListeners {
 
     /// `label` names the wake subscription in errors and in the log.
     pub(crate) fn open(&self, key: WakeKey, client: Arc<dyn WakeClient>, label: &str) -> Wake {
-        Wake {
-            listener: self
-                .listeners
-                .share(key.wake.clone(), || Listener::new(self.hold, label, self.metrics.clone())),
-            safety: self.checks.share(key.clone(), || SafetyCheck::new(key, client)),
-            label: label.into(),
-        }
+        let listener = self
+            .listeners
+            .share(key.wake.clone(), || Listener::new(self.hold, label, self.metrics.clone()));
+        let interval = listener.pull_interval();
+        let safety = self.checks.share(key.clone(), || SafetyCheck::new(key, client, interval));
+        Wake { safety, listener, label: label.into() }
     }
 }
 

@@ -21,11 +21,13 @@ pub(super) struct SafetyCheck {
     pub(super) client: Arc<dyn WakeClient>,
     /// The inner result is the verdict. The outer one fails if the check cannot be run.
     verdict: Cached<Result<()>>,
+    /// How often the check runs when all is well. A throttled one runs no more often.
+    interval: Duration,
 }
 
 impl SafetyCheck {
-    pub(super) fn new(key: WakeKey, client: Arc<dyn WakeClient>) -> Self {
-        Self { key, client, verdict: Cached::default() }
+    pub(super) fn new(key: WakeKey, client: Arc<dyn WakeClient>, interval: Duration) -> Self {
+        Self { key, client, verdict: Cached::default(), interval }
     }
 
     /// An error if the check was failed, and `false` if it has not been passed. An outage neither
@@ -37,8 +39,12 @@ impl SafetyCheck {
     /// Succeeds only if a check is passed that runs now, or began less than `max_age` ago.
     pub(super) async fn check(&self, max_age: Duration) -> Result<()> {
         let is_expired = |last: &Loaded<Result<()>>| {
-            let passed = matches!(last.outcome, Ok(Ok(())));
-            last.started.elapsed() >= if passed { max_age } else { max_age.min(FAILURE_TTL) }
+            let kept = match &last.outcome {
+                Ok(Ok(())) => max_age,
+                Err(error) if error.kind() == ErrorKind::Throttled => self.interval,
+                _ => max_age.min(FAILURE_TTL),
+            };
+            last.started.elapsed() >= kept
         };
         self.verdict.get(is_expired, || run(self.key.clone(), self.client.clone())).await?
     }
