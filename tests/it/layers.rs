@@ -23,7 +23,7 @@ const LAYERS: &[&[&str]] = &[
 
 /// A path that begins so may be named only under these folders.
 const CONFINED: &[(&str, &[&str])] = &[
-    ("tonic", &["server"]),
+    ("tonic", &["server", "source/pubsub/wake/streaming.rs"]),
     ("axum", &["server"]),
     ("kube", &["cluster"]),
     ("azure_", &["cloud/azure"]),

@@ -3,6 +3,7 @@
 mod credential;
 mod federation;
 mod project;
+mod scoped;
 mod tokens;
 
 use std::{str::FromStr, sync::Arc};
@@ -10,6 +11,7 @@ use std::{str::FromStr, sync::Arc};
 pub(crate) use self::{
     credential::{GoogleCredential, ServiceAccountKey},
     project::check_project,
+    scoped::ScopedCredentials,
     tokens::GoogleTokens,
 };
 use crate::base::{Cached, Environment, text};

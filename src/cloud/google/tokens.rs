@@ -1,30 +1,35 @@
-//! Access tokens for a credential, in the form that Google's clients take.
+//! Access tokens for a credential, as the headers of a request.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
+use futures::FutureExt;
 use google_cloud_auth::{
     credentials::{
-        self, CacheableResource, Credentials, CredentialsProvider, EntityTag,
+        self, CacheableResource, Credentials,
         service_account::{self, AccessSpecifier},
     },
     errors::CredentialsError,
 };
 use http::{Extensions, HeaderMap, HeaderValue, header::AUTHORIZATION};
-use parking_lot::Mutex;
 use secrecy::ExposeSecret;
 use tokio::time::{Instant, timeout};
 
 use super::{Google, GoogleCredential, federation};
 use crate::{
-    base::{Error, ErrorKind, Result, chain, root_cause},
-    cloud::token::{TOKEN_TIMEOUT, TokenCache, own_error},
+    base::{Cached, Error, ErrorKind, Result, chain, root_cause},
+    cloud::token::{TOKEN_TIMEOUT, TokenCache, is_too_soon, own_error},
     trigger::Owner,
 };
 
 pub(super) const SCOPE: &str = "https://www.googleapis.com/auth/cloud-platform";
 
-/// The SDK's credentials keep a permanent error for ever and have no time-out, so failed ones are
-/// replaced, but not more often than this.
+/// Credentials whose token Google rejects are replaced, but not more often than this.
 const REBUILD_AFTER: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
@@ -33,20 +38,36 @@ pub(crate) struct GoogleTokens(Arc<TokenSource>);
 struct TokenSource {
     credential: GoogleCredential,
     google: Arc<Google>,
-    built: Mutex<Option<SdkCredentials>>,
+    signed_in: Cached<Arc<SdkCredentials>>,
     impersonated: TokenCache,
 }
 
+/// Credentials that have given a token. They renew it in the background by themselves.
 struct SdkCredentials {
     credentials: Credentials,
+    first: HeaderMap,
     at: Instant,
-    failed: bool,
+    rejected: AtomicBool,
+}
+
+impl SdkCredentials {
+    /// They answer at once while they hold a valid token. After that they are of no use: they keep
+    /// a permanent error for ever, and wait for a stalled renewal with no time-out.
+    fn valid_token(&self) -> Option<HeaderMap> {
+        if self.rejected.load(Ordering::Relaxed) && self.at.elapsed() >= REBUILD_AFTER {
+            return None;
+        }
+        match self.credentials.headers(Extensions::new()).now_or_never()? {
+            Ok(CacheableResource::New { data, .. }) => Some(data),
+            _ => None,
+        }
+    }
 }
 
 impl GoogleTokens {
     pub(crate) fn new(credential: GoogleCredential, google: Arc<Google>) -> Self {
-        let (built, impersonated) = Default::default();
-        Self(Arc::new(TokenSource { credential, google, built, impersonated }))
+        let (signed_in, impersonated) = Default::default();
+        Self(Arc::new(TokenSource { credential, google, signed_in, impersonated }))
     }
 
     pub(crate) fn grantee(&self) -> String {
@@ -55,12 +76,12 @@ impl GoogleTokens {
 
     /// Has the SDK's credentials made anew soon, which reads a rotated key file again.
     pub(crate) fn invalidate(&self) {
-        if let Some(built) = &mut *self.0.built.lock() {
-            built.failed = true;
+        if let Some(current) = self.0.signed_in.last_good() {
+            current.rejected.store(true, Ordering::Relaxed);
         }
     }
 
-    async fn authorization(&self) -> Result<HeaderMap> {
+    pub(crate) async fn authorization(&self) -> Result<HeaderMap> {
         let credential = &self.0.credential;
         let (GoogleCredential::Identity(owner), Some(email)) =
             (credential, credential.impersonated())
@@ -83,22 +104,25 @@ impl GoogleTokens {
     }
 
     async fn direct(&self) -> Result<HeaderMap> {
-        let credentials = self.current()?;
-        let error = match timeout(TOKEN_TIMEOUT, credentials.headers(Extensions::new())).await {
-            Ok(Ok(CacheableResource::New { data, .. })) => return Ok(data),
-            Ok(Ok(CacheableResource::NotModified)) => no_token("the reply held none"),
-            Ok(Err(error)) => self.explain(&error),
-            Err(_) => no_token("it did not answer in time"),
-        };
-        self.invalidate();
-        Err(error)
+        let signed_in = &self.0.signed_in;
+        if let Some(headers) = signed_in.last_good().and_then(|current| current.valid_token()) {
+            return Ok(headers);
+        }
+        let new =
+            signed_in.get(|last| !is_too_soon(last, false), || self.clone().sign_in()).await?;
+        Ok(new.first.clone())
     }
 
-    fn current(&self) -> Result<Credentials> {
-        let mut built = self.0.built.lock();
-        let kept = built.take().filter(|built| !built.failed || built.at.elapsed() < REBUILD_AFTER);
-        let new = |credentials| SdkCredentials { credentials, at: Instant::now(), failed: false };
-        Ok(built.insert(kept.map_or_else(|| self.build().map(new), Ok)?).credentials.clone())
+    async fn sign_in(self) -> Result<Arc<SdkCredentials>> {
+        let credentials = self.build()?;
+        let first = match timeout(TOKEN_TIMEOUT, credentials.headers(Extensions::new())).await {
+            Ok(Ok(CacheableResource::New { data, .. })) => data,
+            Ok(Ok(CacheableResource::NotModified)) => return Err(no_token("the reply held none")),
+            Ok(Err(error)) => return Err(self.explain(&error)),
+            Err(_) => return Err(no_token("it did not answer in time")),
+        };
+        let (at, rejected) = (Instant::now(), AtomicBool::default());
+        Ok(Arc::new(SdkCredentials { credentials, first, at, rejected }))
     }
 
     fn build(&self) -> Result<Credentials> {
@@ -166,26 +190,4 @@ fn no_token(cause: &str) -> Error {
     ErrorKind::Unavailable.error(format!(
         "Google's token endpoint or metadata server gave no token ({cause}); check the scaler's egress"
     ))
-}
-
-impl CredentialsProvider for GoogleTokens {
-    async fn headers(
-        &self,
-        _: Extensions,
-    ) -> Result<CacheableResource<HeaderMap>, CredentialsError> {
-        match self.authorization().await {
-            Ok(data) => Ok(CacheableResource::New { entity_tag: EntityTag::new(), data }),
-            Err(error) => Err(CredentialsError::from_source(error.is_transient(), error)),
-        }
-    }
-
-    async fn universe_domain(&self) -> Option<String> {
-        None
-    }
-}
-
-impl std::fmt::Debug for GoogleTokens {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Tokens").finish_non_exhaustive()
-    }
 }

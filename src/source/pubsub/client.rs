@@ -1,77 +1,88 @@
-//! Google's clients, made once for each credential, and what Pub/Sub says about its own resources.
+//! The way to Google that all credentials share, and what Pub/Sub says about its own resources.
 
 use std::{sync::Arc, time::Duration};
 
-use google_cloud_auth::credentials::{Credentials, anonymous};
 use google_cloud_gax::retry_policy::NeverRetry;
-use google_cloud_monitoring_v3::client::MetricService;
 use google_cloud_pubsub::client::{SubscriptionAdmin, TopicAdmin};
+use http::HeaderMap;
 use moka::sync::Cache;
 use tokio::sync::OnceCell;
 
 use super::{
     PubSubOptions, Resource, ResourceKind,
     errors::{Attempt, DESCRIBE},
+    wake::PullEndpoint,
 };
 use crate::{
-    base::{Cached, Error, ErrorKind, Outcomes, Result, ttl},
-    cloud::google::GoogleTokens,
+    base::{Cached, Error, ErrorKind, Fingerprint, Loaded, Outcomes, Result},
+    cloud::google::{GoogleTokens, ScopedCredentials},
 };
 
-pub(super) const EXISTENCE_KEPT: Duration = Duration::from_mins(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
+const EXISTENCE_KEPT: Duration = Duration::from_mins(10);
+/// Whoever is told that a subscription is missing creates it, and looks again.
+const ABSENCE_KEPT: Duration = Duration::from_secs(20);
+const OUTAGE_KEPT: Duration = Duration::from_mins(1);
 
-/// Monitoring and Pub/Sub under one credential. Each SDK client loads its own CA roots, so it is
-/// made when first needed.
-pub(crate) struct PubSubClient {
-    pub(super) options: Arc<PubSubOptions>,
-    pub(super) tokens: GoogleTokens,
-    pub(super) monitoring: OnceCell<MetricService>,
-    pub(super) subscriptions: OnceCell<SubscriptionAdmin>,
-    pub(super) existence: Cache<Resource, Arc<Cached<bool>>>,
+/// Connections and SDK clients. Each of those loads its own CA roots, so it is made when first needed.
+pub(super) struct GoogleTransport {
+    pub(super) options: PubSubOptions,
+    pub(super) http: reqwest::Client,
+    subscriptions: OnceCell<SubscriptionAdmin>,
+    topics: OnceCell<TopicAdmin>,
+    pub(super) pulls: OnceCell<PullEndpoint>,
+    existence: Cache<(Fingerprint, Resource), Arc<Cached<bool>>>,
     requests: Outcomes,
 }
 
-impl PubSubClient {
-    pub(super) fn new(
-        tokens: GoogleTokens,
-        options: Arc<PubSubOptions>,
-        requests: Outcomes,
-    ) -> Self {
-        let (monitoring, subscriptions) = Default::default();
+impl GoogleTransport {
+    pub(super) fn new(options: PubSubOptions, http: reqwest::Client, requests: Outcomes) -> Self {
+        let (subscriptions, topics, pulls) = Default::default();
         let existence = Cache::builder().time_to_idle(EXISTENCE_KEPT).build();
-        Self { options, tokens, monitoring, subscriptions, existence, requests }
+        Self { options, http, subscriptions, topics, pulls, existence, requests }
     }
 
-    /// Pub/Sub's URL, and what to present there.
-    pub(super) fn pubsub_access(&self) -> (String, Credentials) {
-        match (&self.options.pubsub_endpoint, &self.options.emulator_host) {
-            (Some(endpoint), _) => (endpoint.clone(), self.tokens.clone().into()),
-            (None, Some(host)) => (format!("http://{host}"), anonymous::Builder::new().build()),
-            (None, None) => ("https://pubsub.googleapis.com".into(), self.tokens.clone().into()),
-        }
+    fn emulator(&self) -> Option<&str> {
+        self.options.emulator_host.as_deref().filter(|_| self.options.pubsub_endpoint.is_none())
     }
 
-    /// Classes and counts the outcome of one request.
-    pub(super) fn record_outcome<T>(
-        &self,
+    pub(super) fn pubsub_url(&self) -> String {
+        let emulator = self.emulator().map(|host| format!("http://{host}"));
+        let given = self.options.pubsub_endpoint.clone().or(emulator);
+        given.unwrap_or_else(|| "https://pubsub.googleapis.com".into())
+    }
 
-        attempt: &Attempt,
-        outcome: google_cloud_gax::Result<T>,
-    ) -> Result<T> {
-        let outcome = outcome.map_err(|error| attempt.explain(&error, &self.tokens));
-        self.requests.count(attempt.label, &outcome);
-        outcome
+    pub(super) async fn subscriptions(&self) -> Result<&SubscriptionAdmin> {
+        let build = || {
+            let builder = SubscriptionAdmin::builder().with_endpoint(self.pubsub_url());
+            let builder = builder.with_credentials(ScopedCredentials);
+            builder.with_retry_policy(NeverRetry).with_attempt_timeout(TIMEOUT).build()
+        };
+        self.subscriptions.get_or_try_init(build).await.map_err(unbuildable)
+    }
+
+    async fn topics(&self) -> Result<&TopicAdmin> {
+        let build = || {
+            let builder = TopicAdmin::builder().with_endpoint(self.pubsub_url());
+            let builder = builder.with_credentials(ScopedCredentials);
+            builder.with_retry_policy(NeverRetry).with_attempt_timeout(TIMEOUT).build()
+        };
+        self.topics.get_or_try_init(build).await.map_err(unbuildable)
     }
 }
 
-#[expect(clippy::needless_pass_by_value, reason = "it is passed to `map_err`")]
-pub(super) fn unbuildable(error: google_cloud_gax::client_builder::Error) -> Error {
+pub(super) fn unbuildable(error: impl std::fmt::Display) -> Error {
     ErrorKind::Unresolved.error(format!(
         "Google's client cannot be set up ({error}); check the endpoint flags and the CA roots"
     ))
 }
 
-const TIMEOUT: Duration = Duration::from_secs(10);
+/// Monitoring and Pub/Sub under one credential.
+pub(crate) struct PubSubClient {
+    pub(super) credential: Fingerprint,
+    pub(super) tokens: GoogleTokens,
+    pub(super) transport: Arc<GoogleTransport>,
+}
 
 /// The facts about a subscription that the wake safety check needs.
 #[derive(Clone)]
@@ -84,7 +95,36 @@ pub(crate) struct Subscription {
 }
 
 impl PubSubClient {
-    /// Asks at most every 10 minutes; a failure to find out is remembered as long.
+    /// What to present to Pub/Sub. The emulator gets no credential.
+    pub(super) async fn pubsub_authorization(&self) -> Result<HeaderMap> {
+        match self.transport.emulator() {
+            Some(_) => Ok(HeaderMap::new()),
+            None => self.tokens.authorization().await,
+        }
+    }
+
+    /// Sends a request of one of the transport's SDK clients with this credential.
+    pub(super) async fn send<T>(
+        &self,
+        attempt: &Attempt,
+        request: impl Future<Output = google_cloud_gax::Result<T>>,
+    ) -> Result<T> {
+        let outcome = ScopedCredentials::send(self.pubsub_authorization().await?, request).await;
+        self.record_outcome(attempt, outcome)
+    }
+
+    /// Classes and counts the outcome of one request.
+    pub(super) fn record_outcome<T>(
+        &self,
+        attempt: &Attempt,
+        outcome: google_cloud_gax::Result<T>,
+    ) -> Result<T> {
+        let outcome = outcome.map_err(|error| attempt.explain(&error, &self.tokens));
+        self.transport.requests.count(attempt.label, &outcome);
+        outcome
+    }
+
+    /// Seldom asks, because each answer is charged to the quota for administrator operations.
     pub(crate) async fn exists(self: &Arc<Self>, resource: &Resource) -> Result<bool> {
         let ask = || {
             let (client, resource) = (self.clone(), resource.clone());
@@ -99,14 +139,23 @@ impl PubSubClient {
                 }
             }
         };
-        let cached = self.existence.get_with_by_ref(resource, Arc::default);
-        cached.get(ttl(EXISTENCE_KEPT, EXISTENCE_KEPT), ask).await
+        let is_expired = |last: &Loaded<bool>| {
+            let kept = match &last.outcome {
+                Ok(false) => ABSENCE_KEPT,
+                Err(error) if error.is_transient() => OUTAGE_KEPT,
+                // The role that this needs is optional, so a refusal is no fault that someone is mending.
+                Ok(true) | Err(_) => EXISTENCE_KEPT,
+            };
+            last.started.elapsed() >= kept
+        };
+        let key = (self.credential, resource.clone());
+        self.transport.existence.get_with(key, Arc::default).get(is_expired, ask).await
     }
 
     pub(crate) async fn subscription(&self, resource: &Resource) -> Result<Subscription> {
-        let request =
-            self.subscriptions().await?.get_subscription().set_subscription(resource.url_path());
-        let found = self.record_outcome(&DESCRIBE, request.send().await)?;
+        let request = self.transport.subscriptions().await?.get_subscription();
+        let found =
+            self.send(&DESCRIBE, request.set_subscription(resource.url_path()).send()).await?;
         // Every kind of subscription has a `pushConfig`; only a push one has an endpoint in it.
         let push = found.push_config.is_some_and(|config| !config.push_endpoint.is_empty());
         let export = found.bigquery_config.is_some_and(|config| !config.table.is_empty())
@@ -121,21 +170,7 @@ impl PubSubClient {
     }
 
     async fn topic(&self, resource: &Resource) -> Result<()> {
-        let (endpoint, credentials) = self.pubsub_access();
-        let builder = TopicAdmin::builder().with_endpoint(endpoint).with_credentials(credentials);
-        let builder = builder.with_retry_policy(NeverRetry).with_attempt_timeout(TIMEOUT);
-        let request =
-            builder.build().await.map_err(unbuildable)?.get_topic().set_topic(resource.url_path());
-        self.record_outcome(&DESCRIBE, request.send().await).map(drop)
-    }
-
-    pub(super) async fn subscriptions(&self) -> Result<&SubscriptionAdmin> {
-        let build = || {
-            let (endpoint, credentials) = self.pubsub_access();
-            let builder =
-                SubscriptionAdmin::builder().with_endpoint(endpoint).with_credentials(credentials);
-            builder.with_retry_policy(NeverRetry).with_attempt_timeout(TIMEOUT).build()
-        };
-        self.subscriptions.get_or_try_init(build).await.map_err(unbuildable)
+        let request = self.transport.topics().await?.get_topic().set_topic(resource.url_path());
+        self.send(&DESCRIBE, request.send()).await.map(drop)
     }
 }

@@ -18,6 +18,9 @@ pub(super) struct Attempt {
     api: &'static str,
     role: &'static str,
     not_found: &'static str,
+    throttled: &'static str,
+    /// Whether a topic's policy on regions applies.
+    moves_messages: bool,
 }
 
 pub(super) const LIST_SERIES: Attempt = Attempt {
@@ -26,6 +29,8 @@ pub(super) const LIST_SERIES: Attempt = Attempt {
     api: "monitoring.googleapis.com",
     role: "roles/monitoring.viewer on the project",
     not_found: "it knows no such metric or project; check mode and the project's ID",
+    throttled: "raise --pubsub-refresh or the project's quota",
+    moves_messages: false,
 };
 
 pub(super) const DESCRIBE: Attempt = Attempt {
@@ -34,10 +39,18 @@ pub(super) const DESCRIBE: Attempt = Attempt {
     api: "pubsub.googleapis.com",
     role: "roles/pubsub.viewer on both subscriptions",
     not_found: "it does not exist; create it or correct its name",
+    throttled: "raise --wake-hold, or the quota for administrator operations in the credential's own project",
+    moves_messages: false,
 };
 
-pub(super) const CONSUME: Attempt =
+pub(super) const SEEK: Attempt =
     Attempt { role: "roles/pubsub.subscriber on the wake subscription", ..DESCRIBE };
+
+pub(super) const PULL: Attempt = Attempt {
+    throttled: "raise the quota for open StreamingPull connections",
+    moves_messages: true,
+    ..SEEK
+};
 
 impl Attempt {
     pub(super) fn explain(&self, error: &SdkError, tokens: &GoogleTokens) -> Error {
@@ -52,7 +65,7 @@ impl Attempt {
             });
         };
         let grantee = tokens.grantee();
-        let reason = reason(error);
+        let (reason, consumer) = reason(error).unzip();
         let (kind, fix) = match (code, reason) {
             (Code::Unauthenticated, _) => {
                 tokens.invalidate();
@@ -65,7 +78,21 @@ impl Attempt {
             }
             (Code::PermissionDenied, Some("SERVICE_DISABLED")) => (
                 ErrorKind::Denied,
-                format!("enable the API with: gcloud services enable {}", self.api),
+                format!(
+                    "enable the API in the project that is charged for the request, which can be the \
+                     credential's own: gcloud services enable {} --project {}",
+                    self.api,
+                    consumer.flatten().map_or("PROJECT".into(), |number| number.to_string())
+                ),
+            ),
+            (Code::PermissionDenied, Some("ACCESS_TOKEN_SCOPE_INSUFFICIENT")) => (
+                ErrorKind::Denied,
+                "the token has only the node's access scopes; turn on Workload Identity for the node \
+                 pool, or give it the scope cloud-platform".into(),
+            ),
+            (Code::PermissionDenied, Some("SECURITY_POLICY_VIOLATED")) => (
+                ErrorKind::Denied,
+                format!("VPC Service Controls block the request; give the perimeter an ingress rule for {grantee}"),
             ),
             (Code::PermissionDenied, Some("BILLING_DISABLED")) => {
                 (ErrorKind::Denied, "turn on billing for the project".into())
@@ -74,9 +101,14 @@ impl Attempt {
                 (ErrorKind::Denied, format!("grant {grantee} {}", self.role))
             }
             (Code::NotFound, _) => (ErrorKind::NotFound, self.not_found.into()),
-            (Code::ResourceExhausted, _) => (
-                ErrorKind::Throttled,
-                "it is throttling; raise --pubsub-refresh or the project's quota".into(),
+            (Code::ResourceExhausted, _) => {
+                (ErrorKind::Throttled, format!("it is throttling; {}", self.throttled))
+            }
+            // The safety check has ruled out the other causes: a push or detached subscription.
+            (Code::FailedPrecondition, _) if self.moves_messages => (
+                ErrorKind::Unresolved,
+                "the topic's message storage policy may bar this region; set --pubsub-endpoint to an \
+                 allowed region's, such as https://europe-west1-pubsub.googleapis.com".into(),
             ),
             (Code::InvalidArgument | Code::FailedPrecondition | Code::OutOfRange, _) => {
                 (ErrorKind::Invalid, "it rejects the request; check the names and mode".into())
@@ -91,7 +123,7 @@ impl Attempt {
             .with_retry_after(error.http_headers().unwrap_or(&http::HeaderMap::new()))
     }
 
-    pub(super) fn unreachable(&self, cause: &str) -> Error {
+    fn unreachable(&self, cause: &str) -> Error {
         ErrorKind::Unavailable.error(format!(
             "{} cannot be reached ({cause}); check the scaler's egress",
             self.service
@@ -114,9 +146,14 @@ fn code(error: &SdkError) -> Option<Code> {
     })
 }
 
-fn reason(error: &SdkError) -> Option<&str> {
+/// With the number of the project that was charged. An ID could have come from a Secret.
+fn reason(error: &SdkError) -> Option<(&str, Option<u64>)> {
     error.status()?.details.iter().find_map(|detail| match detail {
-        StatusDetails::ErrorInfo(info) if text::is_code(&info.reason) => Some(info.reason.as_str()),
+        StatusDetails::ErrorInfo(info) if text::is_code(&info.reason) => {
+            let consumer = info.metadata.get("consumer");
+            let number = consumer.and_then(|name| name.strip_prefix("projects/")?.parse().ok());
+            Some((info.reason.as_str(), number))
+        }
         _ => None,
     })
 }

@@ -16,7 +16,7 @@ use std::{sync::Arc, time::Duration};
 use self::resource::{Metric, ResourceKind};
 use self::{
     backlog::PubSubSource,
-    client::{PubSubClient, Subscription},
+    client::{GoogleTransport, PubSubClient, Subscription},
     config::PubSubConfig,
     monitoring::{BatchPlanner, Query},
     resource::Resource,
@@ -24,7 +24,7 @@ use self::{
 };
 use super::{Connector, Shared, Source, SourceType, Thresholds};
 use crate::{
-    base::{Fingerprint, Metrics, Outcomes, Pool, Result, text},
+    base::{Fingerprint, Metrics, Pool, Result, text},
     cloud::google::{Google, GoogleOptions, GoogleTokens},
     poller::{GroupKey, Handle, Poller},
     trigger::Settings,
@@ -68,20 +68,18 @@ impl PubSubOptions {
         let emulator = policy.environment.setting("PUBSUB_EMULATOR_HOST");
         self.emulator_host = emulator.map(|host| host.trim_start_matches("http://").into());
         Box::new(PubSub {
-            google: Arc::new(Google::new(self.google.clone(), http, policy.environment)),
-            requests,
+            google: Arc::new(Google::new(self.google.clone(), http.clone(), policy.environment)),
             clients: Pool::default(),
             poller: Poller::new(self.pubsub_refresh, None, delays.of(SOURCE.schema.name)),
             listeners: WakeListeners::new(self.wake_hold, metrics),
-            options: Arc::new(self),
+            transport: Arc::new(GoogleTransport::new(self, http, requests)),
         })
     }
 }
 
 struct PubSub {
     google: Arc<Google>,
-    options: Arc<PubSubOptions>,
-    requests: Outcomes,
+    transport: Arc<GoogleTransport>,
     clients: Pool<Fingerprint, PubSubClient>,
     poller: Poller<BatchPlanner>,
     listeners: WakeListeners,
@@ -96,7 +94,7 @@ impl Connector for PubSub {
         let fingerprint = credential.fingerprint();
         let client = self.clients.share(fingerprint, || {
             let tokens = GoogleTokens::new(credential, self.google.clone());
-            PubSubClient::new(tokens, self.options.clone(), self.requests.clone())
+            PubSubClient { credential: fingerprint, tokens, transport: self.transport.clone() }
         });
         let (kind, id, metric) = (config.kind, config.id.clone(), config.metric.clone());
         let resource = Resource { kind, project: project.clone(), id: id.clone() };

@@ -4,7 +4,6 @@
 use std::sync::Arc;
 
 use heck::ToSnakeCase;
-use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use crate::cloud::google::check_project;
 
@@ -56,9 +55,9 @@ impl Resource {
     }
 
     /// Google's REST clients put a name into the URL as it is, where `%41` would name `A`.
+    /// A `+` stays raw, as gcloud sends it.
     pub(super) fn url_path(&self) -> String {
-        const SPECIAL: &AsciiSet = &CONTROLS.add(b'%').add(b'+');
-        utf8_percent_encode(&self.path(), SPECIAL).to_string()
+        self.path().replace('%', "%25")
     }
 }
 

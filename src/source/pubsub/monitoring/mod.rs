@@ -6,6 +6,7 @@
 mod aggregate;
 mod distribution;
 mod planner;
+mod request;
 #[cfg(test)]
 mod tests;
 
@@ -16,11 +17,7 @@ use std::{
 };
 
 use google_cloud_api::model::metric_descriptor::MetricKind;
-use google_cloud_gax::retry_policy::NeverRetry;
-use google_cloud_monitoring_v3::{
-    client::MetricService,
-    model::{self, ListTimeSeriesResponse, TimeInterval, typed_value},
-};
+use google_cloud_monitoring_v3::model::{self, ListTimeSeriesResponse, typed_value};
 use google_cloud_wkt::Timestamp;
 
 pub(crate) use self::{
@@ -29,7 +26,7 @@ pub(crate) use self::{
 };
 
 use self::aggregate::{Point, Sample, WINDOW};
-use super::{Metric, PubSubClient, ResourceKind, client::unbuildable, errors::LIST_SERIES};
+use super::{Metric, PubSubClient, ResourceKind};
 use crate::{
     base::{ErrorKind, Result},
     poller::{Gap, Measured},
@@ -92,28 +89,14 @@ impl Query {
 #[async_trait::async_trait]
 impl Monitoring for PubSubClient {
     async fn list_series(&self, query: &Query, ids: &[Arc<str>]) -> Result<BatchReply> {
-        let build = || {
-            let builder = MetricService::builder().with_endpoint(&self.options.monitoring_endpoint);
-            let builder = builder.with_credentials(self.tokens.clone());
-            builder.with_retry_policy(NeverRetry).with_attempt_timeout(TIMEOUT).build()
-        };
-        let service = self.monitoring.get_or_try_init(build).await.map_err(unbuildable)?;
         let now = SystemTime::now();
         let oldest = now - query.horizon;
-        let interval = TimeInterval::new()
-            .set_start_time(timestamp(oldest - WINDOW))
-            .set_end_time(timestamp(now));
-        let request = service
-            .list_time_series()
-            .set_name(format!("projects/{}", query.project))
-            .set_filter(query.filter(ids))
-            .set_interval(interval);
+        let url = self.series_url(query, ids, oldest - WINDOW..now)?;
 
         let mut fragments = Fragments::default();
         let (mut token, mut is_partial) = (String::new(), false);
         for _ in 0..MAX_PAGES {
-            let page = request.clone().set_page_token(token).send().await;
-            let mut page = self.record_outcome(&LIST_SERIES, page)?;
+            let mut page = self.series_page(&url, &token).await?;
             token = std::mem::take(&mut page.next_page_token);
             is_partial |= fragments.add(query, page);
             if token.is_empty() {

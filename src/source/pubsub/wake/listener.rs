@@ -14,7 +14,7 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, info, info_span, warn};
 
-use super::{WakeMetrics, safety::SafetyCheck};
+use super::{PullEnd, WakeMetrics, safety::SafetyCheck};
 use crate::base::{Error, ErrorKind, GaugeGuard, Result, backoff_delay};
 
 pub(super) struct Listener {
@@ -116,13 +116,6 @@ struct ListenTask {
     failing: Option<GaugeGuard>,
 }
 
-/// Why listening ended.
-enum PullEnd {
-    Message,
-    /// The stream whose credential was in use has closed.
-    MemberLeft,
-}
-
 impl ListenTask {
     async fn run(mut self) {
         let _listening = GaugeGuard::on(&self.listener.metrics.listeners);
@@ -130,19 +123,18 @@ impl ListenTask {
             match self.listen().await {
                 Ok(PullEnd::Message) => {
                     self.listener.hold_ends.send_replace(Some(Instant::now() + self.listener.hold));
-                    self.recovered();
                     self.listener.pause().await;
                 }
-                Ok(PullEnd::MemberLeft) => {}
+                Ok(PullEnd::Closed) => {}
                 Err(error) => {
                     self.failed(&error);
+                    let mut pause =
+                        backoff_delay(self.failures, fastrand::f64(), error.retry_after());
+                    if error.kind() == ErrorKind::Throttled {
+                        pause = pause.max(self.listener.pull_interval());
+                    }
                     // A new member may have the right that the others lack.
-                    timeout(
-                        backoff_delay(self.failures, fastrand::f64(), None),
-                        self.listener.members_changed.notified(),
-                    )
-                    .await
-                    .ok();
+                    timeout(pause, self.listener.members_changed.notified()).await.ok();
                 }
             }
         }
@@ -157,16 +149,20 @@ impl ListenTask {
         let since = self.since.map_or(one_hold_back, |since| since.max(one_hold_back));
         client.seek(subscription, since).await?;
 
-        let mut message = client.next_message(subscription, since);
+        let mut pull = client.next_message(subscription, since);
         loop {
             tokio::select! {
-                message = &mut message => {
-                    message?;
-                    self.since = Some(client.now());
-                    return Ok(PullEnd::Message);
+                // A pull that has failed must not pass for one that has stood.
+                biased;
+                end = &mut pull => {
+                    let end = end?;
+                    self.recovered();
+                    if end == PullEnd::Message {
+                        self.since = Some(client.now());
+                    }
+                    return Ok(end);
                 }
-                // The SDK hides an outage and reconnects by itself, so the check is also the
-                // sign of life, and ends the pull if the subscription has changed.
+                // Ends the pull if the subscription has changed.
                 verdicts = async {
                     let stood = timeout(listener.pull_interval(), listener.members_changed.notified()).await.is_err();
                     (stood, listener.check(listener.pull_interval() / 2).await)
@@ -174,7 +170,7 @@ impl ListenTask {
                     let (stood, verdicts) = verdicts;
                     match verdicts.into_iter().find(|(member, _)| Arc::ptr_eq(member, &safety)) {
                         Some((_, verdict)) => verdict?,
-                        None => return Ok(PullEnd::MemberLeft),
+                        None => return Ok(PullEnd::Closed),
                     }
                     if stood {
                         self.recovered();

@@ -7,6 +7,7 @@
 mod listener;
 mod pull;
 mod safety;
+mod streaming;
 #[cfg(test)]
 mod tests;
 
@@ -21,6 +22,7 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
+pub(super) use self::streaming::PullEndpoint;
 use self::{listener::Listener, safety::SafetyCheck};
 use super::{Resource, Subscription};
 use crate::base::{Fingerprint, Metrics, Pool, Result, register};
@@ -32,7 +34,15 @@ pub(crate) trait WakeClient: Send + Sync {
     fn now(&self) -> SystemTime;
     async fn describe(&self, subscription: &Resource) -> Result<Subscription>;
     async fn seek(&self, subscription: &Resource, time: SystemTime) -> Result<()>;
-    async fn next_message(&self, subscription: &Resource, since: SystemTime) -> Result<()>;
+    async fn next_message(&self, subscription: &Resource, since: SystemTime) -> Result<PullEnd>;
+}
+
+/// Why a pull ended, if not for a failure.
+#[derive(Debug, PartialEq)]
+pub(crate) enum PullEnd {
+    Message,
+    /// Pub/Sub ended it after a while, as it does routinely, or its credential's stream has closed.
+    Closed,
 }
 
 /// What a trigger asks for.

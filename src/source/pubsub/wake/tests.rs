@@ -1,6 +1,10 @@
 //! The rule on a paused clock, against a Pub/Sub that is a list of publish times.
 
-use std::{collections::HashMap, time::UNIX_EPOCH};
+use std::{
+    collections::HashMap,
+    sync::atomic::{AtomicUsize, Ordering},
+    time::UNIX_EPOCH,
+};
 
 use parking_lot::Mutex;
 use tokio::time::sleep;
@@ -29,10 +33,13 @@ struct Topic {
 struct Access {
     topic: Arc<Topic>,
     refusals: Mutex<HashMap<&'static str, Error>>,
+    /// Requests, whether or not they were refused.
+    sent: AtomicUsize,
 }
 
 impl Access {
     fn request(&self, kind: &'static str) -> Result<()> {
+        self.sent.fetch_add(1, Ordering::Relaxed);
         self.refusals.lock().get(kind).cloned().map_or(Ok(()), Err)?;
         self.topic.requests.lock().push(kind);
         Ok(())
@@ -50,7 +57,9 @@ impl WakeClient for Access {
     }
 
     async fn describe(&self, subscription: &Resource) -> Result<Subscription> {
-        self.request("describe")?;
+        let sent = self.request("describe");
+        tokio::task::yield_now().await;
+        sent?;
         Ok(if &*subscription.id == "wake" { self.topic.wake.lock().clone() } else { plain() })
     }
 
@@ -59,12 +68,12 @@ impl WakeClient for Access {
         self.request("seek")
     }
 
-    async fn next_message(&self, _: &Resource, since: SystemTime) -> Result<()> {
+    async fn next_message(&self, _: &Resource, since: SystemTime) -> Result<PullEnd> {
         self.request("pull")?;
         let mut published = self.topic.published.subscribe();
         published.wait_for(|times| times.last().is_some_and(|time| *time >= since)).await.unwrap();
         sleep(Duration::from_millis(1)).await;
-        Ok(())
+        Ok(PullEnd::Message)
     }
 }
 
@@ -114,7 +123,8 @@ impl Topic {
             workload: resource("orders"),
             wake: resource("wake"),
         };
-        let access = Arc::new(Access { topic: self.clone(), refusals: Mutex::default() });
+        let access =
+            Arc::new(Access { topic: self.clone(), refusals: Mutex::default(), sent: 0.into() });
         (self.wakes.open(key, access.clone(), "wakeSubscription"), access)
     }
 }
@@ -265,4 +275,38 @@ async fn a_stream_that_opens_during_the_rest_is_checked_and_woken_at_once() {
     assert!(opened.elapsed() <= MOMENT);
     sleep(HOLD / 8).await;
     assert_eq!(topic.count("pull"), 1, "the rest goes on");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_throttled_check_makes_no_more_requests_than_a_healthy_one() {
+    let requests = async |throttled| {
+        let topic = Topic::new();
+        let (wake, access) = topic.trigger("a");
+        if throttled {
+            access.refuse("describe", ErrorKind::Throttled);
+        }
+        let _listening = wake.listen();
+        for _ in 0..120 {
+            assert_eq!(wake.verify().await.is_err(), throttled);
+            sleep(Duration::from_secs(5)).await;
+        }
+        access.sent.load(Ordering::Relaxed)
+    };
+    let (healthy, throttled) = (requests(false).await, requests(true).await);
+    assert!((1..=healthy).contains(&throttled), "{throttled} against {healthy}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_pull_counts_as_failing_and_is_reopened_with_back_off() {
+    for (kind, most) in [(ErrorKind::Unavailable, 35), (ErrorKind::Throttled, 12)] {
+        let topic = Topic::new();
+        let (wake, access) = topic.trigger("a");
+        access.refuse("pull", kind);
+        let _listening = wake.listen();
+        for _ in 0..600 {
+            sleep(Duration::from_secs(1)).await;
+            assert_eq!(topic.wakes.metrics.failing.get(), 1);
+        }
+        assert!((10..=most).contains(&topic.count("seek")), "{}", topic.count("seek"));
+    }
 }
