@@ -1,5 +1,8 @@
 //! `source: gcp-pubsub`.
 
+mod data;
+mod errors;
+
 use base64::{Engine, prelude::BASE64_STANDARD};
 use futures::future::join_all;
 use serde_json::{Value, json};

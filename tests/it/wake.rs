@@ -1,11 +1,19 @@
-//! `wakeSubscription`, against Google's own Pub/Sub emulator. Monitoring is simulated.
+//! `wakeSubscription`, against Google's own Pub/Sub emulator. Monitoring is simulated, and so
+//! is a Pub/Sub that fails.
 
 use std::time::Duration;
 
 use serde_json::json;
+use tokio::{
+    io::{copy, copy_bidirectional, sink},
+    net::{TcpListener, TcpStream},
+};
 use tonic::Code;
 
-use crate::support::{Clouds, Emulator, Scaler, Trigger, assert_fails, eventually, sim::Fault};
+use crate::support::{
+    Clouds, Emulator, Scaler, Trigger, assert_fails, eventually,
+    sim::{Fault, Series},
+};
 
 const DATA: &str = "aGVsbG8=";
 
@@ -189,4 +197,108 @@ async fn a_wake_subscription_needs_a_subscription_and_no_activation_value() {
             &["wakeSubscription", words],
         );
     }
+}
+
+#[tokio::test]
+#[ignore = "needs gcloud's Pub/Sub emulator and Java"]
+async fn a_message_in_a_gap_after_a_backlog_is_pushed_and_never_gives_a_value_of_one() {
+    let (clouds, emulator) = (Clouds::start().await, Emulator::start().await);
+    let trigger = prepare(&clouds, &emulator, json!({})).await;
+    let scaler =
+        emulator.attach(clouds.launch().quick()).args(&["--wake-hold", "1h"]).serve().await;
+    let put =
+        |age, backlog| clouds.google.put(Series::backlog("orders").numbers(&[(age, backlog)]));
+    put(660, 50_000);
+    let mut stream = scaler.stream(&trigger).await.unwrap();
+    assert_fails(scaler.value(&trigger).await, Code::Unavailable, &["no data"]);
+    emulator.publish("events", DATA).await;
+    assert_eq!(stream.next().await, Some(true));
+    assert_fails(scaler.value(&trigger).await, Code::Unavailable, &["no data"]);
+
+    // The point is now too old to be in a reply at all.
+    put(3600, 50_000);
+    let reads = clouds.google.wire.count("timeSeries");
+    eventually("more reads", async || {
+        assert_fails(scaler.value(&trigger).await, Code::Unavailable, &["no data"]);
+        clouds.google.wire.count("timeSeries") > reads + 2
+    })
+    .await;
+    put(660, 0);
+    scaler.reaches(&trigger, 1.0).await;
+}
+
+/// The same pair of subscriptions in the simulator, which has no messages.
+fn simulate(clouds: &Clouds) -> Trigger {
+    let wake = json!({ "topic": "events", "labels": { "queue-scaler": "wake" } });
+    clouds.google.create("subscriptions/orders", json!({ "topic": "events" }));
+    clouds.google.create("subscriptions/orders-wake", wake);
+    clouds.google.set("orders", 0);
+    clouds.subscription("orders").with("wakeSubscription", "orders-wake")
+}
+
+#[tokio::test]
+async fn a_pull_that_is_refused_after_its_headers_is_failing_and_names_its_fix() {
+    for (code, fix) in [
+        (Code::Unavailable, "service health"),
+        (Code::ResourceExhausted, "quota for open StreamingPull"),
+        (Code::FailedPrecondition, "set --pubsub-endpoint"),
+        (Code::PermissionDenied, "roles/pubsub.subscriber"),
+    ] {
+        let clouds = Clouds::start().await;
+        let launch = clouds.launch().args(&["--pubsub-endpoint", &clouds.google.tls_url()]);
+        let (trigger, scaler) = (simulate(&clouds), launch.quick().serve().await);
+        clouds.google.refuse_pulls(code);
+        let _stream = scaler.stream(&trigger).await.unwrap();
+        scaler.logs(fix).await;
+        assert_eq!(scaler.poll(&trigger).await.unwrap(), (0.0, false));
+        eventually("the gauge", async || scaler.gauge("failing_wake_listeners").await == 1.0).await;
+        // Each open follows a seek of its own, and so the listener's back-off.
+        let [pulls, seeks] = ["StreamingPull", ":seek"].map(|part| clouds.google.wire.count(part));
+        assert!((1..=seeks).contains(&pulls), "{pulls} pulls, {seeks} seeks");
+    }
+}
+
+/// A pull that lingered would be handed messages, which then wake nobody.
+#[tokio::test]
+async fn a_pull_ends_at_pubsub_when_its_stream_closes() {
+    let clouds = Clouds::start().await;
+    let launch = clouds.launch().args(&["--pubsub-endpoint", &clouds.google.url()]);
+    let (trigger, scaler) = (simulate(&clouds), launch.serve().await);
+    let stream = scaler.stream(&trigger).await.unwrap();
+    eventually("a pull", async || clouds.google.open_pulls() == 1).await;
+    // A round trip later, the scaler has the pull's headers.
+    assert_eq!(scaler.poll(&trigger).await.unwrap(), (0.0, false));
+    drop(stream);
+    eventually("its end", async || clouds.google.open_pulls() == 0).await;
+}
+
+#[tokio::test]
+#[ignore = "waits 45 seconds for the keepalive"]
+async fn a_pull_whose_connection_is_silent_is_failing_and_is_reopened() {
+    let clouds = Clouds::start().await;
+    let trigger = simulate(&clouds);
+    let relay = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let endpoint = format!("http://{}", relay.local_addr().unwrap());
+    let target = clouds.google.url().replace("http://", "");
+    // Swallows the first HTTP/2 connection, which is the pull's. The safety check still passes.
+    tokio::spawn(async move {
+        let mut swallowed = false;
+        while let Ok((mut near, _)) = relay.accept().await {
+            let mut start = [0; 3];
+            near.peek(&mut start).await.unwrap();
+            let is_silent = &start == b"PRI" && !std::mem::replace(&mut swallowed, true);
+            let mut far = TcpStream::connect(&target).await.unwrap();
+            tokio::spawn(async move {
+                match is_silent {
+                    true => copy(&mut near, &mut sink()).await.map(drop),
+                    false => copy_bidirectional(&mut near, &mut far).await.map(drop),
+                }
+            });
+        }
+    });
+    let scaler = clouds.launch().args(&["--pubsub-endpoint", &endpoint]).serve().await;
+    let _stream = scaler.stream(&trigger).await.unwrap();
+    eventually("the gauge", async || scaler.gauge("failing_wake_listeners").await == 1.0).await;
+    scaler.logs("Pub/Sub cannot be reached").await;
+    eventually("a new pull", async || clouds.google.wire.count("StreamingPull") == 1).await;
 }

@@ -1,6 +1,7 @@
 //! The scaler's own identity on both clouds, and where credentials may go.
 
 mod google;
+mod renewal;
 
 use tonic::Code;
 

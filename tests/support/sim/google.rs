@@ -1,14 +1,17 @@
-//! Simulated Google APIs on one port: Monitoring, Pub/Sub's descriptions, and the token endpoints.
+//! Simulated Google APIs on one port: Monitoring, Pub/Sub without messages, and the token endpoints.
 
 use std::{
     collections::{HashMap, HashSet},
     sync::Arc,
 };
 
-use axum::response::Response;
+use axum::{body::Body, response::Response};
+use futures::{StreamExt, stream};
 use http::Method;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
+use tonic::codec::{Codec, EncodeBody, SingleMessageCompressionOverride};
+use tonic_prost::ProstCodec;
 
 use super::{
     Fault, Series, Wire,
@@ -28,6 +31,7 @@ pub struct Google {
     pub wire: Wire,
     state: Arc<Mutex<State>>,
     server: Server,
+    tls_server: Server,
 }
 
 #[derive(Default)]
@@ -37,6 +41,9 @@ struct State {
     /// Subscriptions and topics, by full path.
     resources: HashMap<String, Value>,
     grants: HashSet<(String, Role)>,
+    pull_refusal: Option<tonic::Code>,
+    /// Each open pull holds a clone.
+    pulls: Arc<()>,
 }
 
 impl Google {
@@ -52,9 +59,12 @@ impl Google {
 
     pub async fn start() -> Self {
         let (wire, state): (Wire, Arc<Mutex<State>>) = Default::default();
-        let shared = state.clone();
-        let server = Server::start(&wire, false, move |call| shared.lock().answer(call)).await;
-        let google = Self { wire, state, server };
+        let listen = |tls| {
+            let state = state.clone();
+            Server::start(&wire, tls, move |call| state.lock().answer(call))
+        };
+        let (server, tls_server) = (listen(false).await, listen(true).await);
+        let google = Self { wire, state, server, tls_server };
         google.grant(Self::ACCOUNT, Role::MonitoringViewer);
         google.grant(Self::ACCOUNT, Role::PubSubViewer);
         google
@@ -62,6 +72,10 @@ impl Google {
 
     pub fn url(&self) -> String {
         format!("http://{}", self.server.address)
+    }
+
+    pub fn tls_url(&self) -> String {
+        format!("https://{}", self.tls_server.address)
     }
 
     pub fn key() -> String {
@@ -108,6 +122,15 @@ impl Google {
         self.state.lock().resources.insert(name, fields);
     }
 
+    /// Ends each new pull with this code, after its headers. Otherwise it stays open and empty.
+    pub fn refuse_pulls(&self, code: tonic::Code) {
+        self.state.lock().pull_refusal = Some(code);
+    }
+
+    pub fn open_pulls(&self) -> usize {
+        Arc::strong_count(&self.state.lock().pulls) - 1
+    }
+
     pub fn set_page_size(&self, points: usize) {
         self.state.lock().monitoring.page_size = Some(points);
     }
@@ -149,8 +172,27 @@ impl State {
             (&Method::GET, _) => {
                 error(403, "PERMISSION_DENIED", &format!("Permission denied on {}.", call.path))
             }
+            (&Method::POST, Some(name)) if name.ends_with(":seek") => json_reply(200, &json!({})),
+            (&Method::POST, _) if call.path.ends_with("/StreamingPull") => self.pull(),
             _ => error(400, "INVALID_ARGUMENT", "The simulator does not know this request."),
         }
+    }
+
+    fn pull(&self) -> Response {
+        let refusal = self.pull_refusal.map(|code| Err(tonic::Status::new(code, "Refused.")));
+        let open = self.pulls.clone();
+        let silence = stream::pending().inspect(move |_| drop(open.clone()));
+        let body = EncodeBody::new_server(
+            ProstCodec::<(), ()>::default().encoder(),
+            stream::iter(refusal).chain(silence),
+            None,
+            SingleMessageCompressionOverride::default(),
+            None,
+        );
+        Response::builder()
+            .header("content-type", "application/grpc")
+            .body(Body::new(body))
+            .unwrap()
     }
 }
 

@@ -30,6 +30,8 @@ async fn answer(request: Request, wire: &Wire, handler: &Handler) -> Response {
     // A request to a proxy may name only a host.
     let target =
         parts.uri.path_and_query().map_or_else(|| parts.uri.to_string(), ToString::to_string);
+    // A gRPC stream's requests have no end to wait for.
+    let body = if parts.uri.path().ends_with("/StreamingPull") { ().into() } else { body };
     let call = Call {
         method: parts.method,
         path: percent_encoding::percent_decode_str(parts.uri.path())
@@ -117,7 +119,9 @@ impl Tls {
         let config = rustls::ServerConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
             .unwrap();
-        let config = config.with_no_client_auth().with_single_cert(chain, key).unwrap();
+        let mut config = config.with_no_client_auth().with_single_cert(chain, key).unwrap();
+        // In this order, only gRPC gets HTTP/2.
+        config.alpn_protocols = vec![b"http/1.1".into(), b"h2".into()];
         Self { listener, acceptor: Arc::new(config).into(), handshakes: FuturesUnordered::new() }
     }
 }
