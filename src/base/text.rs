@@ -60,7 +60,7 @@ pub(crate) fn without_credentials(text: &str) -> String {
 
 /// Whether `run` could be a 256-bit key or signature in base64.
 fn is_digest(run: &str) -> bool {
-    run.len() >= 43 && run.bytes().filter(u8::is_ascii_uppercase).count() > 5
+    run.len() >= 43 && run.bytes().filter(u8::is_ascii_uppercase).count() * 7 > run.len()
 }
 
 /// Names the mistake when a credential that must contain `mark` is wrapped in quotes or base64.
