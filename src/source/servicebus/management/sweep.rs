@@ -223,11 +223,9 @@ impl Listing {
         (idle > self.busy.max(refresh) && is_abandoned) || self.advanced.elapsed() > MAX_STALL
     }
 
-    /// Goes on right after a short page, as Azure's SDK does, and then returns to whole pages.
+    /// Goes on right after a short page, as Azure's SDK does.
     fn advance(&mut self, length: usize) {
-        let next = self.skip + if length == 0 { PAGE_SIZE } else { length };
-        let whole = next - next % PAGE_SIZE;
-        self.skip = if whole > self.skip { whole } else { next };
+        self.skip += if length == 0 { PAGE_SIZE } else { length };
         self.advanced = Instant::now();
     }
 }
