@@ -66,7 +66,15 @@ async fn a_backlog_beside_an_unreachable_region_counts_and_is_pushed() {
 async fn a_negative_count_is_an_error_that_names_it() {
     let clouds = Clouds::start().await;
     let scaler = clouds.serve().await;
-    let details = "<CountDetails><ActiveMessageCount>-2</ActiveMessageCount></CountDetails>";
+    let counts = [
+        ("Active", -2),
+        ("Scheduled", 0),
+        ("DeadLetter", 0),
+        ("Transfer", 0),
+        ("TransferDeadLetter", 0),
+    ]
+    .map(|(kind, count)| format!("<{kind}MessageCount>{count}</{kind}MessageCount>"));
+    let details = format!("<CountDetails>{}</CountDetails>", counts.concat());
     let entry = format!(
         "<entry><title>orders</title><content><QueueDescription>{details}</QueueDescription></content></entry>"
     );

@@ -79,8 +79,8 @@ async fn a_clouds_fault_shows_in_metrics_and_once_in_the_log_but_not_in_the_prob
     clouds.bus.set("orders", 1);
     clouds.bus.throttle();
     let trigger = clouds.queue("orders");
-    for _ in 0..5 {
-        assert_fails(scaler.value(&trigger).await, Code::Unavailable, &["throttling"]);
+    for outcome in futures::future::join_all((0..5).map(|_| scaler.value(&trigger))).await {
+        assert_fails(outcome, Code::Unavailable, &["throttling"]);
     }
     assert_eq!((scaler.page("/healthz").await.0, scaler.page("/readyz").await.0), (200, 200));
     assert_eq!(scaler.gauge(r#"calls_total{method="GetMetrics",outcome="throttled"}"#).await, 5.0);

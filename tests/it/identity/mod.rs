@@ -3,6 +3,7 @@
 mod google;
 mod renewal;
 
+use futures::future::join_all;
 use tonic::Code;
 
 use crate::support::{
@@ -200,20 +201,24 @@ async fn a_missing_piece_of_azures_set_up_is_named() {
 
 #[tokio::test]
 async fn a_token_endpoint_that_fails_is_a_passing_failure() {
-    for fault in [
+    let faults = [
         Fault::reply(503, "busy"),
         Fault::reply(200, "{}"),
         Fault::reply(200, "<html>"),
         Fault::Cut,
-    ] {
+    ];
+    // Side by side, since each call waits through its retries.
+    join_all(faults.map(async |fault| {
         let clouds = clouds_with_orders().await;
         let scaler = on_azure(&clouds, clouds.launch()).serve().await;
         clouds.entra.wire.fail(fault.clone());
         clouds.google.wire.fail_on("/token", fault);
-        for trigger in [queue(&clouds), subscription()] {
+        join_all([queue(&clouds), subscription()].map(async |trigger| {
             assert_fails(scaler.value(&trigger).await, Code::Unavailable, &["gave no token"]);
-        }
-    }
+        }))
+        .await;
+    }))
+    .await;
 }
 
 #[tokio::test]

@@ -48,7 +48,7 @@ async fn a_failure_to_get_a_token_answers_every_entity_from_memory_and_then_heal
         let calls = (0..40).map(|number| trigger.clone().with(key, format!("entity-{number}")));
         let calls =
             calls.map(async |trigger| assert_fails(scaler.value(&trigger).await, code, &[]));
-        futures::future::join_all(calls).await;
+        join_all(calls).await;
         // Exchanges are at least half a second apart, however slow the machine is.
         assert!(wire.count("/token") as u128 <= 1 + start.elapsed().as_millis() / 500);
         wire.heal();

@@ -30,7 +30,7 @@ struct Subject {
 }
 
 #[derive(Clone, Debug)]
-struct Fault {
+struct TimedFault {
     /// Either narrows it.
     target: Option<Target>,
     credential: Option<usize>,
@@ -40,7 +40,7 @@ struct Fault {
 
 struct World {
     subjects: Vec<Subject>,
-    faults: Vec<Fault>,
+    faults: Vec<TimedFault>,
     /// The entities that exist in each round, with their counts.
     rounds: Vec<BTreeMap<String, i64>>,
     /// Whether queues that nobody reads come and go all the time, and so shift the pages.
@@ -94,7 +94,7 @@ impl World {
             let lengths =
                 [subject.poll_at + millis(rng.u64(..9_000)), millis(rng.u64(POLLS_AT)), ROUND];
             let during = start..start + rng.choice(lengths).unwrap();
-            Fault { target, credential, during, behaviour: rng.choice(behaviours).unwrap() }
+            TimedFault { target, credential, during, behaviour: rng.choice(behaviours).unwrap() }
         });
         Self { faults: faults.collect(), subjects, rounds, churns: rng.bool() }
     }
