@@ -178,6 +178,11 @@ impl<P: Planner> Entry<P> {
         self.state.lock().failure.as_ref().is_some_and(|failure| !failure.error.is_transient())
     }
 
+    /// When the newest call came.
+    pub(crate) fn asked_at(&self) -> Option<Instant> {
+        self.state.lock().asked
+    }
+
     /// When the read behind the newest reading began.
     pub(crate) fn read_at(&self) -> Option<Instant> {
         Some(self.state.lock().readings.newest.as_ref()?.started)

@@ -3,7 +3,12 @@
 //! Lists drop entries, by a fault or because a deletion shifts the pages. So a match that a listing
 //! lacks is not taken for deleted: it is read alone.
 
-use std::{cmp::Reverse, collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use futures::future::join_all;
 use parking_lot::Mutex;
@@ -15,15 +20,15 @@ use super::{
     planner::{ListEntry, ListGroup},
 };
 use crate::{
-    base::{ErrorKind, Pool, Result},
+    base::{Error, ErrorKind, Pool, Result},
     poller::{Demand, Gap, Planner},
-    source::servicebus::{Counts, Name, Page},
+    source::servicebus::{Count, Counts, Name, Page},
 };
 
 /// Missing matches are read so many at a time, the fullest first. If all of those are gone, the others
 /// probably are too, and wait for later listings: a mass deletion must not bring on a throttle.
 const CONFIRM_AT_ONCE: usize = 10;
-/// After this, what the list did show answers as a lower bound.
+/// After this, a backlog that the list did show answers as a lower bound.
 const CONFIRM_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Each regex's last whole reading under any credential, so that a rotated key knows which names to
@@ -34,7 +39,7 @@ pub(super) type LastMatches = Pool<String, Mutex<Option<Arc<Entities>>>>;
 pub(super) struct Inventory {
     /// With the number of the listing that last showed each.
     listed: HashMap<Name, (u64, Result<Counts>)>,
-    patterns: HashMap<String, Pattern>,
+    patterns: BTreeMap<String, Pattern>,
     /// How many names the last complete listing had.
     last_length: Option<usize>,
 }
@@ -130,7 +135,11 @@ impl Inventory {
         time: (Instant, Duration),
         has_several_pages: bool,
     ) {
-        self.listed.retain(|_, (seen_in, _)| *seen_in == listing);
+        let gone: HashSet<_> = self
+            .listed
+            .extract_if(|_, (seen_in, _)| *seen_in != listing)
+            .map(|(name, _)| name)
+            .collect();
         let listed = self.listed.len();
         // A match may have slipped between two pages, and there is no earlier listing to tell by.
         let is_first = self.last_length.replace(listed).is_none() && has_several_pages;
@@ -153,8 +162,9 @@ impl Inventory {
                 draft.publish();
             } else {
                 missing.sort_by_key(|(size, _)| *size);
-                let missing = missing.into_iter().map(|(_, name)| name).collect();
-                tokio::spawn(draft.confirm(group.clone(), pattern.regex.clone(), missing));
+                let missing: Vec<_> = missing.into_iter().map(|(_, name)| name).collect();
+                let is_news = missing.iter().any(|name| gone.contains(name));
+                tokio::spawn(draft.confirm(group.clone(), pattern.regex.clone(), missing, is_news));
             }
         }
     }
@@ -167,7 +177,7 @@ impl Inventory {
                 pattern.matches.insert(name.clone(), counts.total().saturating_add(1));
             }
             // A name that has been listed again since would not be tested again.
-            Err(error) if !error.is_transient() && !self.listed.contains_key(name) => {
+            Err(error) if is_gone(error) && !self.listed.contains_key(name) => {
                 pattern.matches.remove(name);
             }
             Err(_) => {}
@@ -175,10 +185,25 @@ impl Inventory {
     }
 }
 
+/// It is deleted, or a topic now has its name.
+fn is_gone(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::WrongEntity)
+}
+
 impl Draft {
-    async fn confirm(mut self, group: Arc<ListGroup>, regex: Regex, missing: Vec<Name>) {
-        let (began, mut is_hurried) = (Instant::now(), true);
-        for names in missing.chunks(CONFIRM_AT_ONCE) {
+    /// `is_news` is whether the listing before this one still had some of the `missing`.
+    async fn confirm(
+        mut self,
+        group: Arc<ListGroup>,
+        regex: Regex,
+        missing: Vec<Name>,
+        is_news: bool,
+    ) {
+        let has_backlog =
+            |(_, counts): &(Name, Counts)| counts.measure(&[Count::Active]).size > 0.0;
+        let (began, mut is_hurried) = (Instant::now(), self.entities.found.iter().any(has_backlog));
+        let mut chunks = missing.chunks(CONFIRM_AT_ONCE);
+        for names in chunks.by_ref() {
             let mut reads =
                 join_all(names.iter().map(|name| group.get(name.clone(), Demand::Call)));
             let quick = timeout(CONFIRM_TIMEOUT.saturating_sub(began.elapsed()), &mut reads).await;
@@ -200,16 +225,17 @@ impl Draft {
                 group.planner.sweep.lock().inventory.confirmed(&regex, name, &outcome);
                 match outcome {
                     Ok(counts) => self.entities.found.push((name.clone(), counts)),
-                    // It is deleted, or a topic now has its name.
-                    Err(error)
-                        if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::WrongEntity) => {
-                    }
+                    Err(error) if is_gone(&error) => {}
                     Err(error) => self.entities.gap = Some(Gap::Failed(error.without_cloud_text())),
                 }
             }
             if self.entities.found.len() == before {
                 break;
             }
+        }
+        // Deletions shift the pages, so one of the rest may have slipped between two.
+        if chunks.len() > 0 && is_news {
+            self.entities.gap.get_or_insert(Gap::Unconfirmed);
         }
         self.time.1 += began.elapsed();
         self.publish();

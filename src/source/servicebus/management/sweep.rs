@@ -59,7 +59,11 @@ pub(super) async fn finish(group: Arc<ListGroup>, entry: Arc<ListEntry>) {
     let completed = group.planner.sweep.lock().completed;
     loop {
         let started = Instant::now();
-        let step = group.planner.sweep.lock().step(&group, Demand::Call);
+        let step = {
+            let (asked, sweep) = (entry.asked_at(), &mut *group.planner.sweep.lock());
+            sweep.drop_if_outdated(asked.unwrap_or(started), group.refresh);
+            sweep.step(&group, Demand::Call)
+        };
         let outcome = step.await;
         if group.planner.sweep.lock().completed > completed {
             return;
@@ -100,6 +104,20 @@ impl Sweep {
         }
     }
 
+    /// A call that came at `asked` is better served by a new listing than by one that has mostly stood
+    /// still, unless that is only the retries of a call.
+    fn drop_if_outdated(&mut self, asked: Instant, refresh: Duration) {
+        let Some(listing) = &self.listing else { return };
+        let idle = listing.started.elapsed().saturating_sub(listing.busy);
+        let is_abandoned = listing.called.is_none_or(|at| at.elapsed() > CALL_GAP);
+        let was_stuck = self.failures > 0 && asked > listing.advanced + refresh;
+        if (idle > listing.busy.max(refresh) && (is_abandoned || was_stuck))
+            || listing.advanced.elapsed() > MAX_STALL
+        {
+            (self.listing, self.request, self.steps) = (None, None, self.steps + 1);
+        }
+    }
+
     /// Joins the request for the next page, or makes one if there is none or it is late.
     fn step(&mut self, group: &Arc<ListGroup>, demand: Demand) -> SharedTask<()> {
         let now = Instant::now();
@@ -107,11 +125,7 @@ impl Sweep {
             self.fail_all(&error, now);
             return async { Err(error) }.boxed().shared();
         }
-        if demand == Demand::Call
-            && self.listing.as_ref().is_some_and(|listing| listing.is_outdated(group.refresh))
-        {
-            (self.listing, self.request, self.steps) = (None, None, self.steps + 1);
-        }
+
         let listing = self.listing.get_or_insert_with(|| {
             self.listings += 1;
             Listing {
@@ -200,7 +214,8 @@ impl Sweep {
         (self.completed, self.wanted) = (self.completed + 1, None);
         let took =
             if listing.called >= Some(started) { listing.started.elapsed() } else { listing.busy };
-        self.inventory.publish(group, self.listings, (listing.started, took), listing.pages > 2);
+        let has_several_pages = listing.skip >= PAGE_SIZE || listing.pages > 2;
+        self.inventory.publish(group, self.listings, (listing.started, took), has_several_pages);
         Ok(())
     }
 
@@ -216,13 +231,6 @@ impl Sweep {
 }
 
 impl Listing {
-    /// Whether it has mostly stood still, so that a call is better served by a new one.
-    fn is_outdated(&self, refresh: Duration) -> bool {
-        let idle = self.started.elapsed().saturating_sub(self.busy);
-        let is_abandoned = self.called.is_none_or(|at| at.elapsed() > CALL_GAP);
-        (idle > self.busy.max(refresh) && is_abandoned) || self.advanced.elapsed() > MAX_STALL
-    }
-
     /// Goes on right after a short page, as Azure's SDK does.
     fn advance(&mut self, length: usize) {
         self.skip += if length == 0 { PAGE_SIZE } else { length };

@@ -53,15 +53,17 @@ async fn a_long_listing_goes_on_from_each_page_that_fails() {
 
 #[tokio::test(start_paused = true)]
 async fn a_listing_that_has_stood_still_does_not_answer_a_later_call() {
-    let bus = Bus::with(300);
-    let all = bus.regex(0, "q").strict();
-    bus.set(&queue(299), 1);
-    bus.behave(|seen| Behaviour::outage_if(seen.target == Target::Page(200)));
-    assert_eq!(all.value().await, Err(ErrorKind::Unavailable));
-    sleep(seconds(21)).await;
-    bus.set(&queue(0), 5);
-    bus.behave(|_| Behaviour::Answer);
-    assert_eq!(all.value().await, Ok(6.0));
+    for pause in [1, 21] {
+        let bus = Bus::with(300);
+        let all = bus.regex(0, "q").strict();
+        bus.set(&queue(299), 1);
+        bus.behave(|seen| Behaviour::outage_if(seen.target == Target::Page(200)));
+        assert_eq!(all.value().await, Err(ErrorKind::Unavailable));
+        sleep(seconds(pause)).await;
+        bus.set(&queue(0), 5);
+        bus.behave(|_| Behaviour::Answer);
+        assert_eq!(all.value().await, Ok(6.0), "{pause}");
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -82,14 +84,16 @@ async fn a_mass_deletion_holds_up_no_regex_and_sets_off_no_flood() {
 
 #[tokio::test(start_paused = true)]
 async fn a_match_that_slips_between_the_pages_of_a_first_listing_is_not_a_zero() {
-    let bus = Bus::with(250);
-    bus.set(&queue(100), 500);
-    let only = bus.regex(0, &queue(100));
-    let delete = async {
-        sleep(LATENCY / 2).await;
-        bus.remove(&queue(0));
-    };
-    assert_eq!(tokio::join!(only.value(), delete).0, Ok(500.0));
+    for queues in [101, 250] {
+        let bus = Bus::with(queues);
+        bus.set(&queue(100), 500);
+        let only = bus.regex(0, &queue(100));
+        let delete = async {
+            sleep(LATENCY / 2).await;
+            bus.remove(&queue(0));
+        };
+        assert_eq!(tokio::join!(only.value(), delete).0, Ok(500.0), "{queues}");
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -161,7 +165,7 @@ async fn all_of_many_matches_that_a_list_drops_are_still_counted() {
 
 #[tokio::test(start_paused = true)]
 async fn a_match_that_cannot_be_confirmed_is_not_taken_for_deleted() {
-    for kind in [ErrorKind::Unavailable, ErrorKind::Invalid] {
+    for kind in [ErrorKind::Unavailable, ErrorKind::Invalid, ErrorKind::Denied] {
         let bus = Bus::with(3);
         bus.set(&queue(1), 40);
         let all = bus.regex(0, "q").strict();
@@ -176,6 +180,16 @@ async fn a_match_that_cannot_be_confirmed_is_not_taken_for_deleted() {
         });
         sleep(seconds(30)).await;
         assert_eq!(all.value().await, Err(kind));
+        // A reply that takes longer than the refresh still counts.
+        bus.behave(|seen| {
+            if matches!(seen.target, Target::Entity(_)) {
+                Behaviour::Slow(millis(2_500))
+            } else {
+                Behaviour::Answer
+            }
+        });
+        sleep(seconds(30)).await;
+        assert_eq!(timed(all.value()).await, (Ok(40.0), millis(2_500) + LATENCY * 2));
     }
 }
 
@@ -228,4 +242,17 @@ async fn pages_from_before_a_long_failure_are_not_taken_for_new() {
         }
         assert_eq!(regex.value().await, Ok(9.0), "{keeps_calling}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_match_that_goes_missing_beside_ten_deleted_ones_is_not_a_zero() {
+    let bus = Bus::with(11);
+    (0..10).for_each(|number| bus.set(&queue(number), 50));
+    bus.set(&queue(10), 40);
+    let all = bus.regex(0, "q").strict();
+    all.read().await.unwrap();
+    sleep(seconds(30)).await;
+    (0..10).for_each(|number| bus.remove(&queue(number)));
+    bus.edit(&queue(10), |queue| queue.unlisted = true);
+    assert_eq!(all.value().await, Ok(40.0));
 }
