@@ -280,7 +280,8 @@ impl<V> EntryState<V> {
     /// What a call at `asked` is told without a read, if anything.
     pub(super) fn cached(&self, asked: Instant, view: &View<'_, V>) -> Option<Result<Reading<V>>> {
         let fresh = self.readings.newest.as_ref().filter(|newest| asked < newest.fresh_until);
-        fresh.and_then(|_| self.readings.answer(view)).or_else(|| {
+        // A partial 0 is a temporary failure, which the next call tries again.
+        fresh.and_then(|_| self.readings.answer(view)).filter(Result::is_ok).or_else(|| {
             let failure =
                 self.failure.as_ref().filter(|failure| asked < failure.remembered_until)?;
             let outcome = self.readings.stale_or(failure.error.clone(), view);

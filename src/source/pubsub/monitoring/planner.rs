@@ -13,7 +13,7 @@ use futures::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
-use super::{BatchReply, Monitoring, Query, SeriesSet};
+use super::{BatchReply, Monitoring, Query, SeriesSet, last_seen_busy};
 use crate::{
     base::{ErrorKind, Result, SharedTask, backoff_delay, spawn_shared},
     poller::{Demand, Entry, Group, Planner},
@@ -42,7 +42,7 @@ struct Batches {
     open: Option<(Arc<Mutex<Batch>>, SharedTask<()>)>,
     /// The batch that each name is in, until that has its reply.
     pending: HashMap<Arc<str>, SharedTask<()>>,
-    /// The names of a batch that Google rejected. Each is read alone until that succeeds.
+    /// The names of a batch that Google rejected, or had a partial 0 for. Each is read alone until that succeeds.
     suspects: HashSet<Arc<str>>,
     /// Batches that failed in a row, and when the last did.
     failures: (u32, Option<Instant>),
@@ -95,8 +95,14 @@ impl Planner for BatchPlanner {
         demand: Demand,
     ) -> Option<SharedTask<()>> {
         let state = &mut *group.planner.state.lock();
-        let has_just_failed = state.failures.1.is_some_and(|at| at.elapsed() < Self::SHARE_TIMEOUT);
-        if state.suspects.contains(&entry.name) || (has_just_failed && demand == Demand::Call) {
+        // One failure is not yet worth 100 single reads that nobody waits for.
+        let avoided_for = match demand {
+            Demand::Call => Self::SHARE_TIMEOUT,
+            Demand::Background(_) if state.failures.0 > 1 => group.refresh / 2,
+            Demand::Background(_) => Duration::ZERO,
+        };
+        let has_just_failed = state.failures.1.is_some_and(|at| at.elapsed() < avoided_for);
+        if state.suspects.contains(&entry.name) || has_just_failed {
             return None;
         }
         if let Some(task) = state.pending.get(&entry.name) {
@@ -168,8 +174,16 @@ async fn send(group: Arc<BatchGroup>, entries: Vec<BatchEntry>, demand: Demand) 
                 state.failures = (0, None);
             }
             for (entry, outcome) in entries.iter().zip(outcomes) {
-                state.suspects.remove(&entry.name);
-                entry.record(outcome, started);
+                let says_nothing = |found: &SeriesSet| {
+                    found.is_partial && last_seen_busy(&found.series) != Some(true)
+                };
+                if names.len() > 1 && outcome.as_ref().is_ok_and(says_nothing) {
+                    state.suspects.insert(entry.name.clone());
+                    entry.postpone(Duration::ZERO, None);
+                } else {
+                    state.suspects.remove(&entry.name);
+                    entry.record(outcome, started);
+                }
             }
             return;
         }
@@ -192,7 +206,7 @@ async fn send(group: Arc<BatchGroup>, entries: Vec<BatchEntry>, demand: Demand) 
         }
         (_, ErrorKind::Unavailable) => {
             state.failures = (state.failures.0.saturating_add(1), Some(Instant::now()));
-            let delay = backoff_delay(state.failures.0, fastrand::f64(), None);
+            let delay = backoff_delay(1, fastrand::f64(), None).min(group.refresh / 4);
             for entry in &entries {
                 entry.postpone(delay, None);
             }

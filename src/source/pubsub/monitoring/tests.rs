@@ -196,3 +196,33 @@ async fn a_throttle_pauses_only_its_credential_and_is_waited_out_in_one_batch() 
     assert_eq!(tokio::join!(failing(&throttled), later), (vec![], (Ok(7.0), true)));
     assert_eq!(cloud.take_sizes(), [50, 1, 50]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn streams_read_alone_when_batches_keep_failing() {
+    let cloud = FakeMonitoring::new(|names| {
+        let outage = ErrorKind::Unavailable.error("outage");
+        (SECOND / 50, if names.len() > 1 { Err(outage) } else { Ok(false) })
+    });
+    let handles = cloud.fleet(5);
+    let _watches: Vec<_> = handles.iter().map(Handle::watch).collect();
+    for _ in 0..10 {
+        sleep(SECOND * 45).await;
+        let ages = handles
+            .iter()
+            .map(|handle| handle.latest(Duration::ZERO).unwrap().unwrap().started.elapsed());
+        assert!(ages.max() < Some(REFRESH + SECOND * 10));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_partial_zero_is_read_again_alone_and_at_the_next_call() {
+    let cloud = FakeMonitoring::new(|names| (SECOND / 50, Ok(names.contains(&1))));
+    let handles = cloud.fleet(2);
+    assert_eq!((failing(&handles).await, cloud.take_sizes()), (vec![], vec![2, 1]));
+
+    let cloud = FakeMonitoring::new(|_| (SECOND / 50, Ok(true)));
+    let idle = cloud.open("key", "0");
+    assert!(call(&idle).await.is_err());
+    *cloud.behave.lock() = |_| (SECOND / 50, Ok(false));
+    assert_eq!(call(&idle).await, Ok(0.0));
+}
