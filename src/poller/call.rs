@@ -12,8 +12,9 @@ use crate::base::{Error, ErrorKind, Result, SharedTask};
 /// Those of Azure's Go SDK, which the built-in uses.
 pub(crate) const RETRY_DELAYS: [Duration; 3] =
     [Duration::from_millis(800), Duration::from_millis(2_400), Duration::from_millis(5_600)];
-/// When the built-in gives a request up. Here it runs on, beside the next.
-pub(crate) const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(3);
+/// When a request is repeated. It runs on, beside the next. The built-in waits 3 seconds, but may
+/// have started later, and this keeps a call within one default refresh of it.
+pub(crate) const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(2);
 /// Callers are promised an end within 8 seconds of the cloud's last reply.
 const PROGRESS_TIMEOUT: Duration = Duration::from_millis(7_800);
 /// How far replies can put off the first deadline, which is at 7 seconds. Callers are promised 30.
@@ -114,15 +115,20 @@ impl<'a, P: Planner> Waiter<'a, P> {
         (now + ATTEMPT_TIMEOUT, None)
     }
 
-    /// When to try again, if at all. With a reading to stand in, one retry is enough.
+    /// When to try again, if at all. With a backlog to stand in, one retry is enough.
     fn count_failure(&mut self, error: &Error) -> Option<Instant> {
         let (now, state) = (Instant::now(), self.entry.state.lock());
         let earlier = self.failed.filter(|(at, _)| state.progress <= Some(*at));
         let earlier = earlier.map_or(0, |(_, count)| count);
         self.failed = Some((now, earlier + 1));
-        let is_covered = state.readings.stale_or(error.clone(), &self.view).is_ok();
+        let is_covered = self.is_backlog(&state.readings.stale_or(error.clone(), &self.view));
         let delay = RETRY_DELAYS.get(earlier).filter(|_| earlier == 0 || !is_covered)?;
         Some(now + *delay)
+    }
+
+    /// An old 0 is worth less than an old backlog: it leaves a workload asleep that a retry would wake.
+    fn is_backlog(&self, outcome: &Outcome<P>) -> bool {
+        outcome.as_ref().is_ok_and(|reading| (self.view.measure)(&reading.value).size > 0.0)
     }
 
     /// Waits only for the pause that holds now, so that others' throttles cannot keep a call waiting.
@@ -138,7 +144,7 @@ impl<'a, P: Planner> Waiter<'a, P> {
             let error = own.cloned().unwrap_or_else(|| ErrorKind::Throttled.error(P::THROTTLED));
             state.readings.stale_or(error, &self.view)
         };
-        if outcome.is_ok() || end >= self.give_up_at() {
+        if self.is_backlog(&outcome) || end >= self.give_up_at() {
             return Some(outcome);
         }
         self.share_until = end + P::SHARE_TIMEOUT;
@@ -173,10 +179,11 @@ impl<'a, P: Planner> Waiter<'a, P> {
             }
 
             tokio::select! {
-                () = changed => {}
-                Some(_) = &mut shared => is_over = true,
-                () = sleep_until(until.min(give_up_at)) => {}
-            }
+            biased;
+                            () = changed => {}
+                            Some(_) = &mut shared => is_over = true,
+                            () = sleep_until(until.min(give_up_at)) => {}
+                        }
         }
     }
 

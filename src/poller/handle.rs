@@ -47,6 +47,7 @@ impl<P: Planner> Handle<P> {
             let mut state = self.entry.state.lock();
             state.asked = Some(asked);
             if let Some(answer) = state.cached(asked, &view) {
+                state.abandoned = None;
                 return answer;
             }
             state.awaited = true;

@@ -62,10 +62,10 @@ async fn a_call_with_no_reading_retries_three_times_and_the_next_call_tries_anew
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_request_that_hangs_is_repeated_when_the_built_in_would_give_it_up() {
+async fn a_request_that_hangs_is_repeated_before_the_built_in_would_give_it_up() {
     let (bus, orders) = bus_with(7);
     bus.behave(only_once(Behaviour::Slow(seconds(60))));
-    assert_eq!(timed(orders.value()).await, (Ok(7.0), seconds(3) + LATENCY));
+    assert_eq!(timed(orders.value()).await, (Ok(7.0), seconds(2) + LATENCY));
 }
 
 #[tokio::test(start_paused = true)]
@@ -249,4 +249,33 @@ async fn a_few_calls_do_not_search_a_long_list() {
     let triggers = [4000, 4001, 4002].map(|number| bus.named(0, &queue(number)));
     assert_eq!(join_all(triggers.iter().map(Trigger::value)).await, [Ok(0.0); 3]);
     assert!(bus.take_seen().len() <= 5);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_read_that_outlived_its_call_answers_only_the_next_one() {
+    let bus = Bus::with(1);
+    let orders = bus.named(0, &queue(0)).strict();
+    bus.behave(|_| Behaviour::Slow(seconds(8)));
+    assert_eq!(orders.value().await, Err(ErrorKind::Unavailable));
+    sleep(REFRESH).await;
+    assert_eq!(orders.value().await, Ok(0.0));
+    sleep(seconds(200)).await;
+    bus.behave(|_| Behaviour::Slow(seconds(60)));
+    assert_eq!(orders.value().await, Err(ErrorKind::Unavailable));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_old_zero_stands_in_only_after_the_built_ins_retries() {
+    for kind in [ErrorKind::Unavailable, ErrorKind::Throttled] {
+        for (failures, expected) in [(2, 500.0), (99, 0.0)] {
+            let bus = Bus::with(1);
+            let orders = bus.named(0, &queue(0));
+            orders.read().await.unwrap();
+            bus.set(&queue(0), 500);
+            sleep(seconds(30)).await;
+            let mut faults = 0..failures;
+            bus.behave(move |_| faults.next().map_or(Behaviour::Answer, |_| Behaviour::fail(kind)));
+            assert_eq!(orders.value().await, Ok(expected), "{kind:?}");
+        }
+    }
 }
