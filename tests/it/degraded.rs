@@ -14,10 +14,11 @@ use crate::support::{
 #[tokio::test]
 async fn a_first_call_outlasts_a_server_error_a_request_timeout_and_a_cut() {
     let clouds = Clouds::start().await;
-    let scaler = clouds.serve().await;
     for (name, fault) in
         [("error", Fault::reply(500, "")), ("timeout", Fault::reply(408, "")), ("cut", Fault::Cut)]
     {
+        // One that knew the other names might read a list page in place of the queue.
+        let scaler = clouds.serve().await;
         clouds.bus.set(name, 7);
         clouds.google.set(name, 7);
         clouds.bus.wire.fail_next(name, 1, fault.clone());

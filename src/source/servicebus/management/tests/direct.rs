@@ -111,6 +111,20 @@ impl World {
         Some(count as f64)
     }
 
+    /// Whether the subject's own requests are refused at this time.
+    fn refuses(&self, subject: &Subject, time: Duration) -> bool {
+        let is_own = |target: &Target| match target {
+            Target::Entity(path) => *path == subject.name,
+            _ => subject.is_regex,
+        };
+        self.faults.iter().any(|fault| {
+            matches!(&fault.behaviour, Behaviour::Fail(error) if !error.is_transient())
+                && fault.during.contains(&time)
+                && fault.target.as_ref().is_none_or(is_own)
+                && fault.credential.is_none_or(|credential| credential == subject.credential)
+        })
+    }
+
     /// Every subject's polls, round by round.
     async fn run(&self, add_neighbours: impl FnOnce(&Arc<Bus>) -> Vec<Trigger>) -> Vec<Vec<Poll>> {
         let (bus, start) = (Bus::with(0), Instant::now());
@@ -161,7 +175,9 @@ impl World {
                 let scaler = async {
                     let first = trigger.read().await;
                     let outcome = if first.is_ok() { first } else { trigger.read().await };
-                    outcome.ok().map(|reading| (size(&reading), reading.started - start))
+                    outcome
+                        .map(|reading| (size(&reading), reading.started - start))
+                        .map_err(|error| error.kind())
                 };
                 let client = bus.client(subject.credential);
                 let (scaler, direct) =
@@ -187,7 +203,7 @@ async fn churn(bus: Arc<Bus>) {
 #[derive(Debug)]
 struct Poll {
     /// The value, and when its read began.
-    scaler: (Option<(f64, Duration)>, Duration),
+    scaler: (Result<(f64, Duration), ErrorKind>, Duration),
     direct: (Option<f64>, Duration),
 }
 
@@ -233,7 +249,7 @@ async fn whenever_the_built_in_gets_a_true_number_so_does_the_scaler_and_no_zero
                 let case =
                     format!("seed {seed}, round {round}, truth {truth:?}: {subject:?} {poll:?}");
                 let Poll { scaler: (answer, took), direct: (direct, direct_took) } = poll;
-                if let Some((0.0, read_at)) = answer {
+                if let Ok((0.0, read_at)) = answer {
                     // Only a read that outlived the last round's call can be from that round.
                     let then = world.truth(subject, read_at.div_duration_f64(ROUND) as usize);
                     assert!(
@@ -241,13 +257,18 @@ async fn whenever_the_built_in_gets_a_true_number_so_does_the_scaler_and_no_zero
                         "a false zero: {case}"
                     );
                 }
-                better += usize::from(direct != truth && answer.map(|(value, _)| value) == truth);
-                if direct.is_none() || direct != truth {
+                let value = answer.ok().map(|(value, _)| value);
+                better += usize::from(direct != truth && value == truth);
+                // A refusal is reported at once, and for one refresh. The other reader can miss it by chance.
+                let asked = ROUND * round as u32 + subject.poll_at;
+                let was_refused = answer == Err(ErrorKind::Denied)
+                    && world.refuses(subject, asked.saturating_sub(REFRESH + LATENCY));
+                if direct.is_none() || direct != truth || was_refused {
                     continue;
                 }
                 // A first listing that gives 0 is made twice.
                 let listings = if subject.is_regex && truth == Some(0.0) { 2 } else { 1 };
-                assert_eq!(answer.map(|(value, _)| value), truth, "{case}");
+                assert_eq!(value, truth, "{case}");
                 assert!(took <= direct_took * listings + REFRESH, "too late: {case}");
                 compared += 1;
                 delayed += usize::from(direct_took > BACK_OFF[0]);
