@@ -26,7 +26,7 @@ spec:
   triggers:
     - type: external-push
       metadata:
-        scalerAddress: queue-scaler.keda:9090
+        scalerAddress: queue-scaler.keda.svc:9090
         source: gcp-pubsub
         subscriptionName: projects/example-project/subscriptions/events
         value: "10"

@@ -27,7 +27,7 @@ spec:
     # KEDA pushes no activation to a ScaledJob.
     - type: external
       metadata:
-        scalerAddress: queue-scaler.keda:9090
+        scalerAddress: queue-scaler.keda.svc:9090
         source: azure-servicebus
         queueName: invoices
         messageCount: "1"

@@ -27,7 +27,7 @@ spec:
   triggers:
     - type: external-push
       metadata:
-        scalerAddress: queue-scaler.keda:9090
+        scalerAddress: queue-scaler.keda.svc:9090
         source: azure-servicebus
         queueName: orders
         messageCount: "5"

@@ -18,7 +18,7 @@ async fn start() -> (Clouds, ControlPlane) {
 
 /// Creates a ScaledObject with this trigger, and gives the request that KEDA would send for it.
 async fn scaled_object(plane: &ControlPlane, request: Trigger, mut trigger: Value) -> Trigger {
-    let request = request.with("scalerAddress", "queue-scaler.keda:9090");
+    let request = request.with("scalerAddress", "queue-scaler.keda.svc:9090");
     trigger["type"] = json!("external-push");
     trigger["metadata"] = json!(request.scaler_metadata);
     let object = json!({
@@ -274,7 +274,7 @@ async fn with_no_values_and_no_keda_it_installs_gets_ready_and_is_restricted() {
     create_namespaces(&plane, &["keda"]).await;
     let release = Release(&plane);
     let notes = release.install(&json!({})).await;
-    assert!(notes.contains("scalerAddress: queue-scaler.keda:9090"), "{notes}");
+    assert!(notes.contains("scalerAddress: queue-scaler.keda.svc:9090"), "{notes}");
     assert_eq!(
         release.objects().await,
         [

@@ -24,7 +24,7 @@ labels:
 {{- end }}
 
 {{- define "queue-scaler.address" -}}
-{{ include "queue-scaler.fullname" . }}.{{ .Release.Namespace }}:{{ .Values.service.port }}
+{{ include "queue-scaler.fullname" . }}.{{ .Release.Namespace }}.svc:{{ .Values.service.port }}
 {{- end }}
 
 {{- define "queue-scaler.serviceAccountName" -}}
