@@ -63,8 +63,21 @@ fn is_digest(run: &str) -> bool {
     run.len() >= 43 && run.bytes().filter(u8::is_ascii_uppercase).count() * 7 > run.len()
 }
 
-/// Names the mistake when a credential that must contain `mark` is wrapped in quotes or base64.
+/// Names the mistake when a credential that must contain `mark` is wrapped in quotes or base64, or
+/// is only a reference to one.
 pub(crate) fn wrapping_mistake(text: &str, mark: &str) -> Option<&'static str> {
+    // How injectors mark a variable that they replace as the container starts.
+    const INJECTED: [&str; 5] =
+        ["vault:", "sm://", "berglas://", "gcp:secretmanager:", "@microsoft.keyvault("];
+    let lower = text.to_ascii_lowercase();
+    if !lower.contains(mark)
+        && (lower.contains("@azurekeyvault")
+            || INJECTED.iter().any(|start| lower.starts_with(start)))
+    {
+        return Some(
+            "is a reference to a secret store, which only the pod resolves; sync the value into a Secret",
+        );
+    }
     if text.starts_with(['"', '\'']) {
         return Some("is wrapped in quotes; store it without them");
     }
