@@ -13,7 +13,7 @@ use serde::Deserialize;
 use super::{Cluster, Location, Match, Refetch};
 use crate::{
     base::{ErrorKind, Result, quote},
-    keda::{Authentication, AuthenticationRef, Kind, Parameter, Template, Workload},
+    keda::{Authentication, AuthenticationRef, Kind, Parameter, ScaleTarget, Template, Workload},
     trigger::{Account, ResolvedText},
 };
 
@@ -176,20 +176,25 @@ impl<'a> Reader<'a> {
         if let Some(job) = &spec.job_target_ref {
             return Ok((job.template.clone(), "the job template".into()));
         }
-        let location = self
-            .target_kind()
-            .await?
-            .object(Some(self.namespace()), &spec.scale_target_ref.name)?;
-        let workload = self.cluster().cache.require::<Workload>(&location, self.refetch).await?;
+        let (mut workload, mut location) = self.workload(&spec.scale_target_ref).await?;
+        if let Some(referenced) = &workload.clone().spec.workload_ref
+            && workload.spec.template.spec.containers.is_empty()
+        {
+            (workload, location) = self.workload(referenced).await?;
+        }
         Ok((workload.spec.template.clone(), location.to_string()))
     }
 
-    async fn target_kind(self) -> Result<Kind> {
-        let target = &self.matched.object.spec.scale_target_ref;
+    async fn workload(self, target: &ScaleTarget) -> Result<(Arc<Workload>, Location)> {
+        let location =
+            self.target_kind(target).await?.object(Some(self.namespace()), &target.name)?;
+        Ok((self.cluster().cache.require(&location, self.refetch).await?, location))
+    }
+
+    async fn target_kind(self, target: &ScaleTarget) -> Result<Kind> {
         let api_version =
             if target.api_version.is_empty() { "apps/v1" } else { &target.api_version };
-        // As in KEDA, each has its default whatever the other is.
-        let kind = if target.kind.is_empty() { "Deployment" } else { &target.kind };
+        let kind = target.kind();
         match (api_version, kind) {
             ("apps/v1", "Deployment") => return Ok(Kind::DEPLOYMENT),
             ("apps/v1", "StatefulSet") => return Ok(Kind::STATEFUL_SET),

@@ -3,6 +3,7 @@
 mod authentication;
 mod pod;
 mod scalable;
+mod status;
 
 use std::borrow::Cow;
 
@@ -11,7 +12,8 @@ use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 pub(crate) use self::{
     authentication::{Authentication, AuthenticationRef, Parameter},
     pod::{Container, Template, Workload},
-    scalable::{ObjectMeta, Scalable, ScalableSpec, ScaleTrigger},
+    scalable::{ObjectMeta, Scalable, ScalableSpec, ScaleTarget, ScaleTrigger},
+    status::{KedaStatus, is_paused},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::Kind;
+use super::{Kind, ScaleTarget};
 
 /// Any kind of scale target.
 #[derive(Deserialize)]
@@ -18,6 +18,9 @@ pub(crate) struct WorkloadSpec {
     /// A custom kind may have none, or something else by that name.
     #[serde(default, deserialize_with = "super::or_default")]
     pub(crate) template: Arc<Template>,
+    /// The workload that an Argo Rollout takes its template from.
+    #[serde(default, rename = "workloadRef", deserialize_with = "super::or_default")]
+    pub(crate) workload_ref: Option<Box<ScaleTarget>>,
 }
 
 #[derive(Default, Deserialize)]

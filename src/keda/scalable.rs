@@ -106,6 +106,27 @@ impl Scalable {
     pub(crate) fn has_formula(&self) -> bool {
         !self.spec.scaling.advanced.scaling_modifiers.formula.is_empty()
     }
+
+    /// What one trigger alone would give, for a value of `targets` times its target. KEDA decides
+    /// between zero and one by activity, and the HPA does the rest by the value.
+    pub(crate) fn replicas(&self, targets: f64, active: bool) -> u64 {
+        let (scaling, wanted) = (&self.spec.scaling, targets.ceil() as u64);
+        let (min, max) = (scaling.min_replica_count, scaling.max_replica_count.unwrap_or(100));
+        match scaling.idle_replica_count {
+            Some(idle) if !active => idle,
+            None if !active && min == 0 => 0,
+            // A ScaledJob's minimum stands by on top of what the backlog needs.
+            _ if self.is_job() => min.saturating_add(if active { wanted } else { 0 }).min(max),
+            _ => wanted.max(min).max(1).min(max),
+        }
+    }
+}
+
+impl ScaleTarget {
+    /// As in KEDA, this has its default whatever `apiVersion` is.
+    pub(crate) fn kind(&self) -> &str {
+        if self.kind.is_empty() { "Deployment" } else { &self.kind }
+    }
 }
 
 impl ScaleTrigger {
@@ -127,12 +148,19 @@ impl ScaleTrigger {
             && self.fixed_metadata().all(|(key, value)| request.get(key) == Some(value))
     }
 
+    /// Those that the metadata names, in place of `authenticationRef`.
+    pub(crate) fn named_authentications(&self) -> impl Iterator<Item = AuthenticationRef> {
+        self.metadata.iter().filter_map(|(typed, name)| {
+            let cluster_wide = keys::CLUSTER_TRIGGER_AUTHENTICATION.is_named(trim(typed));
+            let is_key = cluster_wide || keys::TRIGGER_AUTHENTICATION.is_named(trim(typed));
+            (is_key && !trim(name).is_empty())
+                .then(|| AuthenticationRef::new(trim(name), cluster_wide))
+        })
+    }
+
     /// For triggers that look the same in a request, which does not carry `authenticationRef`.
     pub(crate) fn has_other_authentication(&self, twin: &Self) -> bool {
-        let is_named = self.metadata.iter().any(|(typed, value)| {
-            let keys = [keys::TRIGGER_AUTHENTICATION, keys::CLUSTER_TRIGGER_AUTHENTICATION];
-            keys.iter().any(|key| key.is_named(trim(typed))) && !trim(value).is_empty()
-        });
-        !is_named && self.authentication_ref != twin.authentication_ref
+        self.named_authentications().next().is_none()
+            && self.authentication_ref != twin.authentication_ref
     }
 }
