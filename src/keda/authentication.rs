@@ -5,7 +5,10 @@ use std::{collections::HashMap, fmt};
 use serde::{Deserialize, Deserializer};
 
 use super::{Kind, scalable::ObjectMeta};
-use crate::{base::quote, trigger::Key};
+use crate::{
+    base::{ErrorKind, Result, quote},
+    trigger::Key,
+};
 
 #[derive(Clone, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default)]
@@ -97,10 +100,52 @@ impl Authentication {
             ("hashiCorpVault", &spec.hashi_corp_vault.secrets),
         ];
         let unsupported = unsupported.into_iter().find(|(_, entries)| last(entries).is_some());
-        (unsupported.map(|(source, _)| Parameter::Unsupported(source)))
+        let listed = (unsupported.map(|(source, _)| Parameter::Unsupported(source)))
             .or_else(|| last(&spec.secret_target_ref).map(Parameter::Secret))
             .or_else(|| last(&spec.config_map_target_ref).map(Parameter::ConfigMap))
-            .or_else(|| last(&spec.env).map(Parameter::Env))
+            .or_else(|| last(&spec.env).map(Parameter::Env))?;
+        // With a file, KEDA reads nothing else.
+        Some(if self.has_file_path() { Parameter::Unsupported("filePath") } else { listed })
+    }
+
+    /// As they are written.
+    pub(crate) fn parameter_names(&self) -> impl Iterator<Item = &str> {
+        let spec = &self.spec;
+        let lists = [
+            &spec.env,
+            &spec.config_map_target_ref,
+            &spec.secret_target_ref,
+            &spec.hashi_corp_vault.secrets,
+            &spec.azure_key_vault.secrets,
+            &spec.gcp_secret_manager.secrets,
+            &spec.aws_secret_manager.secrets,
+            &spec.bound_service_account_token,
+        ];
+        lists.into_iter().flatten().map(|entry| &*entry.parameter)
+    }
+
+    /// Ignoring a field of `podIdentity` could mean reading as someone else than the user meant.
+    pub(crate) fn require_known_identity(&self) -> Result<()> {
+        // KEDA uses the last two only for AWS.
+        const KNOWN: [&str; 7] = [
+            "provider",
+            "identityId",
+            "identityTenantId",
+            "identityAuthorityHost",
+            "identityOwner",
+            "roleArn",
+            "externalID",
+        ];
+        let given =
+            self.spec.pod_identity.iter().filter(|(_, value)| !value.is_null() && *value != "");
+        let unknown = given.map(|(field, _)| &**field).filter(|field| !KNOWN.contains(field)).min();
+        match unknown.filter(|_| self.identity_key("podIdentity") != Some("none")) {
+            Some(field) => Err(ErrorKind::Unresolved.error(format!(
+                "{self} has the field {} in podIdentity, which is not supported; remove it, or use identityOwner: workload",
+                quote(field)
+            ))),
+            None => Ok(()),
+        }
     }
 
     /// What `podIdentity` gives for a trigger key. KEDA once wrote empty strings here, which are unset.

@@ -6,7 +6,7 @@ use secrecy::ExposeSecret;
 
 use super::{
     Caller, Resolver, Trust,
-    origins::{FROM_ENV_DROPPED, Origin, origins, settings_without_cluster},
+    origins::{FROM_ENV_DROPPED, Origin, origins, settings_without_cluster, unknown_parameters},
 };
 use crate::{
     base::{ErrorKind, Result, text::trim},
@@ -29,19 +29,42 @@ pub(super) struct Loader<'a> {
 }
 
 impl<'a> Loader<'a> {
+    fn new(resolver: &'a Resolver, caller: &'a Caller<'a>, refetch: Refetch) -> Result<Self> {
+        let metadata = Metadata::parse(caller.metadata(), resolver.schemas)?;
+        let settings = settings_without_cluster(&metadata);
+        Ok(Self { resolver, caller, refetch, metadata, authentication: None, settings })
+    }
+
+    /// Goes on past each key that fails.
+    pub(super) async fn readable(
+        resolver: &'a Resolver,
+        caller: &'a Caller<'a>,
+    ) -> Option<Settings> {
+        let mut loader = Self::new(resolver, caller, Refetch::Never).ok()?;
+        loader.authentication = loader.authentication().await.unwrap_or_default();
+        loader.identity().await.ok();
+        let given = |key| loader.settings.get(key);
+        let identity = IdentityChoice::of(given(keys::POD_IDENTITY), given(keys::IDENTITY_OWNER));
+        for key in loader.metadata.schema.keys.iter().filter(|key| identity.reads(**key)) {
+            loader.find(*key).await.ok();
+        }
+        Some(loader.settings)
+    }
+
     pub(super) async fn run(
         resolver: &'a Resolver,
         caller: &'a Caller<'a>,
         refetch: Refetch,
     ) -> Result<Settings> {
-        let mut metadata = Metadata::parse(caller.metadata(), resolver.schemas)?;
-        if let Some(fault) = metadata.fault.take() {
+        let mut loader = Self::new(resolver, caller, refetch)?;
+        if let Some(fault) = loader.metadata.fault.take() {
             return Err(fault);
         }
-        let settings = settings_without_cluster(&metadata);
-        let mut loader =
-            Self { resolver, caller, refetch, metadata, authentication: None, settings };
         loader.authentication = loader.authentication().await?;
+        if let Some(found) = &loader.authentication {
+            found.require_known_identity()?;
+            loader.settings.unknown_parameters = Some(unknown_parameters(&loader.metadata, found));
+        }
         let identity = loader.identity().await?;
         for key in loader.metadata.schema.keys.iter().filter(|key| identity.reads(**key)) {
             loader.find(*key).await?;
@@ -59,8 +82,11 @@ impl<'a> Loader<'a> {
                 settings.of_scaled_job = matched.object.is_job();
                 let with_file = loader.authentication.filter(|found| found.has_file_path());
                 settings.missing_key_hint = with_file.map(|authentication| {
-ErrorKind::Unresolved.error(format!("The filePath of {authentication}, which {matched} uses, is not supported; use secretTargetRef, or a FromFile key"))
-});
+                    let advice = "use secretTargetRef, or a FromFile key";
+                    ErrorKind::Unresolved.error(format!(
+                        "The filePath of {authentication}, which {matched} uses, is not supported; {advice}"
+                    ))
+                });
             }
         }
         Ok(loader.settings)

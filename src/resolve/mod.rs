@@ -88,6 +88,12 @@ impl Resolver {
         }
     }
 
+    /// The keys that can be read, of a trigger that cannot be resolved as a whole.
+    pub(crate) async fn readable(&self, matched: &Match) -> Option<Settings> {
+        let caller = Caller { request: &matched.request(), trust: Trust::Matched(matched.clone()) };
+        Loader::readable(self, &caller).await
+    }
+
     /// A request has no trigger index, so all triggers that it could stand for must read the same.
     async fn choose(&self, request: &Request, matches: Vec<Match>) -> Result<Match> {
         let mut rivals = closest(matches, request).await?;

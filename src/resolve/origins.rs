@@ -1,6 +1,6 @@
 //! Where each key comes from. It reads nothing, so `serve`, `check` and `migrate` all go by it.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use crate::{
     base::{ErrorKind, quote},
@@ -55,16 +55,26 @@ pub(crate) fn first_origin<'a>(
 }
 
 pub(crate) fn preview(metadata: &Metadata<'_>, authentication: Option<&Authentication>) -> Preview {
-    let (mut settings, mut referenced) = (settings_without_cluster(metadata), BTreeSet::new());
+    let (mut settings, mut referenced) = (settings_without_cluster(metadata), BTreeMap::new());
     settings.unknown.clear();
+    settings.unknown_parameters = authentication.map(|found| unknown_parameters(metadata, found));
     for key in metadata.schema.all_keys() {
-        match first_origin(key, metadata, authentication).map(|origin| origin.value(key)) {
-            Some(Some(value)) => drop(settings.values.insert(key, value)),
-            Some(None) => drop(referenced.insert(key)),
-            None => {}
+        let Some(origin) = first_origin(key, metadata, authentication) else { continue };
+        match origin.value(key) {
+            Some(value) => drop(settings.values.insert(key, value)),
+            None => drop(referenced.insert(key, origin.reference(key).unwrap_or_default())),
         }
     }
     Preview { settings, referenced }
+}
+
+pub(super) fn unknown_parameters(
+    metadata: &Metadata<'_>,
+    authentication: &Authentication,
+) -> (String, Vec<String>) {
+    let unknown =
+        authentication.parameter_names().filter(|name| metadata.schema.key(name.trim()).is_none());
+    (authentication.to_string(), unknown.map(str::to_owned).collect())
 }
 
 pub(super) fn settings_without_cluster(metadata: &Metadata<'_>) -> Settings {

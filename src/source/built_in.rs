@@ -11,6 +11,10 @@ use crate::{
 pub(crate) struct BuiltIn {
     /// The metadata keys that it reads, spelt as it requires.
     pub(crate) keys: &'static [&'static str],
+    /// The one parameter of an authentication that it reads, spelt as it requires.
+    pub(crate) parameter: &'static str,
+    /// What it cannot do, of what the values of its own keys ask for.
+    pub(crate) lacks: fn(&Preview) -> Option<&'static str>,
     /// Keys in which it takes a percent sign as it is.
     pub(crate) plain_percent: &'static [Key],
     /// A key that an identity cannot do without, and what that gives.

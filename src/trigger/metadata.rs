@@ -124,14 +124,20 @@ fn schema(entries: &[(&str, &str)], schemas: Schemas) -> Result<&'static Schema>
 
 /// A sentence about the unknown key that was most likely meant as `key`.
 pub(super) fn near_miss<'a>(key: Key, unknown: impl Iterator<Item = &'a str>) -> Option<String> {
+    let typed = most_like(key, unknown)?;
+    let suffix = Form::split(typed).1.suffix();
+    Some(format!("The key {} is unknown: was {key}{suffix} meant?", quote(typed)))
+}
+
+/// The name that was most likely meant as `key`, if any is close.
+pub(super) fn most_like<'a>(key: Key, unknown: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     let wanted = key.name.to_ascii_lowercase();
     let candidates = unknown.filter(|typed| typed.len() <= 64).filter_map(|typed| {
         let lower = typed.to_ascii_lowercase();
-        let (stem, form) = Form::split(&lower);
+        let stem = Form::split(&lower).0;
         let distance = strsim::osa_distance(stem, &wanted);
         let related = stem.len() >= 5 && (wanted.starts_with(stem) || stem.starts_with(&wanted));
-        (distance <= 2 || related).then_some((distance, typed, form))
+        (distance <= 2 || related).then_some((distance, typed))
     });
-    let (_, typed, form) = candidates.min()?;
-    Some(format!("The key {} is unknown: was {key}{} meant?", quote(typed), form.suffix()))
+    candidates.min().map(|(_, typed)| typed)
 }

@@ -1,9 +1,10 @@
 //! The text of every key that a trigger gives.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use super::{
-    IdentityChoice, Key, Metadata, Owner, ResolvedText, Schema, Value, keys, metadata::near_miss,
+    IdentityChoice, Key, Metadata, Owner, ResolvedText, Schema, Value, keys,
+    metadata::{most_like, near_miss},
     parse,
 };
 use crate::base::{Error, ErrorKind, Fingerprint, Result, quote};
@@ -16,6 +17,8 @@ pub(crate) struct Settings {
     pub(crate) identity: Option<Owner>,
     pub(crate) of_scaled_job: bool,
     pub(crate) unknown: Vec<String>,
+    /// The authentication's name, and those of its parameters that are no key.
+    pub(crate) unknown_parameters: Option<(String, Vec<String>)>,
     /// Forms that were given and yielded nothing, each as a sentence.
     pub(crate) skipped: Vec<(Key, String)>,
     /// Why a key that the user did give may be missing all the same.
@@ -31,6 +34,7 @@ impl Settings {
             identity: None,
             of_scaled_job: false,
             unknown: metadata.unknown.iter().map(|key| (*key).to_owned()).collect(),
+            unknown_parameters: None,
             skipped: Vec::new(),
             missing_key_hint: None,
         }
@@ -58,15 +62,41 @@ impl Settings {
         let missing_key_hint = self.missing_key_hint.as_ref();
         let kind = missing_key_hint.map_or(ErrorKind::Invalid, Error::kind);
         let clues = skipped.chain(missing_key_hint.map(Error::to_string)).chain(near_miss);
+        let clues = clues.chain(keys.iter().find_map(|key| self.parameter_near_miss(*key)));
         clues.fold(kind.error(format!("{} is missing; {advice}", keys[0])), Error::hint)
+    }
+
+    /// A sentence about the authentication's parameter that was most likely meant as `key`.
+    pub(crate) fn parameter_near_miss(&self, key: Key) -> Option<String> {
+        let (authentication, names) = self.unknown_parameters.as_ref()?;
+        let typed = quote(most_like(key, names.iter().map(String::as_str))?);
+        Some(format!("{authentication} has the parameter {typed}: was {key} meant?"))
+    }
+
+    /// What follows from ignoring a key that seems to be meant as one that the trigger lacks.
+    fn consequence(&self, typed: &str) -> Option<String> {
+        // What other scalers call their targets.
+        const TARGETS: [&str; 6] = ["length", "count", "size", "target", "threshold", "value"];
+        let (schema, lower) = (self.schema, typed.to_ascii_lowercase());
+        let mut absent = schema.keys.iter().filter(|key| self.get(**key).is_none());
+        let like = absent.find(|key| most_like(**key, [typed].into_iter()).is_some());
+        let is_target = like.map_or_else(
+            || TARGETS.iter().any(|word| lower.contains(word)) && !lower.contains("activation"),
+            |key| schema.targets.contains(key),
+        );
+        if is_target && schema.targets.iter().all(|key| self.get(*key).is_none()) {
+            let (default, key) = (schema.default_target, like.or(schema.targets.first())?);
+            return Some(format!(", so the target is {default}, the default: was {key} meant?"));
+        }
+        like.map(|key| format!(": was {key} meant?"))
     }
 
     /// What is amiss but does not stop the trigger.
     pub(crate) fn warnings(&self) -> impl Iterator<Item = String> {
-        let unknown = self
-            .unknown
-            .iter()
-            .map(|key| format!("The key {} is unknown and is ignored", quote(key)));
+        let unknown = self.unknown.iter().map(|key| {
+            let consequence = self.consequence(key).unwrap_or_default();
+            format!("The key {} is unknown and is ignored{consequence}", quote(key))
+        });
         let streamed =
             self.schema.stream_key.filter(|_| self.of_scaled_job).and_then(|key| self.get(key));
         let ignored = streamed.map(|value| {
@@ -100,8 +130,8 @@ impl Settings {
 pub(crate) struct Preview {
     /// Only the values that are written out.
     pub(crate) settings: Settings,
-    /// The keys that a reference will give.
-    pub(crate) referenced: BTreeSet<Key>,
+    /// The keys that a reference will give, with what messages call it.
+    pub(crate) referenced: BTreeMap<Key, String>,
 }
 
 impl Preview {
@@ -110,7 +140,7 @@ impl Preview {
     }
 
     pub(crate) fn gives(&self, key: Key) -> bool {
-        self.get(key).is_some() || self.referenced.contains(&key)
+        self.get(key).is_some() || self.referenced.contains_key(&key)
     }
 
     pub(crate) fn identity(&self) -> IdentityChoice {
@@ -121,7 +151,10 @@ impl Preview {
     pub(crate) fn assuming(&self, keys: impl IntoIterator<Item = Key>) -> Settings {
         let mut settings = self.settings.clone();
         for key in keys {
-            let any_name = || Value::new(key, ResolvedText::public("referenced"), None);
+            // With a reference, no message shows the stand-in.
+            let reference = self.referenced.get(&key).map_or("the credential", String::as_str);
+            let any_name =
+                || Value::new(key, ResolvedText::public("referenced"), Some(reference.into()));
             settings.values.entry(key).or_insert_with(any_name);
         }
         settings

@@ -26,6 +26,11 @@ pub(super) const BUILT_IN: BuiltIn = BuiltIn {
         "valueIfNull",
         "credentialsFromEnv",
     ],
+    parameter: "GoogleApplicationCredentials",
+    lacks: |trigger| {
+        let is_named = NAMES.into_iter().any(|key| trigger.gives(key));
+        (!is_named).then_some("a subscription or topic that the metadata does not name")
+    },
     plain_percent: &NAMES,
     identity_key: None,
     differences,

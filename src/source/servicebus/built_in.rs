@@ -4,7 +4,7 @@ use super::{Measure, Name, Selection, access, keys};
 use crate::{
     base::{Result, quote, text},
     source::{BuiltIn, Thresholds},
-    trigger::{Form, IdentityChoice, Metadata, Preview},
+    trigger::{Form, IdentityChoice, Metadata, Preview, Value},
 };
 
 pub(super) const BUILT_IN: BuiltIn = BuiltIn {
@@ -21,6 +21,8 @@ pub(super) const BUILT_IN: BuiltIn = BuiltIn {
         "cloud",
         "endpointSuffix",
     ],
+    parameter: keys::CONNECTION.name,
+    lacks,
     plain_percent: &[],
     identity_key: Some((keys::NAMESPACE, "the Service Bus namespace's name")),
     differences,
@@ -45,6 +47,10 @@ fn metric_name(metadata: &Metadata<'_>) -> (&'static str, Option<String>) {
 
 fn validate(trigger: &Preview) -> Result<()> {
     Thresholds::parse(&trigger.settings, std::time::Duration::ZERO)?;
+    // Whether the name is a pattern is not known yet.
+    if trigger.referenced.contains_key(&keys::USE_REGEX) {
+        return Ok(());
+    }
     let given = keys::NAMES.into_iter().filter(|key| trigger.gives(*key));
     // The connection string's EntityPath may name what the trigger leaves out.
     let from_path = match keys::NAMES.map(|key| trigger.gives(key)) {
@@ -54,6 +60,28 @@ fn validate(trigger: &Preview) -> Result<()> {
     };
     let settings = trigger.assuming(given.chain(from_path));
     Selection::parse(&settings, &Measure::parse(&settings)?, None).map(drop)
+}
+
+fn lacks(trigger: &Preview) -> Option<&'static str> {
+    let written = |key| trigger.get(key).map(Value::text);
+    let mut counts = [keys::MESSAGE_COUNT, keys::SCHEMA.activation].into_iter().filter_map(written);
+    let lacking = [
+        (counts.any(|count| count.parse::<i64>().is_err()), "a count that is not a whole number"),
+        (
+            written(keys::OPERATION).is_some_and(|given| given.contains(char::is_uppercase)),
+            "an operation that is not in lower case",
+        ),
+        (
+            !trigger.gives(keys::QUEUE_NAME) && !trigger.gives(keys::TOPIC_NAME),
+            "an entity that the metadata does not name",
+        ),
+        (
+            trigger.identity() != IdentityChoice::None
+                && written(keys::NAMESPACE).is_some_and(|name| name.contains('.')),
+            "a whole host as the namespace",
+        ),
+    ];
+    lacking.into_iter().find_map(|(applies, what)| applies.then_some(what))
 }
 
 fn differences(trigger: &Preview) -> Vec<(bool, &'static str)> {
@@ -69,7 +97,7 @@ fn differences(trigger: &Preview) -> Vec<(bool, &'static str)> {
 
 fn identity_needs(trigger: &Preview, account: &str) -> Vec<String> {
     let namespace =
-        trigger.get(keys::NAMESPACE).filter(|_| !trigger.referenced.contains(&keys::CLOUD));
+        trigger.get(keys::NAMESPACE).filter(|_| !trigger.referenced.contains_key(&keys::CLOUD));
     let endpoint =
         namespace.and_then(|namespace| access::endpoint(namespace, &trigger.settings).ok());
     let host = endpoint.as_ref().map_or("with the namespace's host", |endpoint| endpoint.host());
