@@ -71,7 +71,7 @@ impl Measure {
 pub(super) struct Selection {
     pub(super) parent: Parent,
     pub(super) selector: Selector,
-    context: ErrorContext,
+    pub(super) context: ErrorContext,
     /// Whether the connection string has an `EntityPath` that does not cover the entity.
     off_entity_path: bool,
 }
@@ -91,7 +91,9 @@ impl Selection {
         let select =
             |value: &Value, name: fn(&str) -> Result<Name, &'static str>| match measure.use_regex {
                 true => pattern::compile(value).map(Selector::Matching),
-                false => value.parse(name).map(Selector::Named),
+                false => {
+                    value.parse(name).map(Selector::Named).map_err(|error| as_pattern(value, error))
+                }
             };
         let (parent, selector) = match (queue, topic, subscription, entity_path.clone()) {
             (Some(queue), ..) => (Parent::Namespace, select(queue, Name::path)?),
@@ -173,6 +175,14 @@ impl EntityPath {
             (Parent::Topic(top), _) | (Parent::Namespace, Selector::Named(top)) => *top == self.top,
             (Parent::Namespace, Selector::Matching(_)) => false,
         }
+    }
+}
+
+/// Adds a hint to the error about a name that looks like a pattern.
+fn as_pattern(name: &Value, error: Error) -> Error {
+    match name.is_literal() && name.text().contains(['*', '+', '?', '^', '[', '(', '|', '\\']) {
+        true => error.hint("If it is a regular expression, add useRegex: \"true\""),
+        false => error,
     }
 }
 

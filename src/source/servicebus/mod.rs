@@ -8,6 +8,7 @@ mod entity;
 mod keys;
 mod management;
 mod sas;
+mod warnings;
 
 use std::{sync::Arc, time::Duration};
 
@@ -26,6 +27,8 @@ use crate::{
     poller::{EntryWatch, GroupKey, Handle, Reading},
     trigger::Settings,
 };
+
+const REREAD_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(super) static SOURCE: SourceType =
     SourceType { schema: keys::SCHEMA, built_in: built_in::BUILT_IN };
@@ -118,6 +121,13 @@ impl Source for ServiceBusSource {
 
     fn explain(&self, error: Error) -> Error {
         self.selection.explain(error)
+    }
+
+    async fn warnings(&self) -> Vec<String> {
+        // The answer's own reading serves, unless it has just run out.
+        let reading = self.handle.read(self.thresholds.max_stale, Instant::now() + REREAD_TIMEOUT);
+        let entities = reading.await.map(|reading| reading.value);
+        entities.map(|found| warnings::of(&self.selection, &found)).unwrap_or_default()
     }
 }
 
