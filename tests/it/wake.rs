@@ -12,7 +12,7 @@ use tonic::Code;
 
 use crate::support::{
     Clouds, Emulator, Scaler, Trigger, assert_fails, eventually,
-    sim::{Fault, Series},
+    sim::{Fault, Google, Series},
 };
 
 const DATA: &str = "aGVsbG8=";
@@ -301,4 +301,32 @@ async fn a_pull_whose_connection_is_silent_is_failing_and_is_reopened() {
     eventually("the gauge", async || scaler.gauge("failing_wake_listeners").await == 1.0).await;
     scaler.logs("Pub/Sub cannot be reached").await;
     eventually("a new pull", async || clouds.google.wire.count("StreamingPull") == 1).await;
+}
+
+#[tokio::test]
+#[ignore = "needs gcloud's Pub/Sub emulator and Java"]
+async fn on_the_emulator_a_trigger_with_no_credential_goes_from_zero_to_one_and_back() {
+    let (clouds, emulator) = (Clouds::start().await, Emulator::start().await);
+    let trigger = prepare(&clouds, &emulator, json!({})).await.without("credentialsFromEnv");
+    let scaler = serve(&clouds, &emulator, "4s").await;
+    assert_fails(scaler.value(&trigger).await, Code::InvalidArgument, &["set projectId"]);
+    let trigger = trigger.with("projectId", Google::PROJECT);
+    let deaf = trigger.clone().without("wakeSubscription");
+    assert_fails(
+        scaler.value(&deaf).await,
+        Code::InvalidArgument,
+        &["no Cloud Monitoring", "wakeSubscription"],
+    );
+
+    let mut stream = scaler.stream(&trigger).await.unwrap();
+    assert_eq!(scaler.poll(&trigger).await.unwrap(), (0.0, false));
+    for _ in 0..2 {
+        emulator.publish("events", DATA).await;
+        assert_eq!(stream.next().await, Some(true));
+        assert_eq!(scaler.value(&trigger).await.unwrap(), 1.0);
+        scaler.reaches(&trigger, 0.0).await;
+    }
+    emulator.set_reachable(false);
+    eventually("an error, and no zero", async || scaler.value(&trigger).await.is_err()).await;
+    assert_eq!(clouds.google.wire.requests(), [""; 0]);
 }

@@ -42,7 +42,7 @@ impl GoogleTransport {
         Self { options, http, subscriptions, topics, pulls, existence, requests }
     }
 
-    fn emulator(&self) -> Option<&str> {
+    pub(super) fn emulator(&self) -> Option<&str> {
         self.options.emulator_host.as_deref().filter(|_| self.options.pubsub_endpoint.is_none())
     }
 
@@ -80,7 +80,8 @@ pub(super) fn unbuildable(error: impl std::fmt::Display) -> Error {
 /// Monitoring and Pub/Sub under one credential.
 pub(crate) struct PubSubClient {
     pub(super) credential: Fingerprint,
-    pub(super) tokens: GoogleTokens,
+    /// `None` only with the emulator.
+    pub(super) tokens: Option<GoogleTokens>,
     pub(super) transport: Arc<GoogleTransport>,
 }
 
@@ -95,11 +96,18 @@ pub(crate) struct Subscription {
 }
 
 impl PubSubClient {
+    pub(super) async fn authorization(&self) -> Result<HeaderMap> {
+        match &self.tokens {
+            Some(tokens) => tokens.authorization().await,
+            None => Ok(HeaderMap::new()),
+        }
+    }
+
     /// What to present to Pub/Sub. The emulator gets no credential.
     pub(super) async fn pubsub_authorization(&self) -> Result<HeaderMap> {
         match self.transport.emulator() {
             Some(_) => Ok(HeaderMap::new()),
-            None => self.tokens.authorization().await,
+            None => self.authorization().await,
         }
     }
 
@@ -119,7 +127,7 @@ impl PubSubClient {
         attempt: &Attempt,
         outcome: google_cloud_gax::Result<T>,
     ) -> Result<T> {
-        let outcome = outcome.map_err(|error| attempt.explain(&error, &self.tokens));
+        let outcome = outcome.map_err(|error| attempt.explain(&error, self.tokens.as_ref()));
         self.transport.requests.count(attempt.label, &outcome);
         outcome
     }

@@ -53,7 +53,7 @@ pub(super) const PULL: Attempt = Attempt {
 };
 
 impl Attempt {
-    pub(super) fn explain(&self, error: &SdkError, tokens: &GoogleTokens) -> Error {
+    pub(super) fn explain(&self, error: &SdkError, tokens: Option<&GoogleTokens>) -> Error {
         if let Some(own) = own_error(error) {
             return own;
         }
@@ -64,11 +64,11 @@ impl Attempt {
                 () => root_cause(error),
             });
         };
-        let grantee = tokens.grantee();
+        let grantee = tokens.map_or_else(|| "the caller".into(), GoogleTokens::grantee);
         let (reason, consumer) = reason(error).unzip();
         let (kind, fix) = match (code, reason) {
             (Code::Unauthenticated, _) => {
-                tokens.invalidate();
+                tokens.inspect(|tokens| tokens.invalidate());
                 (
                     ErrorKind::Denied,
                     format!(

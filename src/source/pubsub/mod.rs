@@ -5,6 +5,7 @@ mod backlog;
 mod built_in;
 mod client;
 mod config;
+mod emulated;
 mod errors;
 mod keys;
 mod monitoring;
@@ -18,13 +19,14 @@ use self::{
     backlog::PubSubSource,
     client::{GoogleTransport, PubSubClient, Subscription},
     config::PubSubConfig,
+    emulated::EmulatedSource,
     monitoring::{BatchPlanner, Query},
     resource::Resource,
-    wake::{WakeKey, WakeListeners},
+    wake::{Wake, WakeKey, WakeListeners},
 };
 use super::{Connector, Shared, Source, SourceType, Thresholds};
 use crate::{
-    base::{Fingerprint, Metrics, Pool, Result, text},
+    base::{ErrorKind, Fingerprint, Metrics, Pool, Result, text},
     cloud::google::{Google, GoogleOptions, GoogleTokens},
     poller::{GroupKey, Handle, Poller},
     trigger::Settings,
@@ -89,11 +91,15 @@ struct PubSub {
 impl Connector for PubSub {
     async fn open(&self, settings: &Settings, thresholds: Thresholds) -> Result<Arc<dyn Source>> {
         let mut config = PubSubConfig::parse(settings, thresholds.activation)?;
+        let is_anonymous = settings.identity.is_none() && settings.get(keys::CREDENTIALS).is_none();
+        if is_anonymous && self.transport.emulator().is_some() {
+            return self.open_emulated(config);
+        }
         let credential = config::credential(settings)?;
         let project = config.locate(&self.google, &credential).await?;
         let fingerprint = credential.fingerprint();
         let client = self.clients.share(fingerprint, || {
-            let tokens = GoogleTokens::new(credential, self.google.clone());
+            let tokens = Some(GoogleTokens::new(credential, self.google.clone()));
             PubSubClient { credential: fingerprint, tokens, transport: self.transport.clone() }
         });
         let (kind, id, metric) = (config.kind, config.id.clone(), config.metric.clone());
@@ -104,13 +110,41 @@ impl Connector for PubSub {
         let group = self.poller.group(key, |_| BatchPlanner::new(client.clone(), query));
         let (metric, aggregation) = (config.metric.clone(), config.aggregation);
         let handle = Handle::open(group, id, move |found| found.measure(&metric, aggregation));
-        let wake = config.wake.as_ref().map(|given| {
-            let project = given.project.clone().unwrap_or(project);
-            let wake = Resource { kind: ResourceKind::Subscription, project, id: given.id.clone() };
-            let key = WakeKey { credential: fingerprint, workload: resource.clone(), wake };
-            self.listeners.open(key, client.clone(), &given.label)
-        });
+        let wake = self.wake(&config, &resource, &client);
         let was_busy = false.into();
         Ok(Arc::new(PubSubSource { config, thresholds, resource, client, handle, wake, was_busy }))
+    }
+}
+
+impl PubSub {
+    fn wake(
+        &self,
+        config: &PubSubConfig,
+        workload: &Resource,
+        client: &Arc<PubSubClient>,
+    ) -> Option<Wake> {
+        let given = config.wake.as_ref()?;
+        let project = given.project.as_ref().unwrap_or(&workload.project).clone();
+        let wake = Resource { kind: ResourceKind::Subscription, project, id: given.id.clone() };
+        let key = WakeKey { credential: client.credential, workload: workload.clone(), wake };
+        Some(self.listeners.open(key, client.clone(), &given.label))
+    }
+
+    fn open_emulated(&self, config: PubSubConfig) -> Result<Arc<dyn Source>> {
+        let refuse = |problem| config.context.explain(ErrorKind::Invalid.error(problem));
+        let project = config.project.clone().ok_or_else(|| {
+            refuse("with no credential nothing names the emulator's project; set projectId")
+        })?;
+        let credential = Fingerprint::of(["no credential"]);
+        let client = self.clients.share(credential, || PubSubClient {
+            credential,
+            tokens: None,
+            transport: self.transport.clone(),
+        });
+        let workload = Resource { kind: config.kind, project, id: config.id.clone() };
+        let wake = self.wake(&config, &workload, &client).ok_or_else(|| {
+            refuse("Google's emulator has no Cloud Monitoring, so only a wake subscription can give a value; set wakeSubscription, in a ScaledObject")
+        })?;
+        Ok(Arc::new(EmulatedSource { wake, context: config.context }))
     }
 }

@@ -52,7 +52,7 @@ impl PubSubClient {
         if !token.is_empty() {
             url.query_pairs_mut().append_pair("pageToken", token);
         }
-        let request = self.transport.http.get(url).headers(self.tokens.authorization().await?);
+        let request = self.transport.http.get(url).headers(self.authorization().await?);
         let page = async {
             let mut response = request.timeout(TIMEOUT).send().await.map_err(broken)?;
             let Some(body) = read_body(&mut response).await.map_err(broken)? else {

@@ -1,0 +1,66 @@
+//! A trigger with no credential under `PUBSUB_EMULATOR_HOST`. Google's emulator has no Monitoring, so
+//! the wake subscription alone gives the value: 1 during a hold, and 0 otherwise.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::{Instant, timeout_at};
+
+use super::wake::{Wake, WakeWatch};
+use crate::{
+    base::{Error, ErrorKind, Result},
+    source::{Answer, Source, Watch},
+    trigger::ErrorContext,
+};
+
+pub(super) struct EmulatedSource {
+    pub(super) wake: Wake,
+    pub(super) context: ErrorContext,
+}
+
+#[async_trait::async_trait]
+impl Source for EmulatedSource {
+    async fn read(&self, deadline: Instant) -> Result<Answer> {
+        let late = "the emulator did not answer in time; check PUBSUB_EMULATOR_HOST";
+        let verdict = timeout_at(deadline, self.wake.verify()).await;
+        let held = self.wake.is_held()?;
+        // While the scaler cannot listen, silence is no zero.
+        match verdict.unwrap_or_else(|_| Err(ErrorKind::Unavailable.error(late))) {
+            Err(error) if !held => Err(self.explain(error)),
+            _ => Ok(answer(held)),
+        }
+    }
+
+    fn watch(self: Arc<Self>) -> Box<dyn Watch> {
+        Box::new(EmulatedWatch { wake: self.wake.listen(), source: self })
+    }
+
+    fn explain(&self, error: Error) -> Error {
+        self.context.explain(error)
+    }
+
+    async fn warnings(&self) -> Vec<String> {
+        vec!["On the emulator the value is 1 or 0, and only a running scaler sees a message".into()]
+    }
+}
+
+fn answer(held: bool) -> Answer {
+    let value = u8::from(held).into();
+    Answer { value, active: held, age: Duration::ZERO, sample_age: None, stale_because: None }
+}
+
+struct EmulatedWatch {
+    source: Arc<EmulatedSource>,
+    wake: WakeWatch,
+}
+
+#[async_trait::async_trait]
+impl Watch for EmulatedWatch {
+    fn observe(&mut self) -> (bool, Option<Result<Answer>>) {
+        let held = self.source.wake.is_held().unwrap_or(false);
+        (held, held.then(|| Ok(answer(held))))
+    }
+
+    async fn changed(&mut self) {
+        self.wake.changed().await;
+    }
+}
