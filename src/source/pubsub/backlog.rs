@@ -12,7 +12,7 @@ use futures::future::OptionFuture;
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    PubSubClient, PubSubConfig, Resource,
+    PubSubClient, PubSubConfig, Resource, ResourceKind,
     monitoring::{BatchPlanner, Series, SeriesSet, last_seen_busy, measure},
     wake::{Wake, WakeWatch},
 };
@@ -76,6 +76,16 @@ impl Source for PubSubSource {
             warnings.push(format!(
                 "The wakeSubscription cannot work, because its safety check cannot be run: {error}"
             ));
+        }
+        if let Some(wake) = &self.wake
+            && wake.describe().await.is_ok_and(|wake| wake.has_transform)
+        {
+            warnings.push("The wakeSubscription has a message transform, which can drop the message that should wake the workload; remove it".into());
+        }
+        if self.resource.kind == ResourceKind::Subscription
+            && self.client.subscription(&self.resource).await.is_ok_and(|found| found.can_expire)
+        {
+            warnings.push("The subscription can expire while its workload stays at 0 replicas; run gcloud pubsub subscriptions update with --expiration-period=never".into());
         }
         warnings
     }

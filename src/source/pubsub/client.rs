@@ -85,14 +85,17 @@ pub(crate) struct PubSubClient {
     pub(super) transport: Arc<GoogleTransport>,
 }
 
-/// The facts about a subscription that the wake safety check needs.
-#[derive(Clone)]
+/// The facts about a subscription that the wake safety check and `check` need.
+#[derive(Clone, Default)]
 pub(crate) struct Subscription {
     pub(crate) topic: String,
     pub(crate) filter: String,
     pub(crate) labels: std::collections::HashMap<String, String>,
     /// Not push, not an export, and not detached.
     pub(crate) plain_pull: bool,
+    /// Whether Pub/Sub deletes it after a time with no subscriber.
+    pub(crate) can_expire: bool,
+    pub(crate) has_transform: bool,
 }
 
 impl PubSubClient {
@@ -170,6 +173,9 @@ impl PubSubClient {
             || found.cloud_storage_config.is_some_and(|config| !config.bucket.is_empty())
             || found.bigtable_config.is_some_and(|config| !config.table.is_empty());
         Ok(Subscription {
+            // With no policy at all, it has Google's default of 31 days.
+            can_expire: found.expiration_policy.is_none_or(|policy| policy.ttl.is_some()),
+            has_transform: found.message_transforms.iter().any(|transform| !transform.disabled),
             topic: found.topic,
             filter: found.filter,
             labels: found.labels,

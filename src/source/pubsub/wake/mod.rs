@@ -103,6 +103,11 @@ impl Wake {
         self.safety.check(self.listener.pull_interval()).await
     }
 
+    /// What Pub/Sub says of the wake subscription now.
+    pub(crate) async fn describe(&self) -> Result<Subscription> {
+        self.safety.client.describe(&self.safety.key.wake).await
+    }
+
     /// Whether a message came within the hold. Failing the safety check is the trigger's error.
     pub(crate) fn is_held(&self) -> Result<bool> {
         let admitted = self.safety.is_admitted().map_err(|error| error.context(&self.label))?;

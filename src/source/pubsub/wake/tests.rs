@@ -78,12 +78,7 @@ impl WakeClient for Access {
 }
 
 fn plain() -> Subscription {
-    Subscription {
-        topic: "t".into(),
-        filter: String::new(),
-        labels: HashMap::new(),
-        plain_pull: true,
-    }
+    Subscription { topic: "t".into(), plain_pull: true, ..Subscription::default() }
 }
 
 impl Topic {
