@@ -2,12 +2,13 @@
 
 use std::{sync::Arc, time::Duration};
 
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use secrecy::SecretString;
 use serde_json::{Value, json};
 use tokio::{sync::Semaphore, time::timeout};
 
 use super::{ClusterOptions, Location, Objects};
-use crate::base::{ErrorKind, Pool, Result, root_cause};
+use crate::base::{ErrorKind, Pool, Result, quote, root_cause};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// Keeps a start with thousands of triggers from opening as many connections.
@@ -16,16 +17,20 @@ const MAX_IN_FLIGHT: usize = 32;
 const MAX_IN_FLIGHT_EACH: usize = 16;
 /// The shortest that Kubernetes issues. The token is exchanged at once and not kept.
 const TOKEN_SECONDS: u32 = 600;
+/// As kubectl's.
+const PAGE: usize = 500;
 
 pub(crate) struct ApiServer {
     pub(super) client: kube::Client,
     in_flight: InFlight,
+    /// Whether the rights are those of someone who runs a command, and not the server's.
+    is_users: bool,
 }
 
 #[async_trait::async_trait]
 impl Objects for ApiServer {
     async fn get(&self, location: &Location) -> Result<Option<Value>> {
-        self.read("get", location).await
+        self.read("get", &location.path, location).await
     }
 
     /// <https://kubernetes.io/docs/reference/kubernetes-api/authentication-resources/token-request-v1/>
@@ -47,6 +52,15 @@ impl Objects for ApiServer {
 impl ApiServer {
     /// `None` without `--kubernetes`. Makes no request.
     pub(crate) async fn configure(options: &ClusterOptions) -> Result<Option<Arc<Self>>> {
+        Self::new(options, false).await
+    }
+
+    /// The same for a command, whose errors speak to the person who runs it.
+    pub(crate) async fn configure_for_user(options: &ClusterOptions) -> Result<Option<Arc<Self>>> {
+        Self::new(options, true).await
+    }
+
+    async fn new(options: &ClusterOptions, is_users: bool) -> Result<Option<Arc<Self>>> {
         options.validate()?;
         if !options.kubernetes {
             return Ok(None);
@@ -60,7 +74,7 @@ impl ApiServer {
         config.default_retry = false;
         let client =
             kube::Client::try_from(config).map_err(|error| unusable(root_cause(&error)))?;
-        Ok(Some(Arc::new(Self { client, in_flight: InFlight::new() })))
+        Ok(Some(Arc::new(Self { client, in_flight: InFlight::new(), is_users })))
     }
 
     /// The kubeconfig's.
@@ -68,13 +82,42 @@ impl ApiServer {
         self.client.default_namespace()
     }
 
-    pub(crate) async fn list(&self, collection: &Location) -> Result<Option<Value>> {
-        self.read("list", collection).await
+    /// Empty if the server has no such kind.
+    pub(crate) async fn list(&self, collection: &Location) -> Result<Vec<Value>> {
+        let (mut items, mut next) = (Vec::new(), String::new());
+        loop {
+            let path = format!("{}?limit={PAGE}&continue={next}", collection.path);
+            let mut page = self.read("list", &path, collection).await?.unwrap_or_default();
+            items.extend(
+                page.get_mut("items")
+                    .and_then(Value::as_array_mut)
+                    .into_iter()
+                    .flat_map(std::mem::take),
+            );
+            match page["metadata"]["continue"].as_str().filter(|token| !token.is_empty()) {
+                Some(token) => next = utf8_percent_encode(token, NON_ALPHANUMERIC).to_string(),
+                None => return Ok(items),
+            }
+        }
     }
 
-    async fn read(&self, verb: &str, location: &Location) -> Result<Option<Value>> {
+    /// A metric's path has no object's name, so RBAC takes the request for a list.
+    pub(crate) async fn metric(&self, metric: &Location) -> Result<Option<Value>> {
+        self.read("list", &metric.path, metric).await
+    }
+
+    /// Applies a JSON patch, whole or not at all, and gives the object as it then is.
+    pub(crate) async fn patch(&self, location: &Location, operations: &Value) -> Result<Value> {
+        let request = http::Request::patch(format!("{}?fieldManager=queue-scaler", location.path))
+            .header(http::header::CONTENT_TYPE, "application/json-patch+json")
+            .body(operations.to_string().into());
+        let right = format!("patch on {}", location.resource);
+        self.send(request, location, &right).await?.ok_or_else(|| location.missing())
+    }
+
+    async fn read(&self, verb: &str, path: &str, location: &Location) -> Result<Option<Value>> {
         let right = format!("{verb} on {}", location.resource);
-        self.send(http::Request::get(&location.path).body(Vec::new()), location, &right).await
+        self.send(http::Request::get(path).body(Vec::new()), location, &right).await
     }
 
     async fn send(
@@ -94,6 +137,13 @@ impl ApiServer {
             }
             Ok(Err(kube::Error::Api(status))) => match status.code {
                 404 => return Ok(None),
+                // An admission webhook refuses with this code too.
+                403 if self.is_users && !status.message.contains("admission") => {
+                    return Err(ErrorKind::Denied.error(format!(
+                        "your own rights, in this kubeconfig, do not reach {location}; you need {right}. This says nothing about the scaler's rights"
+                    )));
+                }
+                code if self.is_users => format!("HTTP {code}, {}", quote(&status.message)),
                 403 => {
                     return Err(ErrorKind::Unresolved.error(format!(
                         "RBAC refuses the scaler access to {location}; grant its ServiceAccount {right}"
@@ -104,7 +154,10 @@ impl ApiServer {
             Ok(Err(error)) => root_cause(&error),
             Err(_) => "it did not answer in time".into(),
         };
-        Err(ErrorKind::Unavailable.error(format!("the Kubernetes API server did not give {location} ({cause}); check the scaler's access to it")))
+        Err(ErrorKind::Unavailable.error(match self.is_users {
+            true => format!("the request to the Kubernetes API server for {location} failed ({cause})"),
+            false => format!("the Kubernetes API server did not give {location} ({cause}); check the scaler's access to it"),
+        }))
     }
 }
 

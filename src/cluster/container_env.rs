@@ -33,9 +33,15 @@ impl Reader<'_> {
     /// A variable of the named container, of the first if that name is empty, or of the object's
     /// `envSourceContainerName` with `None`.
     pub(crate) async fn variable(self, container: Option<&str>, name: &str) -> Result<Variable> {
-        if let Some(variable) = self.cluster().objects.variable(&self.matched.object, name) {
-            return Ok(variable);
+        match self.container_variable(container, name).await {
+            Ok(Variable::Set(found)) => Ok(Variable::Set(found)),
+            absent => {
+                self.cluster().objects.variable(&self.matched.object, name).map_or(absent, Ok)
+            }
         }
+    }
+
+    async fn container_variable(self, container: Option<&str>, name: &str) -> Result<Variable> {
         let (template, owner) = self.template().await?;
         let wanted = container.unwrap_or(self.matched.object.env_source_container());
         let containers = &template.spec.containers;

@@ -2,11 +2,12 @@
 
 use std::fmt;
 
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 
 use crate::{
     base::{Error, ErrorKind, Result, quote},
-    keda::Kind,
+    keda::{Kind, ObjectMeta},
     trigger::is_name,
 };
 
@@ -19,7 +20,13 @@ impl Kind {
     pub(crate) fn locate(self, namespace: Option<&str>, name: Option<&str>) -> Result<Location> {
         let description = match name {
             Some(name) => Location::describe(&self.name, namespace, name),
-            None => format!("the {}s in {}", self.name, quote(namespace.unwrap_or_default())),
+            None => {
+                format!(
+                    "the {}s in {}",
+                    self.name,
+                    namespace.map_or("all namespaces".into(), quote)
+                )
+            }
         };
         let scope = namespace.into_iter().flat_map(|namespace| ["namespaces", namespace]);
         let segments: Vec<&str> = scope.chain([&*self.plural]).chain(name).collect();
@@ -64,6 +71,20 @@ impl Location {
             }
         };
         Ok(Self { description, namespace: String::new(), resource: path.clone(), path })
+    }
+
+    /// A ScaledObject's metric, as the HPA asks KEDA for it.
+    pub(crate) fn external_metric(object: &ObjectMeta, metric: &str) -> Self {
+        let [namespace, name, metric] = [&*object.namespace, &*object.name, metric]
+            .map(|text| utf8_percent_encode(text, NON_ALPHANUMERIC));
+        Self {
+            path: format!(
+                "/apis/external.metrics.k8s.io/v1beta1/namespaces/{namespace}/{metric}?labelSelector=scaledobject.keda.sh%2Fname%3D{name}"
+            ),
+            description: "KEDA's metric".into(),
+            namespace: object.namespace.clone(),
+            resource: "*.external.metrics.k8s.io".into(),
+        }
     }
 
     /// The error leaves out serde's own, which repeats what it fails to read.

@@ -71,7 +71,7 @@ pub(crate) trait Objects: Send + Sync {
 
     async fn mint_token(&self, account: &Location, audience: &str) -> Result<SecretString>;
 
-    /// What stands in for a variable of the object's container, if that is not to be read.
+    /// What stands in for a variable that the object's container does not give.
     fn variable(&self, _object: &Scalable, _name: &str) -> Option<Variable> {
         None
     }
