@@ -15,7 +15,7 @@ const LAYERS: &[&[&str]] = &[
     &["keda", "cloud"],
     &["cluster", "secrets", "poller"],
     &["resolve", "source"],
-    &["engine"],
+    &["engine", "manifest"],
     &["server", "migrate"],
     &["check"],
     &["cli"],
