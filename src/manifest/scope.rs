@@ -1,0 +1,141 @@
+//! Which of the cluster's objects a command is about, and how their triggers are tried.
+
+use std::{collections::HashSet, sync::Arc};
+
+use futures::future::join_all;
+use serde_json::Value;
+
+use super::{InputObjects, text_at};
+use crate::{
+    base::{ErrorKind, Result, quote},
+    cluster::{Cluster, Match, Objects},
+    keda::{AuthenticationRef, Kind, ScaleTrigger},
+    source::SourceType,
+    trigger::namespace_flag,
+};
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub(crate) struct ScopeOptions {
+    /// The namespace to read, and that of objects that name none [default: the kubeconfig's]
+    #[arg(short, long, value_name = "NS", value_parser = namespace_flag)]
+    pub(crate) namespace: Option<String>,
+
+    /// With --kubernetes, read every namespace
+    #[arg(short = 'A', long, requires = "kubernetes", conflicts_with_all = ["namespace", "arguments"])]
+    all_namespaces: bool,
+}
+
+impl InputObjects {
+    /// The objects that `names` gives as `KIND/NAME`, or with none, all in the scope.
+    pub(crate) async fn scalables(
+        &self,
+        scope: &ScopeOptions,
+        names: &[String],
+        cluster: &Cluster,
+    ) -> Result<Vec<Value>> {
+        let mut found = Vec::new();
+        for name in names {
+            let object = self.scalable(name).await?;
+            let is_same = |other: &Value| other["metadata"]["uid"] == object["metadata"]["uid"];
+            if !found.iter().any(is_same) {
+                found.push(object);
+            }
+        }
+        for kind in [Kind::SCALED_OBJECT, Kind::SCALED_JOB].into_iter().filter(|_| names.is_empty())
+        {
+            let namespace = (!scope.all_namespaces).then_some(&*self.namespace);
+            let collection = kind.locate(namespace, None)?;
+            found.extend(self.api(&collection)?.list(&collection).await?);
+        }
+        let is_watched = |object: &Value| {
+            cluster.require_watched(text_at(object, "/metadata/namespace")).is_ok()
+        };
+        found.retain(|object| !scope.all_namespaces || is_watched(object));
+        Ok(found)
+    }
+
+    /// `KIND/NAME` in the default namespace, as kubectl takes it.
+    async fn scalable(&self, reference: &str) -> Result<Value> {
+        let (kind, name) = reference.split_once('/').unwrap_or_default();
+        let kind = match kind.to_ascii_lowercase().trim_end_matches(".keda.sh") {
+            "scaledobject" | "scaledobjects" | "so" => Kind::SCALED_OBJECT,
+            "scaledjob" | "scaledjobs" | "sj" => Kind::SCALED_JOB,
+            _ => {
+                return Err(ErrorKind::Invalid.error(format!(
+                    "{} is neither scaledobject/NAME nor scaledjob/NAME",
+                    quote(reference)
+                )));
+            }
+        };
+        let location = kind.object(Some(&self.namespace), name)?;
+        self.get(&location).await?.ok_or_else(|| location.missing())
+    }
+
+    /// Those that the objects' triggers name, from the input or the cluster. One that cannot be had
+    /// is left out: trying its trigger says why.
+    pub(crate) async fn authentications(
+        &self,
+        objects: impl Iterator<Item = &Value>,
+        cluster: &Cluster,
+    ) -> Vec<Value> {
+        let mut references = HashSet::new();
+        for object in objects.map(super::scalable) {
+            for reference in object.spec.triggers.iter().flat_map(authentications_of) {
+                let namespace =
+                    (!reference.is_cluster_wide()).then(|| object.metadata.namespace.clone());
+                references.insert((namespace, reference.name));
+            }
+        }
+        let fetches = references.iter().map(async |(namespace, name)| {
+            namespace.iter().try_for_each(|namespace| cluster.require_watched(namespace)).ok()?;
+            let kind = if namespace.is_some() {
+                Kind::AUTHENTICATION
+            } else {
+                Kind::CLUSTER_AUTHENTICATION
+            };
+            self.get(&kind.object(namespace.as_deref(), name).ok()?).await.ok()?
+        });
+        join_all(fetches).await.into_iter().flatten().collect()
+    }
+}
+
+/// None for another scaler's trigger.
+fn authentications_of(trigger: &ScaleTrigger) -> Vec<AuthenticationRef> {
+    if SourceType::named(&trigger.kind).is_none() && !super::is_own(trigger) {
+        return Vec::new();
+    }
+    trigger.named_authentications().chain(trigger.authentication_ref.clone()).collect()
+}
+
+/// Makes one object's triggers ready to be tried, as if the cluster had the object.
+pub(crate) struct Adopter<'a> {
+    cluster: &'a Arc<Cluster>,
+    triggers: &'a [Value],
+    /// The object with neither triggers nor status, so that a copy does not grow with their number.
+    bare: Value,
+}
+
+impl<'a> Adopter<'a> {
+    pub(crate) fn new(cluster: &'a Arc<Cluster>, object: &'a Value) -> Self {
+        let spec = object["spec"].as_object().into_iter().flatten();
+        let spec = spec.filter(|(key, _)| *key != "triggers");
+        let bare = serde_json::json!({
+            "kind": object["kind"],
+            "metadata": { "name": object["metadata"]["name"], "namespace": object["metadata"]["namespace"] },
+            "spec": spec.map(|(key, value)| (key.clone(), value.clone())).collect::<Value>(),
+        });
+        Self { cluster, triggers: super::triggers(object), bare }
+    }
+
+    pub(crate) fn adopt(&self, index: usize) -> Result<Match> {
+        self.cluster.require_watched(text_at(&self.bare, "/metadata/namespace"))?;
+        let (mut alone, mut trigger) = (self.bare.clone(), self.triggers[index].clone());
+        trigger["metadata"] = super::metadata(&trigger)?.into_iter().collect();
+        alone["spec"]["triggers"] = vec![trigger].into();
+        let misshapen =
+            "the object has an unexpected shape; see what kubectl apply --dry-run=server says";
+        let object = serde_json::from_value(super::without_nulls(alone));
+        Ok(self.cluster.adopt(object.map_err(|_| ErrorKind::Invalid.error(misshapen))?))
+    }
+}
