@@ -1,0 +1,102 @@
+//! `migrate` on files: to standard output, or in place.
+
+use std::{
+    fs,
+    io::{self, Write},
+    path::{Path, PathBuf},
+};
+
+use tempfile::{NamedTempFile, TempPath};
+
+use super::{Converter, Direction, rewrite::Rewriter};
+use crate::{
+    base::{Error, ErrorKind, Result, output},
+    manifest::{
+        self,
+        files::{self, ManifestFile},
+        yaml,
+    },
+};
+
+/// Nothing is written or printed until every file's edit is known to be right.
+pub(super) fn run(paths: &[PathBuf], direction: Direction<'_>, in_place: bool) -> Result<()> {
+    if in_place && paths.iter().any(|path| files::is_standard_input(path)) {
+        return Err(ErrorKind::Invalid.error("--in-place cannot edit standard input; give a path"));
+    }
+    let mut files = files::read(paths)?;
+    let parsed = files.iter_mut().filter_map(|file| file.parsed.as_mut().ok());
+    let objects = parsed.flat_map(|parsed| manifest::objects(&mut parsed.documents));
+    let converter = Converter::new(direction, objects.map(|object| &*object));
+
+    let mut rewriter = Rewriter::new(&converter)?;
+    let (mut stream, mut staged) = (String::new(), Vec::new());
+    for ManifestFile { name, path, text, has_bom, is_utf8, parsed } in files {
+        let parsed = match parsed {
+            Ok(parsed) => parsed,
+            Err(skipped) => {
+                rewriter.summary.skipped.push(skipped.to_string());
+                rewriter.notice(&name, &text, &[]);
+                continue;
+            }
+        };
+        let is_json = parsed.is_json;
+        let edited = rewriter.rewrite(&name, &text, parsed)?;
+        match path.filter(|_| in_place) {
+            None if is_json => {
+                for document in yaml::read_back(&edited.text)? {
+                    append(&mut stream, &yaml::write(&document));
+                }
+            }
+            None => append(&mut stream, &edited.text.replace("\n\u{feff}", "\n")),
+            Some(_) if !edited.has_moved_triggers => {}
+            Some(_) if !is_utf8 => {
+                return Err(ErrorKind::Invalid.error(format!(
+                    "{name} is not UTF-8, so it cannot be edited in place; save it as that"
+                )));
+            }
+            Some(path) => {
+                let bom = if has_bom { "\u{feff}" } else { "" };
+                let copy = stage(&path, [bom, &edited.text]);
+                staged.push((copy.map_err(|error| unwritable(&name, &error))?, path, name));
+            }
+        }
+    }
+    for (copy, path, name) in staged {
+        copy.persist(path).map_err(|error| unwritable(&name, &error.error))?;
+    }
+    let verdict = if direction == Direction::Back { "reverted" } else { "migrated" };
+    output::note(rewriter.summary.text(verdict));
+    output::print(&stream)
+}
+
+fn append(stream: &mut String, documents: &str) {
+    if !stream.is_empty() {
+        if !stream.ends_with('\n') {
+            stream.push('\n');
+        }
+        if !documents.starts_with("---") {
+            stream.push_str("---\n");
+        }
+        // kubectl would take a stream that starts so for JSON, and stop at the marker.
+        if stream.trim_start().starts_with(['{', '[']) {
+            stream.insert_str(0, "---\n");
+        }
+    }
+    stream.push_str(documents);
+}
+
+/// A copy beside the file, which one rename puts in its place. It is removed if it is dropped.
+fn stage(path: &Path, parts: [&str; 2]) -> io::Result<TempPath> {
+    let original = fs::metadata(path)?;
+    if !original.is_file() || original.permissions().readonly() {
+        return Err(io::Error::other("it is read-only, or not a plain file"));
+    }
+    let mut copy = NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+    parts.iter().try_for_each(|part| copy.write_all(part.as_bytes()))?;
+    copy.as_file().set_permissions(original.permissions())?;
+    Ok(copy.into_temp_path())
+}
+
+fn unwritable(name: &str, error: &io::Error) -> Error {
+    ErrorKind::Invalid.error(format!("{name} cannot be written: {error}"))
+}

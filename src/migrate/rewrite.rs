@@ -1,0 +1,185 @@
+//! One file's edit: its triggers, what the API server added, and what cannot be edited.
+
+use std::{
+    hash::{BuildHasher, RandomState},
+    ops::Range,
+};
+
+use regex::Regex;
+use serde_json::Value;
+
+use super::{
+    Converter, Direction,
+    summary::{Summary, SummaryItem},
+};
+use crate::{
+    base::{ErrorKind, Result},
+    manifest::{self, Editor, Place, yaml, yaml::Parsed},
+    source::SCHEMAS,
+};
+
+/// Applying a copy that has these fails once the object has changed, or spoils the next apply.
+const SET_BY_SERVER: [&str; 5] =
+    ["resourceVersion", "uid", "generation", "creationTimestamp", "managedFields"];
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+const SHARED: &str = "it shares an anchor with other text, or is written in a way that cannot be edited; change it by hand, to what check -f prints";
+
+pub(super) struct Rewriter<'a> {
+    converter: &'a Converter<'a>,
+    /// Finds a trigger that is to be moved by its text, wherever it is.
+    mention: Regex,
+    pub(super) summary: Summary,
+}
+
+pub(super) struct Rewritten {
+    pub(super) text: String,
+    pub(super) has_moved_triggers: bool,
+}
+
+/// One file while it is edited.
+struct FileDraft<'a> {
+    name: &'a str,
+    lines: LineIndex,
+    editor: Editor<'a>,
+    /// Where the objects are whose triggers were dealt with, in order.
+    handled: Vec<Range<usize>>,
+    has_moved_triggers: bool,
+}
+
+impl<'a> Rewriter<'a> {
+    pub(super) fn new(converter: &'a Converter<'a>) -> Result<Self> {
+        let names: Vec<_> = SCHEMAS.iter().map(|schema| regex::escape(schema.name)).collect();
+        let key = if converter.direction == Direction::Back { "source" } else { "type" };
+        // As a key, or as the end of a JSON patch's path.
+        let pattern = format!(
+            r#"(?-u:\b){key}(?:["']?,?\s*["']?value)?\\?["']?\s*:\s*\\?["']?(?:{})(?:[^a-z0-9._-]|$)"#,
+            names.join("|")
+        );
+        let mention =
+            Regex::new(&pattern).map_err(|error| ErrorKind::Invalid.error(error.to_string()))?;
+        Ok(Self { converter, mention, summary: Summary::default() })
+    }
+
+    /// The edited text is parsed again, and must give exactly the intended objects.
+    pub(super) fn rewrite(&mut self, name: &str, text: &str, parsed: Parsed) -> Result<Rewritten> {
+        let Parsed { mut documents, outline, is_json } = parsed;
+        let mut draft = FileDraft {
+            name,
+            lines: LineIndex::of(text),
+            editor: Editor::new(text, &outline, is_json),
+            handled: Vec::new(),
+            has_moved_triggers: false,
+        };
+        for (document, place) in documents.iter_mut().zip(draft.editor.documents()) {
+            self.visit(&mut draft, document, place);
+        }
+        self.notice(name, text, &draft.handled);
+        let (has_moved_triggers, edited) = (draft.has_moved_triggers, draft.editor.finish());
+
+        // A digest stands in for the objects, so that only one copy of them is in memory.
+        let hasher = RandomState::new();
+        let intended = hasher.hash_one(&documents);
+        drop((documents, outline));
+        let is_intended = |edited: &String| {
+            edited == text
+                || yaml::read_back(edited).is_ok_and(|read| hasher.hash_one(&read) == intended)
+        };
+        let text = edited.filter(is_intended).ok_or_else(|| {
+            ErrorKind::Invalid.error(format!(
+                "{name}: an edit of its text would change more than is meant; change it by hand, to what check -f prints"
+            ))
+        })?;
+        Ok(Rewritten { text, has_moved_triggers })
+    }
+
+    /// Names the triggers outside `handled`, as in Helm values, a patch or a template.
+    pub(super) fn notice(&mut self, name: &str, text: &str, handled: &[Range<usize>]) {
+        let mut lines = None;
+        for at in self.mention.find_iter(text).map(|found| found.start()) {
+            let around = handled.get(handled.partition_point(|span| span.end <= at));
+            if around.is_some_and(|span| span.contains(&at)) {
+                continue;
+            }
+            let (line, start) = lines.get_or_insert_with(|| LineIndex::of(text)).locate(at);
+            if !text[start..at].trim_start().starts_with('#') {
+                self.summary.unhandled.push(format!(
+                    "{name}:{line}: not handled: this trigger is not in a ScaledObject or ScaledJob of keda.sh that can be read; change it by hand"
+                ));
+            }
+        }
+    }
+
+    fn visit<'t>(&mut self, draft: &mut FileDraft<'t>, object: &mut Value, place: Place<'t>) {
+        if manifest::is_list(object) {
+            let items = draft.editor.field(place, "items");
+            for (index, item) in object["items"].as_array_mut().into_iter().flatten().enumerate() {
+                self.visit(draft, item, draft.editor.item(items, index));
+            }
+            return;
+        }
+        if !manifest::triggers(object).is_empty() {
+            draft.handled.push(place.span());
+            self.move_triggers(draft, object, place);
+        }
+        if manifest::is_from_cluster(object) {
+            let cleaned = as_authored(object.clone());
+            if draft.editor.change(place, object, &cleaned) {
+                *object = cleaned;
+            }
+        }
+    }
+
+    fn move_triggers<'t>(
+        &mut self,
+        draft: &mut FileDraft<'t>,
+        object: &mut Value,
+        place: Place<'t>,
+    ) {
+        let (before, scalable) = (manifest::triggers(object).to_vec(), manifest::scalable(object));
+        let list = draft.editor.field(draft.editor.field(place, "spec"), "triggers");
+        for mut conversion in self.converter.convert(object) {
+            let index = conversion.index;
+            let (place, after) =
+                (draft.editor.item(list, index), &mut object["spec"]["triggers"][index]);
+            if !draft.editor.change(place, &before[index], after) {
+                *after = before[index].clone();
+                conversion.outcome = Err(ErrorKind::Invalid.error(SHARED));
+            }
+            draft.has_moved_triggers |= conversion.outcome.is_ok();
+            let (line, _) = draft.lines.locate(draft.editor.field(place, "type").span().start);
+            let mut item = SummaryItem::new(manifest::describe(&scalable, index), conversion);
+            item.place = Some(format!("{}:{line}", draft.name));
+            self.summary.items.push(item);
+        }
+    }
+}
+
+/// Without what the API server and kubectl added.
+fn as_authored(mut object: Value) -> Value {
+    object.as_object_mut().map(|fields| fields.shift_remove("status"));
+    if let Some(metadata) = object["metadata"].as_object_mut() {
+        metadata.retain(|key, _| !SET_BY_SERVER.contains(&key.as_str()));
+        if let Some(annotations) = metadata.get_mut("annotations").and_then(Value::as_object_mut)
+            && annotations.shift_remove(LAST_APPLIED).is_some()
+            && annotations.is_empty()
+        {
+            metadata.shift_remove("annotations");
+        }
+    }
+    object
+}
+
+/// Where each line starts.
+struct LineIndex(Vec<usize>);
+
+impl LineIndex {
+    fn of(text: &str) -> Self {
+        Self([0].into_iter().chain(text.match_indices('\n').map(|(end, _)| end + 1)).collect())
+    }
+
+    /// The number of the line that has this offset, and where it starts.
+    fn locate(&self, offset: usize) -> (usize, usize) {
+        let line = self.0.partition_point(|start| *start <= offset);
+        (line, self.0[line - 1])
+    }
+}
