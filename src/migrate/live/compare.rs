@@ -1,0 +1,140 @@
+//! A built-in trigger's live value, beside the scaler's own reading of its replacement.
+
+use std::{fmt, time::Duration};
+
+use super::{metrics_api, plan::ObjectPlan};
+use crate::{
+    base::{Error, ErrorKind, Result},
+    cluster::{ApiServer, Match},
+    engine::{Diagnosis, Engine},
+    keda::{KedaStatus, is_paused},
+    trigger::parse,
+};
+
+/// A busy queue changes between two reads, so values disagree only if they do so this often.
+const SAMPLES: usize = 3;
+/// The default `--refresh`, after which the scaler reads again.
+const SAMPLE_INTERVAL: Duration = Duration::from_secs(2);
+
+pub(super) enum Comparison {
+    Values {
+        built_in: f64,
+        scaler: f64,
+        agree: bool,
+    },
+    /// With the value of the side that has one, if any.
+    Unknown {
+        known: Option<(&'static str, f64)>,
+        why: String,
+    },
+    /// The trigger would stop working.
+    Broken(Error),
+}
+
+/// What the scaler read, and what it takes to turn a value into replicas.
+struct ScalerValue {
+    value: f64,
+    target: f64,
+    activation: f64,
+}
+
+pub(super) async fn run(
+    api: &ApiServer,
+    engine: &Engine,
+    plan: &ObjectPlan,
+    index: usize,
+    matched: Result<Match>,
+) -> Comparison {
+    let matched = match matched {
+        Ok(matched) => matched,
+        Err(error) => return Comparison::Broken(error),
+    };
+    let mut comparison = sample(api, engine, plan, index, &matched).await;
+    for _ in 1..SAMPLES {
+        if !matches!(comparison, Comparison::Values { agree: false, .. }) {
+            break;
+        }
+        tokio::time::sleep(SAMPLE_INTERVAL).await;
+        comparison = sample(api, engine, plan, index, &matched).await;
+    }
+    comparison
+}
+
+async fn sample(
+    api: &ApiServer,
+    engine: &Engine,
+    plan: &ObjectPlan,
+    index: usize,
+    matched: &Match,
+) -> Comparison {
+    let (diagnosis, built_in) =
+        tokio::join!(engine.diagnose(matched), built_in_value(api, plan, index));
+    let is_local = diagnosis.as_ref().is_ok_and(fails_only_here);
+    match (diagnosis.and_then(scaler_value).map_err(|error| error.with_object(None)), built_in) {
+        (Err(error), _) if !is_local => Comparison::Broken(error),
+        (Err(error), built_in) => Comparison::Unknown {
+            known: built_in.ok().map(|value| ("built-in", value)),
+            why: format!(
+                "it cannot be read from here, with your rights, identity and network: {error}"
+            ),
+        },
+        (Ok(own), Err(why)) => Comparison::Unknown { known: Some(("scaler", own.value)), why },
+        (Ok(own), Ok(built_in)) => {
+            let [(active, replicas), (is_active, others)] = [built_in, own.value].map(|value| {
+                let active = value > own.activation;
+                (active, plan.scalable.replicas(value / own.target, active))
+            });
+            let agree = active == is_active && replicas.abs_diff(others) <= 1;
+            Comparison::Values { built_in, scaler: own.value, agree }
+        }
+    }
+}
+
+fn scaler_value(diagnosis: Diagnosis) -> Result<ScalerValue> {
+    let (value, settings) = (diagnosis.outcome?.value, diagnosis.settings?);
+    let activation = settings.get(settings.schema.activation).map_or(Ok(0.0), parse::number)?;
+    Ok(ScalerValue { value, target: settings.target()?, activation })
+}
+
+/// Whether a failure may be due to the user's own rights, identity or network, and so says nothing
+/// about the scaler's.
+fn fails_only_here(diagnosis: &Diagnosis) -> bool {
+    match (&diagnosis.settings, &diagnosis.outcome) {
+        (Err(error), _) => error.is_transient() || error.kind() == ErrorKind::Denied,
+        (Ok(settings), Err(error)) => {
+            let is_absent = matches!(error.kind(), ErrorKind::NotFound | ErrorKind::WrongEntity);
+            error.is_transient() || (settings.identity.is_some() && !is_absent)
+        }
+        (Ok(_), Ok(_)) => false,
+    }
+}
+
+async fn built_in_value(api: &ApiServer, plan: &ObjectPlan, index: usize) -> Result<f64, String> {
+    let status = KedaStatus::of(&plan.object);
+    let obstacles = [
+        (plan.scalable.is_job(), "KEDA's metrics API has no value for a ScaledJob"),
+        (is_paused(&plan.object), "the object is paused"),
+        (plan.scalable.has_formula(), "KEDA's metrics API has only the result of its formula"),
+        (status.is_falling_back(), "its fallback is active"),
+    ];
+    match obstacles.into_iter().find(|(applies, _)| *applies) {
+        Some((_, why)) => Err(why.into()),
+        None => metrics_api::query(api, plan, &status, index).await.map_err(|why| why.to_string()),
+    }
+}
+
+impl fmt::Display for Comparison {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Values { built_in, scaler, agree } => {
+                let verdict = if *agree { "they agree" } else { "they DISAGREE" };
+                write!(f, "values: built-in {built_in}, scaler {scaler}: {verdict}")
+            }
+            Self::Unknown { known: Some((side, value)), why } => {
+                write!(f, "values: {side} {value}; not compared: {why}")
+            }
+            Self::Unknown { known: None, why } => write!(f, "values: not compared: {why}"),
+            Self::Broken(error) => error.fmt(f),
+        }
+    }
+}
