@@ -1,0 +1,172 @@
+//! Changes the objects one at a time, and stops at the first that gives no proof.
+
+use std::{fmt::Display, process::ExitCode, time::Duration};
+
+use futures::{StreamExt, stream};
+use serde_json::{Value, json};
+
+use super::{AT_ONCE, metrics_api, plan::ObjectPlan, proof::Proof};
+use crate::{
+    base::{ErrorKind, Result, output},
+    cluster::ApiServer,
+    keda::KedaStatus,
+    manifest,
+    migrate::Direction,
+};
+
+pub(super) struct Applier<'a> {
+    pub(super) api: &'a ApiServer,
+    pub(super) direction: Direction<'a>,
+    pub(super) timeout: Duration,
+}
+
+#[derive(Default)]
+struct Tally {
+    proved: usize,
+    /// Changed, where KEDA shows nothing.
+    unproved: usize,
+    failed: usize,
+    untouched: usize,
+}
+
+impl Tally {
+    /// Then the scaler itself seems to be out of reach.
+    fn has_only_failures(&self) -> bool {
+        self.failed > 0 && self.proved == 0
+    }
+}
+
+impl Applier<'_> {
+    pub(super) async fn run(&self, plans: &[ObjectPlan]) -> ExitCode {
+        let mut pending: Vec<_> = plans.iter().filter(|plan| !plan.moved.is_empty()).collect();
+        pending.sort_by_cached_key(|plan| self.rank(plan));
+        let mut tally = Tally { untouched: pending.len(), ..self.prove_again(plans).await };
+        if tally.has_only_failures() {
+            say(
+                "Nothing that points at this address gives proof, so no further object is changed.",
+            );
+            pending.clear();
+        }
+        for (position, plan) in pending.iter().enumerate() {
+            let name = manifest::name(&plan.scalable);
+            let heading = format!("[{}/{}] {name}", position + 1, pending.len());
+            tally.untouched -= 1;
+            if let Err(error) = self.switch(plan, &heading, &mut tally).await {
+                say(format_args!("{heading}: FAILED: {error}"));
+                tally.failed += 1;
+                break;
+            }
+        }
+        let Tally { proved, unproved, failed, untouched } = tally;
+        say(format_args!(
+            "Objects proved: {proved}. Changed without proof: {unproved}. Failed: {failed}. Not reached: {untouched}."
+        ));
+        if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    }
+
+    /// The lowest goes first.
+    fn rank(&self, plan: &ObjectPlan) -> [bool; 3] {
+        // Such an object will probably end the run, and must not keep the others from their turn.
+        let is_broken = self.direction != Direction::Back
+            && KedaStatus::of(&plan.object).reconcile_failure().is_some();
+        // With the scaler out of reach, KEDA leaves the HPA of an object with one trigger as it
+        // is. With several it drops the metric, and the others alone decide.
+        [is_broken, !plan.is_provable(), plan.triggers.len() > 1]
+    }
+
+    /// An earlier run may have been interrupted between a change and its proof.
+    async fn prove_again(&self, plans: &[ObjectPlan]) -> Tally {
+        let arrived = plans.iter().filter(|plan| plan.is_provable() && !plan.arrived.is_empty());
+        let proofs = stream::iter(arrived).map(async |plan| {
+            let (triggers, indexes) = (manifest::triggers(&plan.object), &*plan.arrived);
+            let proof = Proof { api: self.api, plan, triggers, indexes, is_first: false };
+            (plan, proof.wait(self.timeout).await)
+        });
+        let (mut proofs, mut tally) = (proofs.buffer_unordered(AT_ONCE), Tally::default());
+        while let Some((plan, outcome)) = proofs.next().await {
+            let heading = format!("{}: already migrated", manifest::name(&plan.scalable));
+            if let Err(error) = outcome {
+                say(format_args!(
+                    "{heading}: FAILED: no proof: {error}. It is not put back; --revert does that"
+                ));
+                tally.failed += 1;
+            } else {
+                say(format_args!("{heading}: proved"));
+                tally.proved += 1;
+            }
+            // Each further batch would take the whole timeout.
+            if tally.has_only_failures() && tally.failed == AT_ONCE {
+                break;
+            }
+        }
+        tally
+    }
+
+    async fn switch(&self, plan: &ObjectPlan, heading: &str, tally: &mut Tally) -> Result<()> {
+        if plan.is_provable() {
+            metrics_api::require_right(self.api, plan).await?;
+        }
+        // The whole spec, because the plan also rests on its rollout strategy and its formula.
+        let changed = self.patch(plan, "/spec", &plan.object["spec"], &plan.triggers).await?;
+        let reader = if self.direction == Direction::Back { "the built-in" } else { "the scaler" };
+        if !plan.is_provable() {
+            let verdict = match tally.proved > 0 && self.direction != Direction::Back {
+                true => "KEDA shows no proof for it, but other objects have passed at this address",
+                false => {
+                    "UNVERIFIED: KEDA shows no proof for a ScaledJob or a paused object; watch it"
+                }
+            };
+            say(format_args!("{heading}: changed; {verdict}"));
+            tally.unproved += 1;
+            return Ok(());
+        }
+        say(format_args!("{heading}: changed; waiting for KEDA to read from {reader}"));
+        let triggers = manifest::triggers(&changed);
+        let is_first = tally.proved == 0;
+        let proof = Proof { api: self.api, plan, triggers, indexes: &plan.moved, is_first };
+        let Err(obstacle) = proof.wait(self.timeout).await else {
+            say(format_args!("{heading}: proved"));
+            tally.proved += 1;
+            return Ok(());
+        };
+        let failure = obstacle.context(format_args!("no proof that KEDA reads from {reader}"));
+        let original = manifest::triggers(&plan.object);
+        Err(match self.patch(plan, "/spec/triggers", &triggers.into(), original).await {
+            Ok(_) => failure.hint("It was put back"),
+            Err(error) => failure.hint(format_args!("It was NOT put back: {error}")),
+        })
+    }
+
+    /// Replaces `spec.triggers` if the field at `guard` is still `expected`. A resource version
+    /// would not do, because KEDA's writes of the status change that all the time.
+    async fn patch(
+        &self,
+        plan: &ObjectPlan,
+        guard: &str,
+        expected: &Value,
+        triggers: &[Value],
+    ) -> Result<Value> {
+        let operations = json!([
+            { "op": "test", "path": "/metadata/uid", "value": plan.object["metadata"]["uid"] },
+            { "op": "test", "path": guard, "value": expected },
+            { "op": "replace", "path": "/spec/triggers", "value": triggers },
+        ]);
+        let error = match self.api.patch(&plan.location, &operations).await {
+            Ok(changed) => return Ok(changed),
+            Err(error) => error,
+        };
+        match metrics_api::refresh(self.api, plan).await {
+            // Only the reply was lost.
+            Ok(now) if manifest::triggers(&now) == triggers => Ok(now),
+            Ok(now) if now.pointer(guard) != Some(expected) => Err(ErrorKind::Invalid.error(
+                "someone else changed it meanwhile, and their change stays; run this again",
+            )),
+            _ => Err(error),
+        }
+    }
+}
+
+/// A closed pipe must not end the run between a change and its put-back.
+fn say(line: impl Display) {
+    output::print(&format!("{line}\n")).ok();
+}

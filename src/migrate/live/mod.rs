@@ -1,0 +1,84 @@
+//! `migrate --kubernetes`: what would change on a cluster, and the change itself.
+
+mod apply;
+mod compare;
+mod metrics_api;
+mod plan;
+mod proof;
+
+use std::{process::ExitCode, sync::Arc, time::Duration};
+
+use futures::{StreamExt, TryStreamExt, stream};
+
+use self::{apply::Applier, plan::Planning};
+use super::{Converter, Direction, MigrateOptions, summary::Summary};
+use crate::{
+    base::{ErrorKind, Metrics, Result, output, text},
+    cluster::{ApiServer, Cluster, WatchCache},
+    engine::Engine,
+    manifest::InputObjects,
+};
+
+/// How many objects are read at a time. Each query of KEDA's metrics API is a read of the cloud.
+const AT_ONCE: usize = 16;
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub(super) struct ApplyOptions {
+    /// With --kubernetes, change the objects, one at a time [default: only show what would change]
+    #[arg(long, requires = "kubernetes")]
+    apply: bool,
+
+    /// How long an object has to show that KEDA reads its new triggers, before it is put back
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = text::period_flag, requires = "kubernetes")]
+    timeout: Duration,
+
+    /// Also take objects of a kind that is otherwise left
+    #[arg(
+        long,
+        value_name = "KIND",
+        value_delimiter = ',',
+        ignore_case = true,
+        requires = "kubernetes"
+    )]
+    force: Vec<Force>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Force {
+    /// A ScaledJob that is not gradual, whose running Jobs KEDA then deletes
+    Jobs,
+    /// An object that Flux, Argo CD or Helm owns
+    Owned,
+    /// An object whose values disagree
+    Values,
+}
+
+pub(super) async fn run(options: &MigrateOptions, direction: Direction<'_>) -> Result<ExitCode> {
+    let MigrateOptions { scope, engine, apply, .. } = options;
+    let api = ApiServer::configure_for_user(&engine.cluster).await?;
+    let api = api.ok_or_else(|| ErrorKind::Invalid.error("give --kubernetes"))?;
+    let (namespace, environment) = (scope.namespace.as_deref(), engine.policy.environment.clone());
+    let input = Arc::new(InputObjects::new(Vec::new(), Some(api.clone()), namespace, environment));
+    let cluster = Cluster::new(engine.cluster.clone(), input.clone(), WatchCache::default());
+    let engine = Engine::new(engine.clone(), Some(cluster.clone()), &mut Metrics::default())?;
+
+    let names: Vec<_> = options.arguments.iter().map(|name| name.display().to_string()).collect();
+    let objects = input.scalables(scope, &names, &cluster).await?;
+    output::note(format_args!("Objects to read: {}.", objects.len()));
+    let authentications = input.authentications(objects.iter(), &cluster).await;
+    let converter = Converter::new(direction, authentications.iter());
+    let planning =
+        Planning { api: &api, cluster: &cluster, engine: &engine, converter, force: &apply.force };
+    let planned = stream::iter(objects).map(|object| planning.plan(object)).buffered(AT_ONCE);
+    let (plans, items): (Vec<_>, Vec<_>) = planned.try_collect().await?;
+
+    let summary = Summary { items: items.into_iter().flatten().collect(), ..Summary::default() };
+    let verdict = if direction == Direction::Back { "to revert" } else { "to migrate" };
+    output::print(&(summary.text(verdict) + "\n"))?;
+    if !apply.apply {
+        output::print("Nothing was changed. Add --apply to make these changes.\n")?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    Ok(Applier { api: &api, direction, timeout: apply.timeout }.run(&plans).await)
+}
