@@ -7,7 +7,7 @@
 //! cli
 //! check
 //! server    migrate
-//! engine
+//! engine    manifest
 //! resolve   source
 //! cluster   secrets   poller
 //! keda      cloud
@@ -22,6 +22,7 @@ mod cloud;
 mod cluster;
 mod engine;
 mod keda;
+mod manifest;
 mod migrate;
 mod poller;
 mod resolve;

@@ -1,8 +1,8 @@
 //! `queue-scaler check`: runs triggers through the server's own code, with no server.
 
 mod input;
-mod objects;
 mod report;
+mod status;
 mod text;
 
 use std::{path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
@@ -10,12 +10,17 @@ use std::{path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
 use futures::{StreamExt, stream};
 use serde_json::json;
 
-use self::{input::Case, objects::InputObjects, report::Report};
+use self::{
+    input::Case,
+    report::{Checker, Report},
+};
 use crate::{
     base::{ErrorKind, Metrics, Result, output},
     cluster::{ApiServer, Cluster, WatchCache},
     engine::{self, Engine},
-    migrate::{self, yaml},
+    manifest::{InputObjects, ScopeOptions, files},
+    migrate,
+    resolve::Resolver,
     source::SCHEMAS,
     trigger::Schema,
 };
@@ -32,13 +37,12 @@ pub(crate) struct CheckOptions {
     #[arg(value_name = "KEY=VALUE|KIND/NAME", conflicts_with = "file")]
     arguments: Vec<String>,
 
-    /// A manifest; `-` is standard input
-    #[arg(short, long, value_name = "FILE")]
+    /// A manifest or a folder of them; `-` is standard input
+    #[arg(short, long, value_name = "PATH", conflicts_with = "all_namespaces")]
     file: Vec<PathBuf>,
 
-    /// The namespace of objects that name none [default: the kubeconfig's]
-    #[arg(short, long, value_name = "NS", value_parser = crate::trigger::namespace_flag)]
-    namespace: Option<String>,
+    #[command(flatten)]
+    scope: ScopeOptions,
 
     /// The scaler's address, for the replacement of a built-in trigger
     #[arg(long, value_name = "HOST:PORT", default_value = "queue-scaler.keda:9090", value_parser = migrate::address)]
@@ -47,6 +51,10 @@ pub(crate) struct CheckOptions {
     /// Print JSON, on one line for each report
     #[arg(long)]
     json: bool,
+
+    /// Show only the triggers that fail
+    #[arg(long)]
+    faults: bool,
 
     /// Go on reading, and report each change, until interrupted
     #[arg(long)]
@@ -57,12 +65,12 @@ pub(crate) struct CheckOptions {
 }
 
 pub(crate) async fn run(options: CheckOptions) -> Result<ExitCode> {
-    let documents = yaml::read(&options.file)?;
-    let api = ApiServer::configure(&options.engine.cluster).await?;
+    let documents = files::documents(&options.file)?;
+    let api = ApiServer::configure_for_user(&options.engine.cluster).await?;
     let input = Arc::new(InputObjects::new(
         documents.clone(),
         api,
-        options.namespace.as_deref(),
+        options.scope.namespace.as_deref(),
         options.engine.policy.environment.clone(),
     ));
     let cluster =
@@ -74,13 +82,22 @@ pub(crate) async fn run(options: CheckOptions) -> Result<ExitCode> {
             Schema::names(SCHEMAS)
         )));
     }
-    let engine = Engine::new(options.engine.clone(), Some(cluster), &mut Metrics::default())?;
+    let policy = options.engine.policy.clone();
+    let checker = Checker {
+        engine: Engine::new(
+            options.engine.clone(),
+            Some(cluster.clone()),
+            &mut Metrics::default(),
+        )?,
+        resolver: Resolver { schemas: SCHEMAS, policy, cluster: Some(cluster) },
+    };
 
-    let mut reports = round(&engine, &cases).await;
-    output::print(&if options.json { as_json(&reports) } else { text::full(&reports) })?;
+    let mut reports = round(&checker, &cases).await;
+    let shown = options.shown(&reports);
+    output::print(&if options.json { as_json(&shown) } else { text::full(&shown, &reports) })?;
     if options.watch {
         tokio::select! {
-            failed = watch(&engine, &cases, &mut reports, options.json) => failed?,
+            failed = watch(&checker, &cases, &mut reports, &options) => failed?,
             _ = tokio::signal::ctrl_c() => {}
         }
     }
@@ -91,32 +108,38 @@ pub(crate) async fn run(options: CheckOptions) -> Result<ExitCode> {
     })
 }
 
-async fn round(engine: &Engine, cases: &[Case]) -> Vec<Report> {
-    stream::iter(cases).map(|case| Report::of(case, engine)).buffered(AT_ONCE).collect().await
+impl CheckOptions {
+    fn shown<'a>(&self, reports: &'a [Report]) -> Vec<&'a Report> {
+        reports.iter().filter(|report| !self.faults || report.error.is_some()).collect()
+    }
+}
+
+async fn round(checker: &Checker, cases: &[Case]) -> Vec<Report> {
+    stream::iter(cases).map(|case| Report::of(case, checker)).buffered(AT_ONCE).collect().await
 }
 
 /// Readings are reused as in the server, so the flags and not this loop set the cloud's load.
 async fn watch(
-    engine: &Engine,
+    checker: &Checker,
     cases: &[Case],
     reports: &mut Vec<Report>,
-    json: bool,
+    options: &CheckOptions,
 ) -> Result<()> {
     loop {
         tokio::time::sleep(WATCH_INTERVAL).await;
-        let latest = round(engine, cases).await;
-        let changed = latest
-            .iter()
-            .zip(&*reports)
-            .filter(|(new, old)| text::outcome(new) != text::outcome(old));
+        let latest = round(checker, cases).await;
+        let changed = latest.iter().zip(&*reports).filter(|(new, old)| {
+            let is_shown = !options.faults || new.error.is_some() || old.error.is_some();
+            is_shown && text::outcome(new) != text::outcome(old)
+        });
         let lines: String = changed.map(|(new, _)| text::change(new)).collect();
         if !lines.is_empty() {
-            output::print(&if json { as_json(&latest) } else { lines })?;
+            output::print(&if options.json { as_json(&options.shown(&latest)) } else { lines })?;
         }
         *reports = latest;
     }
 }
 
-fn as_json(reports: &[Report]) -> String {
+fn as_json(reports: &[&Report]) -> String {
     format!("{}\n", json!({ "triggers": reports }))
 }

@@ -3,18 +3,25 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use super::input::Case;
+use super::{input::Case, status};
 use crate::{
     base::{Result, text},
     engine::Engine,
     keda::{Scalable, ScaleTrigger},
-    migrate::manifest::{self, text_at},
-    resolve::Origin,
+    manifest::{self, text_at},
+    migrate::Note,
+    resolve::{Origin, Resolver},
     source::{Answer, SCHEMAS},
     trigger::{Form, Key, Owner, Role, Settings},
 };
 
 pub(super) const HIDDEN: &str = "(not shown)";
+
+pub(super) struct Checker {
+    pub(super) engine: Engine,
+    /// For the keys of a trigger that the engine cannot resolve.
+    pub(super) resolver: Resolver,
+}
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -28,7 +35,7 @@ pub(super) struct Report {
     pub(super) warnings: Vec<String>,
     /// For a built-in trigger.
     pub(super) replacement: Option<Value>,
-    pub(super) migration_notes: Vec<String>,
+    pub(super) migration_notes: Vec<Note>,
 }
 
 #[derive(Serialize)]
@@ -62,7 +69,7 @@ pub(super) struct Fault {
 }
 
 impl Report {
-    pub(super) async fn of(case: &Case, engine: &Engine) -> Self {
+    pub(super) async fn of(case: &Case, checker: &Checker) -> Self {
         let trigger = &case.object.spec.triggers[case.index];
         let mut report = Self {
             trigger: if case.from_arguments {
@@ -76,8 +83,14 @@ impl Report {
             ..Self::default()
         };
         let outcome: Result<_> = async {
-            let diagnosis = engine.diagnose(&case.matched.clone()?).await?;
-            diagnosis.settings.iter().for_each(|settings| report.add_settings(settings, case));
+            let matched = case.matched.clone()?;
+            let diagnosis = checker.engine.diagnose(&matched).await?;
+            if let Ok(settings) = &diagnosis.settings {
+                report.add_origins(settings, case);
+                report.add_identity_and_warnings(settings, case);
+            } else if let Some(readable) = checker.resolver.readable(&matched).await {
+                report.add_origins(&readable, case);
+            }
             report.warnings.extend(diagnosis.warnings);
             let answer = diagnosis.outcome?;
             if let Some(error) = &answer.stale_because {
@@ -86,6 +99,8 @@ impl Report {
             Ok(reading(&answer, diagnosis.settings?.target()?, &case.object, trigger))
         }
         .await;
+        let is_active = outcome.as_ref().is_ok_and(|reading| reading.active);
+        report.warnings.extend(status::warnings(case, is_active));
         report.warnings.extend(object_warnings(case, trigger).map(str::to_owned));
         match outcome {
             Ok(reading) => report.reading = Some(reading),
@@ -102,7 +117,11 @@ impl Report {
         report
     }
 
-    fn add_settings(&mut self, settings: &Settings, case: &Case) {
+    pub(super) fn is_warned(&self) -> bool {
+        !self.warnings.is_empty() || self.migration_notes.iter().any(Note::is_warning)
+    }
+
+    fn add_origins(&mut self, settings: &Settings, case: &Case) {
         let schema = settings.schema;
         self.source = Some(schema.name);
         let literal = if case.from_arguments { "the arguments" } else { "the metadata" };
@@ -114,6 +133,10 @@ impl Report {
                 from,
             });
         }
+    }
+
+    fn add_identity_and_warnings(&mut self, settings: &Settings, case: &Case) {
+        let schema = settings.schema;
         self.warnings.extend(settings.warnings());
         self.identity = Some(match &settings.identity {
             Some(Owner::Workload(account)) => format!("the workload's, as {}", account.subject),
@@ -149,7 +172,7 @@ fn object_warnings(case: &Case, trigger: &ScaleTrigger) -> impl Iterator<Item = 
             "A pushed activation bypasses the formula in scalingModifiers; use type external",
         ),
         (
-            case.matched.is_ok() && manifest::has_twin(object, case.index),
+            case.matched.is_ok() && case.has_twin,
             "A request cannot tell this trigger from one with another authenticationRef; name it in triggerAuthentication",
         ),
     ];
@@ -169,21 +192,7 @@ fn reading(
         sample_age_seconds: answer.sample_age.map(|age| age.as_secs_f64()),
         active: answer.active,
         target,
-        replicas: by_average
-            .then(|| replicas((answer.value / target).ceil() as u64, answer.active, object)),
-    }
-}
-
-/// KEDA decides between zero and one by activity, and the HPA does the rest by the value.
-fn replicas(wanted: u64, active: bool, object: &Scalable) -> u64 {
-    let scaling = &object.spec.scaling;
-    let (min, max) = (scaling.min_replica_count, scaling.max_replica_count.unwrap_or(100));
-    match scaling.idle_replica_count {
-        Some(idle) if !active => idle,
-        None if !active && min == 0 => 0,
-        // A ScaledJob's minimum stands by on top of what the backlog needs.
-        _ if object.is_job() => min.saturating_add(if active { wanted } else { 0 }).min(max),
-        _ => wanted.max(min).max(1).min(max),
+        replicas: by_average.then(|| object.replicas(answer.value / target, answer.active)),
     }
 }
 
@@ -252,7 +261,7 @@ mod tests {
             (3, false, json!({ "minReplicaCount": 2, "idleReplicaCount": 0 }), 0),
         ] {
             assert_eq!(
-                replicas(wanted, active, &manifest::scalable(&json!({ "spec": spec }))),
+                manifest::scalable(&json!({ "spec": spec })).replicas(wanted.into(), active),
                 expected,
                 "{spec}"
             );
@@ -260,11 +269,8 @@ mod tests {
         let job =
             json!({ "kind": "ScaledJob", "spec": { "minReplicaCount": 2, "maxReplicaCount": 9 } });
         assert_eq!(
-            [(3, true), (8, true), (3, false)].map(|(wanted, active)| replicas(
-                wanted,
-                active,
-                &manifest::scalable(&job)
-            )),
+            [(3.0, true), (7.5, true), (3.0, false)]
+                .map(|(wanted, active)| manifest::scalable(&job).replicas(wanted, active)),
             [5, 9, 2]
         );
     }

@@ -3,10 +3,21 @@
 use std::time::SystemTime;
 
 use super::report::{HIDDEN, ReadingReport, Report};
-use crate::base::quote;
+use crate::{base::quote, migrate::CommonNotes};
 
-pub(super) fn full(reports: &[Report]) -> String {
-    reports.iter().map(one).collect::<Vec<_>>().join("\n")
+/// The reports that are `shown`, and a count of `all`.
+pub(super) fn full(shown: &[&Report], all: &[Report]) -> String {
+    let built_in = shown.iter().filter(|report| report.replacement.is_some());
+    let common = CommonNotes::of(
+        built_in.filter_map(|report| Some((report.source?, &*report.migration_notes))),
+    );
+    let mut parts: Vec<_> = shown.iter().map(|report| one(report, &common)).collect();
+    let failing = all.iter().filter(|report| report.error.is_some()).count();
+    let warned = all.iter().filter(|report| report.error.is_none() && report.is_warned()).count();
+    let good = all.len() - failing - warned;
+    let count = format!("Triggers: {good} good, {warned} warned, {failing} failing.");
+    parts.push(common.lines().chain([count]).map(|line| line + "\n").collect());
+    parts.join("\n")
 }
 
 /// What `--watch` follows.
@@ -36,7 +47,7 @@ pub(super) fn change(report: &Report) -> String {
     )
 }
 
-fn one(report: &Report) -> String {
+fn one<'a>(report: &'a Report, common: &CommonNotes<'a>) -> String {
     let mut rows: Vec<(&str, String)> = Vec::new();
     rows.extend(report.source.map(|source| ("source", source.into())));
     for setting in &report.settings {
@@ -53,7 +64,8 @@ fn one(report: &Report) -> String {
     rows.extend(report.reading.iter().flat_map(reading));
     rows.extend(report.error.iter().map(|error| ("Error", error.message.clone())));
     rows.extend(report.warnings.iter().map(|warning| ("Warning", warning.clone())));
-    rows.extend(report.migration_notes.iter().map(|note| ("Migration", note.clone())));
+    let notes = common.without(report.source.unwrap_or_default(), &report.migration_notes);
+    rows.extend(notes.map(|note| ("Migration", note.to_string())));
 
     let width = rows.iter().map(|(label, _)| label.len()).max().unwrap_or_default();
     let mut lines = vec![report.trigger.clone()];

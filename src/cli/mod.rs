@@ -27,7 +27,7 @@ enum Command {
     },
     /// Run triggers once, with no server, and show where each value comes from
     Check(check::CheckOptions),
-    /// Rewrite KEDA's built-in triggers for this scaler, from YAML to YAML
+    /// Move KEDA's built-in triggers to this scaler or back, in manifests or on a cluster
     Migrate(migrate::MigrateOptions),
 }
 
@@ -70,7 +70,7 @@ async fn run(command: Command) -> ExitCode {
             server::run(server).await.map(|()| ExitCode::SUCCESS)
         }
         Command::Check(options) => check::run(options).await,
-        Command::Migrate(options) => migrate::run(&options).map(|()| ExitCode::SUCCESS),
+        Command::Migrate(options) => migrate::run(options).await,
     };
     outcome.unwrap_or_else(|error: Error| {
         let line = format_args!("queue-scaler: {error}");
@@ -100,6 +100,13 @@ fn definition() -> clap::Command {
         })
         .mut_subcommand("check", |check| {
             check.mut_args(|flag| if is_shared(&flag) { with_variable(flag) } else { flag })
+        })
+        // A variable that was set for the server must not turn an edit of files into one of a cluster.
+        .mut_subcommand("migrate", |migrate| {
+            migrate.mut_args(|flag| match is_shared(&flag) && flag.get_id() != "kubernetes" {
+                true => with_variable(flag),
+                false => flag,
+            })
         })
 }
 

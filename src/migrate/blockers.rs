@@ -3,13 +3,15 @@
 use super::convert::Converted;
 use crate::{
     base::{ErrorKind, Result},
-    keda::Parameter,
+    keda::{Authentication, Parameter},
     resolve::Origin,
     trigger::{Key, Role, Value, keys},
 };
 
 pub(super) fn find(trigger: &Converted<'_>) -> Result<()> {
     trigger.metadata.fault.clone().map_or(Ok(()), Err)?;
+    trigger.authentication.map_or(Ok(()), Authentication::require_known_identity)?;
+
     let (schema, preview) = (trigger.metadata.schema, &trigger.preview);
     let provider = preview
         .get(keys::POD_IDENTITY)
@@ -44,11 +46,13 @@ fn unreadable(trigger: &Converted<'_>, key: Key) -> Option<String> {
                 "{key} can only come from a filePath, which is not supported; use secretTargetRef"
             )
         }
-        (_, None, _) if trigger.has_reference => return None,
+        (_, None, _) if trigger.reference.is_some() => return None,
         (.., Some((_, what))) => format!("nothing gives {key}; an identity needs {what}"),
         (.., None) => {
+            let near_miss = trigger.preview.settings.parameter_near_miss(key);
             format!(
-                "nothing gives {key}; name its variable in {key}FromEnv, or give an authenticationRef that has it"
+                "nothing gives {key}; name its variable in {key}FromEnv, or give an authenticationRef that has it{}",
+                near_miss.map(|clue| format!(". {clue}")).unwrap_or_default()
             )
         }
     })

@@ -4,35 +4,50 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde_json::{Map, Value};
 
-use super::{
-    blockers,
-    manifest::{self, text_at},
-    notes,
-};
+use super::{Note, blockers, hazards, notes, placeholders, revert};
 use crate::{
     base::{ErrorKind, Result},
     keda::{Authentication, AuthenticationRef, Kind, ObjectMeta, Scalable, ScaleTrigger},
+    manifest::{self, text_at},
     resolve::{Origin, first_origin, preview},
     source::{BuiltIn, SCHEMAS, SourceType},
     trigger::{Key, Metadata, Preview, keys},
 };
 
+pub(super) const ADDRESS: &str = "scalerAddress";
+/// A ScaledJob's `maxStale`: an old count would start needless Jobs.
+pub(super) const NEVER_STALE: &str = "0s";
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Direction<'a> {
+    /// To the scaler at this address.
+    To(&'a str),
+    Back,
+}
+
 pub(crate) struct Converter<'a> {
-    address: &'a str,
+    pub(super) direction: Direction<'a>,
     /// The input's authentications, by how they are referred to, and then by namespace.
     authentications: HashMap<AuthenticationRef, HashMap<String, Authentication>>,
 }
 
-/// A trigger as it will be, and what is known of its authentication.
+/// What became of one trigger.
+pub(crate) struct Conversion {
+    pub(crate) index: usize,
+    pub(crate) source: &'static str,
+    /// Notes for the user, or the reason why it was left.
+    pub(crate) outcome: Result<Vec<Note>>,
+}
+
+/// A trigger as the scaler reads it, and what is known of its authentication.
 pub(super) struct Converted<'a> {
     pub(super) built_in: &'static BuiltIn,
     pub(super) metadata: Metadata<'a>,
     pub(super) preview: Preview,
-    /// The metadata as the built-in had it.
+    /// The metadata as the built-in has it.
     pub(super) original: &'a BTreeMap<String, String>,
-    /// Whether it names an authentication at all.
-    pub(super) has_reference: bool,
-    /// That authentication, if it is in the input.
+    pub(super) reference: Option<&'a AuthenticationRef>,
+    /// What that refers to, if it is in the input.
     pub(super) authentication: Option<&'a Authentication>,
 }
 
@@ -43,8 +58,11 @@ impl Converted<'_> {
 }
 
 impl<'a> Converter<'a> {
-    pub(crate) fn new<'v>(address: &'a str, objects: impl Iterator<Item = &'v Value>) -> Self {
-        let mut authentications: HashMap<_, HashMap<_, _>> = HashMap::new();
+    pub(crate) fn new<'v>(
+        direction: Direction<'a>,
+        objects: impl Iterator<Item = &'v Value>,
+    ) -> Self {
+        let mut converter = Self { direction, authentications: HashMap::new() };
         let kinds = [Kind::AUTHENTICATION, Kind::CLUSTER_AUTHENTICATION];
         for object in objects.filter(|object| manifest::is_keda(object, &kinds)) {
             if let Ok(found) =
@@ -55,37 +73,59 @@ impl<'a> Converter<'a> {
                     kind: text_at(object, "/kind").into(),
                 };
                 let namespace = namespace(&reference, &found.metadata).to_owned();
-                authentications.entry(reference).or_default().insert(namespace, found);
+
+                converter.authentications.entry(reference).or_default().insert(namespace, found);
             }
         }
-        Self { address, authentications }
+        converter
     }
 
-    /// Rewrites an object's built-in triggers. Gives each one's index, with notes for the user or
-    /// the reason why it was left.
-    pub(crate) fn convert(&self, object: &mut Value) -> Vec<(usize, Result<Vec<String>>)> {
-        let (before, mut outcomes) = (manifest::scalable(object), Vec::new());
+    /// Rewrites the triggers of an object that are to be moved.
+    pub(crate) fn convert(&self, object: &mut Value) -> Vec<Conversion> {
+        if manifest::triggers(object).is_empty() {
+            return Vec::new();
+        }
+        let (before, mut conversions) = (manifest::scalable(object), Vec::new());
+        let warnings = hazards::of_object(object, &before);
         for (index, trigger) in before.spec.triggers.iter().enumerate() {
-            if let Some(source) = SourceType::named(&trigger.kind) {
-                outcomes.push((
-                    index,
-                    self.replace(&mut object["spec"]["triggers"][index], &before, trigger, source),
-                ));
-            }
+            let source = match self.direction {
+                Direction::To(_) => SourceType::named(&trigger.kind),
+                Direction::Back => revert::source(trigger),
+            };
+            let Some(source) = source else { continue };
+            let written = &mut object["spec"]["triggers"][index];
+            let notes = match self.direction {
+                Direction::To(address) => self.replace(written, &before, trigger, source, address),
+                Direction::Back => revert::replace(self, written, &before, trigger, source),
+            };
+            let outcome = notes.map(|notes| [&warnings[..], &notes].concat());
+            conversions.push(Conversion { index, source: source.schema.name, outcome });
         }
-        // Read before any is changed again, because naming one twin's authentication hides it from the other.
-        let after = manifest::scalable(object);
-        for (index, outcome) in
-            outcomes.iter_mut().filter(|(index, _)| manifest::has_twin(&after, *index))
-        {
-            if let (Ok(notes), Some(reference)) =
-                (outcome, &after.spec.triggers[*index].authentication_ref)
-            {
-                let key = name_authentication(&mut object["spec"]["triggers"][*index], reference);
-                notes.push(format!("added {key}: a request could not tell this trigger from one with another authentication"));
-            }
+        if self.direction != Direction::Back && before.spec.triggers.len() > 1 {
+            name_twins(object, &mut conversions);
         }
-        outcomes
+        conversions
+    }
+
+    /// `metadata` is the scaler's form of the trigger, and `original` the built-in's.
+    pub(super) fn inspect<'t>(
+        &'t self,
+        source: &'static SourceType,
+        [metadata, original]: [&'t BTreeMap<String, String>; 2],
+        reference: Option<&'t AuthenticationRef>,
+        user: &ObjectMeta,
+    ) -> Result<Converted<'t>> {
+        let authentication = reference.and_then(|reference| self.authentication(reference, user));
+        let metadata = Metadata::parse(metadata, SCHEMAS)?;
+
+        Ok(Converted {
+            built_in: &source.built_in,
+            preview: placeholders::defer(preview(&metadata, authentication)),
+            metadata,
+            original,
+            reference,
+            authentication,
+        })
     }
 
     /// A chart may give only some objects a namespace. The rest get the same one when applied.
@@ -107,24 +147,28 @@ impl<'a> Converter<'a> {
         object: &Scalable,
         trigger: &ScaleTrigger,
         source: &'static SourceType,
-    ) -> Result<Vec<String>> {
+        address: &str,
+    ) -> Result<Vec<Note>> {
         let original = manifest::metadata(written)?;
-        if original.keys().any(|key| keys::SOURCE.is_named(key) || key == "scalerAddress") {
+        if original.keys().any(|key| keys::SOURCE.is_named(key) || key == ADDRESS) {
             return Err(ErrorKind::Invalid
                 .error("it already has a source or scalerAddress key; remove that"));
         }
         let mut metadata = Map::from_iter([
-            ("scalerAddress".into(), self.address.into()),
+            (ADDRESS.into(), address.into()),
             (keys::SOURCE.name.into(), source.schema.name.into()),
         ]);
-        for key in written["metadata"].as_object().into_iter().flat_map(Map::keys) {
+        for (key, given) in written["metadata"].as_object().into_iter().flatten() {
             let is_plain = source.built_in.plain_percent.iter().any(|name| name.is_named(key));
-            let value =
-                if is_plain { original[key].replace('%', "%%") } else { original[key].clone() };
-            metadata.insert(key.clone(), value.into());
+            let value = match given {
+                Value::Null => Value::Null,
+                _ if is_plain => placeholders::replace_percent(&original[key], "%", "%%").into(),
+                _ => original[key].as_str().into(),
+            };
+            metadata.insert(key.clone(), value);
         }
         if object.is_job() && !original.keys().any(|key| keys::MAX_STALE.is_named(key)) {
-            metadata.insert(keys::MAX_STALE.name.into(), "0s".into());
+            metadata.insert(keys::MAX_STALE.name.into(), NEVER_STALE.into());
         }
         let mut replacement = written.clone();
         // A push starts no Job, and would bypass a formula.
@@ -133,30 +177,34 @@ impl<'a> Converter<'a> {
             if pushes { ScaleTrigger::EXTERNAL_PUSH } else { ScaleTrigger::EXTERNAL }.into();
         replacement["metadata"] = metadata.into();
 
-        let reference = trigger.authentication_ref.as_ref();
-        let authentication =
-            reference.and_then(|reference| self.authentication(reference, &object.metadata));
-        let strings = manifest::metadata(&replacement)?;
-        let metadata = Metadata::parse(&strings, SCHEMAS)?;
-        let converted = Converted {
-            built_in: &source.built_in,
-            preview: preview(&metadata, authentication),
-            metadata,
-            original: &original,
-            has_reference: reference.is_some(),
-            authentication,
-        };
+        let (strings, reference) =
+            (manifest::metadata(&replacement)?, trigger.authentication_ref.as_ref());
+        let converted = self.inspect(source, [&strings, &original], reference, &object.metadata)?;
         blockers::find(&converted)?;
         let mut notes = notes::of(&converted);
-        if authentication.is_some_and(Authentication::has_empty_identity_id)
+        if converted.authentication.is_some_and(Authentication::has_empty_identity_id)
             && let Some(reference) = reference
         {
             let key = name_authentication(&mut replacement, reference);
             replacement.as_object_mut().map(|fields| fields.shift_remove("authenticationRef"));
-            notes.push(format!("{key} replaces authenticationRef: its identityId is empty, which KEDA refuses for azure-workload"));
+            notes.push(Note::Remark(format!("{key} replaces authenticationRef: its identityId is empty, which KEDA refuses for azure-workload")));
         }
         *written = replacement;
         Ok(notes)
+    }
+}
+
+fn name_twins(object: &mut Value, conversions: &mut [Conversion]) {
+    // Found before any is changed, because naming one twin's authentication hides it from the other.
+    let after = manifest::scalable(object);
+    let twins = manifest::twins(&after);
+    for Conversion { index, outcome, .. } in conversions.iter_mut().filter(|it| twins[it.index]) {
+        if let (Ok(notes), Some(reference)) =
+            (outcome, &after.spec.triggers[*index].authentication_ref)
+        {
+            let key = name_authentication(&mut object["spec"]["triggers"][*index], reference);
+            notes.push(Note::Remark(format!("added {key}: a request could not tell this trigger from one with another authentication")));
+        }
     }
 }
 

@@ -1,26 +1,55 @@
-//! `queue-scaler migrate`: rewrites KEDA's built-in triggers for this scaler.
+//! `queue-scaler migrate`: moves KEDA's built-in triggers to this scaler, or back.
 
 mod blockers;
 mod convert;
-pub(crate) mod manifest;
+mod hazards;
+mod live;
 mod notes;
-pub(crate) mod yaml;
+mod placeholders;
+mod repository;
+mod revert;
+mod rewrite;
+mod summary;
 
-use std::path::PathBuf;
+use std::{path::PathBuf, process::ExitCode};
 
-pub(crate) use self::convert::Converter;
-use crate::base::{Result, output};
+pub(crate) use self::{
+    convert::{Converter, Direction},
+    notes::Note,
+    summary::CommonNotes,
+};
+use crate::{
+    base::{ErrorKind, Result},
+    engine::EngineOptions,
+    manifest::ScopeOptions,
+};
 
 #[derive(clap::Args)]
 #[group(skip)]
 pub(crate) struct MigrateOptions {
-    /// Where KEDA reaches the scaler, such as queue-scaler.keda:9090
-    #[arg(long, value_name = "HOST:PORT", value_parser = address)]
-    address: String,
+    /// Manifests and folders of them, where `-` or none is standard input; or, with --kubernetes,
+    /// scaledobject/NAME or scaledjob/NAME [default with --kubernetes: all in the namespace]
+    #[arg(value_name = "PATH|KIND/NAME")]
+    arguments: Vec<PathBuf>,
 
-    /// Manifests; `-` or none is standard input
-    #[arg(value_name = "FILE", default_value = "-", hide_default_value = true)]
-    files: Vec<PathBuf>,
+    /// Where KEDA reaches the scaler, such as queue-scaler.keda.svc:9090
+    #[arg(long, value_name = "HOST:PORT", value_parser = address, required_unless_present = "revert")]
+    address: Option<String>,
+
+    /// Go back to the built-in triggers
+    #[arg(long)]
+    revert: bool,
+
+    /// Edit the files, and print no manifest
+    #[arg(long, conflicts_with = "kubernetes", requires = "arguments")]
+    in_place: bool,
+
+    #[command(flatten)]
+    apply: live::ApplyOptions,
+    #[command(flatten)]
+    scope: ScopeOptions,
+    #[command(flatten)]
+    engine: EngineOptions,
 }
 
 pub(crate) fn address(text: &str) -> Result<String, &'static str> {
@@ -28,34 +57,21 @@ pub(crate) fn address(text: &str) -> Result<String, &'static str> {
         Some((host, port)) if url::Host::parse(host).is_ok() && port.parse::<u16>().is_ok() => {
             Ok(text.trim().into())
         }
-        _ => Err("give HOST:PORT with no scheme, such as queue-scaler.keda:9090"),
+        _ => Err("give HOST:PORT with no scheme, such as queue-scaler.keda.svc:9090"),
     }
 }
 
-pub(crate) fn run(options: &MigrateOptions) -> Result<()> {
-    let mut documents = yaml::read(&options.files)?;
-    let mut objects = manifest::objects(&mut documents);
-    let converter = Converter::new(&options.address, objects.iter().map(|object| &**object));
-    let (mut migrated, mut left) = (0, 0);
-    for object in &mut objects {
-        let scalable = manifest::scalable(object);
-        for (index, outcome) in converter.convert(object) {
-            let trigger = manifest::describe(&scalable, index);
-            match outcome {
-                Ok(notes) => {
-                    migrated += 1;
-                    output::note(format_args!("{trigger}: migrated"));
-                    for note in notes {
-                        output::note(format_args!("  {note}"));
-                    }
-                }
-                Err(reason) => {
-                    left += 1;
-                    output::note(format_args!("{trigger}: left as it is: {reason}"));
-                }
-            }
-        }
+pub(crate) async fn run(options: MigrateOptions) -> Result<ExitCode> {
+    let address = options.address.as_deref().filter(|_| !options.revert);
+    let direction = address.map_or(Direction::Back, Direction::To);
+    if options.engine.cluster.kubernetes {
+        return live::run(&options, direction).await;
     }
-    output::note(format_args!("Triggers migrated: {migrated}. Left as they are: {left}."));
-    output::print(&yaml::write(&documents)?)
+    // It would seem to narrow the edit, and would not.
+    if options.scope.namespace.is_some() {
+        return Err(ErrorKind::Invalid.error("--namespace needs --kubernetes"));
+    }
+    let standard_input = [PathBuf::from("-")];
+    let paths = if options.arguments.is_empty() { &standard_input } else { &*options.arguments };
+    repository::run(paths, direction, options.in_place).map(|()| ExitCode::SUCCESS)
 }

@@ -1,26 +1,78 @@
 //! What a user should know before applying a migrated trigger.
 
+use std::fmt;
+
 use super::convert::Converted;
 use crate::{
     base::quote,
+    keda::Authentication,
     resolve::{Origin, origins},
     trigger::{Form, IdentityChoice, Key, Role, keys},
 };
 
-pub(super) fn of(trigger: &Converted<'_>) -> Vec<String> {
+#[derive(Clone, PartialEq)]
+pub(crate) enum Note {
+    /// About something that can do harm.
+    Warning(String),
+    Remark(String),
+}
+
+impl Note {
+    pub(crate) fn is_warning(&self) -> bool {
+        matches!(self, Self::Warning(_))
+    }
+}
+
+impl fmt::Display for Note {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Warning(text) => write!(f, "WARNING: {text}"),
+            Self::Remark(text) => f.write_str(text),
+        }
+    }
+}
+
+impl serde::Serialize for Note {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+/// A key or a parameter that the built-in ignores.
+pub(super) struct Extra {
+    pub(super) what: String,
+    /// Whether the scaler reads it.
+    pub(super) counts: bool,
+}
+
+pub(super) fn of(trigger: &Converted<'_>) -> Vec<Note> {
     let differences = (trigger.built_in.differences)(&trigger.preview).into_iter();
     let differences =
         differences.filter(|(applies, _)| *applies).map(|(_, note)| format!("differs: {note}"));
+    let extras = extras(trigger).into_iter().map(|Extra { what, counts }| {
+        format!("{}: {what}", if counts { "now counts" } else { "still ignored" })
+    });
     let needs = needs(trigger).into_iter().map(|need| format!("needs: {need}"));
-    differences.chain(leftovers(trigger)).chain(needs).collect()
+    let remarks = differences.chain(extras).chain(needs).map(Note::Remark);
+    warning(trigger).map(|text| Note::Warning(text.into())).into_iter().chain(remarks).collect()
 }
 
-/// Keys and parameters that the built-in ignored.
-fn leftovers(trigger: &Converted<'_>) -> Vec<String> {
+fn warning(trigger: &Converted<'_>) -> Option<&'static str> {
+    if trigger.reference.is_some() && trigger.authentication.is_none() {
+        return Some(
+            "the authentication was not found, so it was not looked at. If it or its Secret is missing, or it uses a source that the scaler lacks, the trigger stops working, even where the built-in made do with FromEnv. To find out, add it to the input, or run migrate --kubernetes with the right to read it",
+        );
+    }
+    trigger.authentication.is_some_and(Authentication::has_file_path).then_some(
+        "the scaler does not read the authentication's filePath. If that file has the credential, another one now takes its place",
+    )
+}
+
+pub(super) fn extras(trigger: &Converted<'_>) -> Vec<Extra> {
     let schema = trigger.metadata.schema;
     let is_workloads = trigger.preview.identity() == IdentityChoice::Workload;
     let origin = |key| trigger.origin(key).filter(|_| is_read(trigger, key));
-    let mut notes = Vec::new();
+    let mut extras = Vec::new();
     for (typed, value) in trigger.original {
         if value.trim().is_empty() || trigger.built_in.keys.contains(&typed.as_str()) {
             continue;
@@ -30,18 +82,22 @@ fn leftovers(trigger: &Converted<'_>) -> Vec<String> {
             keys::IDENTITY_OWNER => is_workloads,
             _ => origin(key).is_some_and(|origin| origin.form() == Some(form)),
         });
-        let verdict = if counts { "now counts" } else { "still ignored" };
-        notes.push(format!("{verdict}: the key {}", quote(typed)));
+        extras.push(Extra { what: format!("the key {}", quote(typed)), counts });
     }
-    for key in schema.keys.iter().filter(|key| key.role != Role::Credential) {
+    let mut parameters =
+        trigger.authentication.into_iter().flat_map(Authentication::parameter_names);
+    let has_credential = parameters.any(|name| name == trigger.built_in.parameter);
+    for key in schema.keys.iter().filter(|key| key.role != Role::Credential || !has_credential) {
         if matches!(origin(*key), Some(Origin::Parameter(..))) {
-            notes.push(format!("now counts: the authentication's parameter {key}"));
+            let what = format!("the authentication's parameter {key}");
+            extras.push(Extra { what, counts: true });
         }
     }
     if is_workloads && trigger.metadata.get(keys::IDENTITY_OWNER, Form::Literal).is_none() {
-        notes.push("now counts: the authentication's identityOwner, so the workload's identity replaces KEDA's".into());
+        let what = "the authentication's identityOwner, which asks for the workload's identity in place of KEDA's";
+        extras.push(Extra { what: what.into(), counts: true });
     }
-    notes
+    extras
 }
 
 /// Whether the trigger's other keys leave this one anything to say.
@@ -58,16 +114,12 @@ fn needs(trigger: &Converted<'_>) -> Vec<String> {
     let uses = |is_wanted: fn(Origin<'_>) -> bool| {
         metadata.schema.keys.iter().any(|key| origins(*key, metadata, None).any(is_wanted))
     };
-    let reads_cluster = trigger.has_reference
+    let reads_cluster = trigger.reference.is_some()
         || identity == IdentityChoice::Workload
         || uses(|origin| matches!(origin, Origin::Template(..) | Origin::Secret(_)));
     let flags = [
         (reads_cluster, "--kubernetes"),
         (uses(|origin| matches!(origin, Origin::File(_))), "--secrets-dir"),
-        (
-            trigger.has_reference && trigger.authentication.is_none(),
-            "perhaps more, because its authentication was not found; add that to the input",
-        ),
         (identity == IdentityChoice::Workload, "--workload-identity"),
     ];
     let flags = flags.into_iter().filter(|(applies, _)| *applies).map(|(_, need)| need.to_owned());

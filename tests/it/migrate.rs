@@ -258,6 +258,11 @@ spec:
 
 #[tokio::test]
 async fn a_manifest_gives_the_same_result_however_it_was_saved() {
+    let documents = |yaml: &str| -> Vec<Value> {
+        let options =
+            serde_saphyr::options! { duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins };
+        serde_saphyr::from_multiple_with_options(yaml, options).unwrap()
+    };
     let expected = migrate(PLAIN).await.stdout;
     assert!(expected.contains("external-push"));
     for variant in [
@@ -270,8 +275,11 @@ async fn a_manifest_gives_the_same_result_however_it_was_saved() {
             .replace("Ref:\n    name: worker", "Ref:\n    <<: *name"),
         documents(PLAIN)[0].to_string(),
         PLAIN.replace("queueName:", "queueName: earlier\n      queueName:"),
+        format!("# flow\n{}", documents(PLAIN)[0].to_string().replace("\":", "\": ")),
+        PLAIN.replace("- type: azure-servicebus\n    metadata:", "- metadata:")
+            + "    type: azure-servicebus\n",
     ] {
-        assert_eq!(migrate(&variant).await.stdout, expected, "{variant}");
+        assert_eq!(documents(&migrate(&variant).await.stdout), documents(&expected), "{variant}");
     }
     let list = |items: Vec<Value>| json!({ "apiVersion": "v1", "kind": "List", "items": items });
     assert_eq!(
@@ -307,11 +315,10 @@ data:
 
 #[tokio::test]
 async fn everything_but_the_triggers_keeps_its_meaning() {
-    assert_eq!(documents(&migrate(DELICATE).await.stdout), documents(DELICATE));
-    assert_eq!(
-        documents(&migrate("kind: Pod\ndefaultMode: 0644\n").await.stdout)[0]["defaultMode"],
-        0o644
-    );
+    assert_eq!(migrate(DELICATE).await.stdout, DELICATE);
+    // JSON comes out as YAML.
+    let object = documents(DELICATE).remove(0);
+    assert_eq!(documents(&migrate(object.to_string()).await.stdout), [object]);
 }
 
 #[tokio::test]

@@ -1,10 +1,23 @@
 //! Manifests that `check` and `migrate` are given, kept as plain values so that nothing is lost.
 
-use std::collections::BTreeMap;
+mod edit;
+pub(crate) mod files;
+mod objects;
+mod outline;
+mod render;
+mod scope;
+pub(crate) mod yaml;
+
+use std::collections::{BTreeMap, HashMap};
 
 use serde::Deserialize;
 use serde_json::Value;
 
+pub(crate) use self::{
+    edit::{Editor, Place},
+    objects::InputObjects,
+    scope::{Adopter, ScopeOptions},
+};
 use crate::{
     base::{ErrorKind, Result, quote, text},
     keda::{AuthenticationRef, Kind, ObjectMeta, Scalable, ScalableSpec, ScaleTrigger},
@@ -16,14 +29,22 @@ use crate::{
 pub(crate) fn objects(documents: &mut [Value]) -> Vec<&mut Value> {
     let mut found = Vec::new();
     for document in documents {
-        let is_list = text_at(document, "/kind").ends_with("List") && document["items"].is_array();
-        if !is_list {
+        if !is_list(document) {
             found.push(document);
         } else if let Some(items) = document.get_mut("items").and_then(Value::as_array_mut) {
             found.extend(objects(items));
         }
     }
     found
+}
+
+pub(crate) fn is_list(document: &Value) -> bool {
+    text_at(document, "/kind").ends_with("List") && document["items"].is_array()
+}
+
+/// Whether the API server wrote it, as for `kubectl get -o yaml`.
+pub(crate) fn is_from_cluster(object: &Value) -> bool {
+    ["/metadata/uid", "/metadata/resourceVersion"].iter().any(|at| !text_at(object, at).is_empty())
 }
 
 /// Empty where there is no string.
@@ -103,23 +124,34 @@ pub(crate) fn is_own(trigger: &ScaleTrigger) -> bool {
         })
 }
 
-/// Whether a request cannot tell trigger `index` from another that has another authentication.
-pub(crate) fn has_twin(object: &Scalable, index: usize) -> bool {
-    let own = &object.spec.triggers[index];
-    let mut others =
-        object.spec.triggers.iter().filter(|other| own.has_other_authentication(other));
-    others.any(|other| is_own(other) && other.fixed_metadata().eq(own.fixed_metadata()))
+/// For each trigger, whether a request cannot tell it from one that has another authentication.
+pub(crate) fn twins(object: &Scalable) -> Vec<bool> {
+    // Of the triggers that look alike, two with different authentications stand for all.
+    let mut alike: HashMap<Vec<_>, Vec<&ScaleTrigger>> = HashMap::new();
+    for trigger in object.spec.triggers.iter().filter(|trigger| is_own(trigger)) {
+        let group = alike.entry(trigger.fixed_metadata().collect()).or_default();
+        if group.len() < 2
+            && group.iter().all(|other| other.authentication_ref != trigger.authentication_ref)
+        {
+            group.push(trigger);
+        }
+    }
+    let has_twin = |own: &ScaleTrigger| {
+        let mut others = alike.get(&own.fixed_metadata().collect::<Vec<_>>()).into_iter().flatten();
+        others.any(|other| own.has_other_authentication(other))
+    };
+    object.spec.triggers.iter().map(has_twin).collect()
+}
+
+/// Such as `ScaledObject shop/worker`.
+pub(crate) fn name(object: &Scalable) -> String {
+    let path = format!("{}/{}", object.metadata.namespace, object.metadata.name);
+    format!("{} {}", object.kind, path.trim_start_matches('/').escape_debug())
 }
 
 /// Such as `ScaledObject shop/worker, trigger 2`.
 pub(crate) fn describe(object: &Scalable, index: usize) -> String {
-    let path = format!("{}/{}", object.metadata.namespace, object.metadata.name);
-    format!(
-        "{} {}, trigger {}",
-        object.kind,
-        path.trim_start_matches('/').escape_debug(),
-        index + 1
-    )
+    format!("{}, trigger {}", name(object), index + 1)
 }
 
 /// As the API server would store it, for which an empty field is an absent one.

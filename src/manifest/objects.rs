@@ -4,23 +4,23 @@ use std::{collections::HashMap, sync::Arc};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use secrecy::SecretString;
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use super::text_at;
 use crate::{
     base::{Environment, ErrorKind, Result, quote},
     cluster::{ApiServer, Location, Objects, Variable},
     keda::{Kind, Scalable},
-    migrate::manifest::{self, text_at},
     trigger::ResolvedText,
 };
 
-pub(super) struct InputObjects {
+pub(crate) struct InputObjects {
     /// By their locations' descriptions.
     given: HashMap<String, Value>,
     /// With `--kubernetes`, for what the input lacks.
     api: Option<Arc<ApiServer>>,
     /// Of objects that name none.
-    namespace: String,
+    pub(super) namespace: String,
     environment: Environment,
 }
 
@@ -37,19 +37,27 @@ impl Objects for InputObjects {
         self.api(account)?.mint_token(account, audience).await
     }
 
-    /// With no cluster or no scale target, the user's own environment stands in for the container's.
+    /// With no cluster or no scale target, the user's own environment has what the input lacks.
     fn variable(&self, object: &Scalable, name: &str) -> Option<Variable> {
-        let has_target =
-            object.spec.job_target_ref.is_some() || !object.spec.scale_target_ref.name.is_empty();
-        (self.api.is_none() || !has_target).then(|| match self.environment.get(name) {
-            Some(text) => Variable::Set(ResolvedText::public(text)),
-            None => Variable::Unset(format!("the environment has no variable {}", quote(name))),
-        })
+        let (is_job, target) =
+            (object.spec.job_target_ref.is_some(), &object.spec.scale_target_ref);
+        if self.api.is_some() && (is_job || !target.name.is_empty()) {
+            return None;
+        }
+        let target =
+            Location::describe(target.kind(), Some(&object.metadata.namespace), &target.name);
+        match self.environment.get(name) {
+            Some(text) => Some(Variable::Set(ResolvedText::public(text))),
+            None if is_job || self.given.contains_key(&target) => None,
+            None => {
+                Some(Variable::Unset(format!("the environment has no variable {}", quote(name))))
+            }
+        }
     }
 }
 
 impl InputObjects {
-    pub(super) fn new(
+    pub(crate) fn new(
         mut documents: Vec<Value>,
         api: Option<Arc<ApiServer>>,
         namespace: Option<&str>,
@@ -60,7 +68,7 @@ impl InputObjects {
             .unwrap_or("default")
             .to_owned();
         let mut objects = Self { given: HashMap::new(), api, namespace, environment };
-        for object in manifest::objects(&mut documents) {
+        for object in super::objects(&mut documents) {
             objects.place(object);
             let [kind, namespace, name] = ["/kind", "/metadata/namespace", "/metadata/name"]
                 .map(|field| text_at(object, field));
@@ -69,13 +77,14 @@ impl InputObjects {
                 Some(namespace).filter(|namespace| !namespace.is_empty()),
                 name,
             );
+            objects.discover(object);
             objects.given.insert(description, stored(object.take()));
         }
         objects
     }
 
     /// Gives an object that names no namespace the default one, as kubectl would.
-    pub(super) fn place(&self, object: &mut Value) {
+    pub(crate) fn place(&self, object: &mut Value) {
         let cluster_wide = text_at(object, "/kind") == Kind::CLUSTER_AUTHENTICATION.name;
         let named = !text_at(object, "/metadata/namespace").is_empty();
         if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
@@ -87,34 +96,22 @@ impl InputObjects {
         }
     }
 
-    /// Every ScaledObject and ScaledJob in the default namespace.
-    pub(super) async fn scalables(&self) -> Result<Vec<Value>> {
-        let mut lists = Vec::new();
-        for kind in [Kind::SCALED_OBJECT, Kind::SCALED_JOB] {
-            let collection = kind.locate(Some(&self.namespace), None)?;
-            lists.extend(self.api(&collection)?.list(&collection).await?);
+    /// With no API server to list the kinds of a group, the input's own kinds are the list.
+    fn discover(&mut self, object: &Value) {
+        let group = Location::group(text_at(object, "/apiVersion")).ok();
+        let Some(group) = group.filter(|_| self.api.is_none()) else { return };
+        let kind = text_at(object, "/kind");
+        let resource = json!({ "kind": kind, "name": kind.to_ascii_lowercase() });
+        let list =
+            self.given.entry(group.to_string()).or_insert_with(|| json!({ "resources": [] }));
+        if let Some(known) =
+            list["resources"].as_array_mut().filter(|known| !known.contains(&resource))
+        {
+            known.push(resource);
         }
-        Ok(lists)
     }
 
-    /// `KIND/NAME` in the default namespace, as kubectl takes it.
-    pub(super) async fn scalable(&self, reference: &str) -> Result<Value> {
-        let (kind, name) = reference.split_once('/').unwrap_or_default();
-        let kind = match kind.to_ascii_lowercase().trim_end_matches(".keda.sh") {
-            "scaledobject" | "scaledobjects" | "so" => Kind::SCALED_OBJECT,
-            "scaledjob" | "scaledjobs" | "sj" => Kind::SCALED_JOB,
-            _ => {
-                return Err(ErrorKind::Invalid.error(format!(
-                    "{} is neither scaledobject/NAME, scaledjob/NAME nor KEY=VALUE",
-                    quote(reference)
-                )));
-            }
-        };
-        let location = kind.object(Some(&self.namespace), name)?;
-        self.get(&location).await?.ok_or_else(|| location.missing())
-    }
-
-    fn api(&self, wanted: &Location) -> Result<&ApiServer> {
+    pub(crate) fn api(&self, wanted: &Location) -> Result<&ApiServer> {
         self.api.as_deref().ok_or_else(|| {
             ErrorKind::Unresolved
                 .error(format!("{wanted} is not in the input; add it there, or use --kubernetes"))
@@ -124,7 +121,7 @@ impl InputObjects {
 
 /// An object as the API server would give it back.
 fn stored(object: Value) -> Value {
-    let mut object = manifest::without_nulls(object);
+    let mut object = super::without_nulls(object);
     let written = object.as_object_mut().and_then(|fields| fields.shift_remove("stringData"));
     for (key, text) in written.iter().filter_map(Value::as_object).flatten() {
         if let Some(text) =
