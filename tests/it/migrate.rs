@@ -1,5 +1,10 @@
 //! `queue-scaler migrate`.
 
+mod cluster;
+mod files;
+mod hazards;
+mod revert;
+
 use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
 
@@ -336,7 +341,6 @@ async fn input_that_is_not_a_manifest_is_refused_with_its_cause() {
         (b"alert: |\n  {{ $labels.pod }}\nbad: ]\n".into(), "line 3"),
         (b"commit: 123e4567".into(), "put it in quotes"),
         (b"just some words".into(), "not a Kubernetes object"),
-        (b"\xff\xfek\0:\0".into(), "UTF-8"),
         (vec![b'#'; (16 << 20) + 1], "16 MiB"),
         (runaway.into_bytes(), "too large"),
     ] {
