@@ -1,5 +1,8 @@
 //! `queue-scaler check`.
 
+mod fleet;
+mod surprises;
+
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
@@ -212,7 +215,7 @@ async fn watch_reports_each_change() {
         .unwrap();
     let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
     let mut next = async || patiently("a line", lines.next_line()).await.unwrap().unwrap();
-    while !next().await.contains("Replicas") {}
+    while !next().await.starts_with("Triggers:") {}
     clouds.bus.set("orders", 11);
     assert!(next().await.ends_with("The arguments: 11, active, replicas 3"));
     clouds.bus.remove("orders");
