@@ -100,6 +100,22 @@ impl Launch {
         }
     }
 
+    /// The same for one that may take minutes, as long as it goes on printing lines.
+    pub async fn run_at_length(&self, subcommand: &str) -> Ended {
+        let mut child = self.command(subcommand).spawn().unwrap();
+        let (mut lines, mut stdout) =
+            (BufReader::new(child.stdout.take().unwrap()).lines(), String::new());
+        while let Some(line) = patiently("the next line", lines.next_line()).await.unwrap() {
+            stdout.extend([&line, "\n"]);
+        }
+        let output = child.wait_with_output().await.unwrap();
+        Ended {
+            code: output.status.code(),
+            stdout,
+            stderr: String::from_utf8(output.stderr).unwrap(),
+        }
+    }
+
     /// Starts `serve` on free ports, and waits until it listens.
     pub async fn serve(&self) -> Scaler {
         let mut child = self.command("serve").spawn().unwrap();

@@ -3,6 +3,7 @@
 
 mod beside;
 mod scaling;
+mod switching;
 
 use crate::support::{Clouds, KedaCluster, Scaler};
 

@@ -57,6 +57,12 @@ impl Workload {
         Self { spec: set(self.spec, field, value), ..self }
     }
 
+    /// Adds an item to `spec.triggers`.
+    pub fn and_trigger(mut self, trigger: Value) -> Self {
+        self.spec["triggers"].as_array_mut().unwrap().push(trigger);
+        self
+    }
+
     /// A Deployment with no replicas, and its ScaledObject.
     pub fn scaled_object(self) -> [Value; 2] {
         let target = set(deployment(&self.path, &self.template), "spec.replicas", 0);
