@@ -16,6 +16,7 @@ mod growth;
 mod keda;
 mod kubernetes;
 mod measure;
+mod migrate;
 mod pubsub;
 mod servicebus;
 
@@ -44,6 +45,7 @@ async fn main() -> ExitCode {
         ("google-keys", pubsub::google_keys().boxed_local()),
         ("calls", calls::run().boxed_local()),
         ("kubernetes", kubernetes::run().boxed_local()),
+        ("migrate", migrate::run().boxed_local()),
         ("wake", pubsub::wake().boxed_local()),
         ("wake-flood", pubsub::wake_flood().boxed_local()),
     ];

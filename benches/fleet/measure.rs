@@ -76,7 +76,11 @@ pub(crate) fn spread(mut times: Vec<Duration>) -> (f64, f64) {
 
 /// The most resident memory that the process has ever had, in MiB.
 pub(crate) fn peak_memory(scaler: &Scaler) -> f64 {
-    let status = fs::read_to_string(format!("/proc/{}/status", scaler.pid())).unwrap();
+    peak_memory_of(scaler.pid())
+}
+
+pub(crate) fn peak_memory_of(pid: u32) -> f64 {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
     let kib = status.lines().find_map(|line| {
         line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<f64>().ok()
     });
