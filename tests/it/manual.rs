@@ -62,9 +62,11 @@ async fn the_documented_flags_and_defaults_are_the_programs() {
     }
 
     let shared = documented(text.split_once("## Kubernetes").unwrap().1);
-    let check: BTreeSet<_> =
-        shared.into_keys().chain(documented(&page("docs/check.md")).into_keys()).collect();
-    assert_eq!(check, flags("check").await.into_keys().collect());
+    for command in ["check", "migrate"] {
+        let own = documented(&page(&format!("docs/{command}.md")));
+        let all: BTreeSet<_> = shared.keys().cloned().chain(own.into_keys()).collect();
+        assert_eq!(all, flags(command).await.into_keys().collect());
+    }
 }
 
 #[tokio::test]
