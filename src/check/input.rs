@@ -8,7 +8,7 @@ use super::CheckOptions;
 use crate::{
     base::{ErrorKind, Result, quote},
     cluster::{Cluster, Match},
-    keda::{KedaStatus, Scalable, is_paused},
+    keda::Scalable,
     manifest::{self, Adopter, InputObjects},
     migrate::{Converter, Direction, Note},
 };
@@ -25,9 +25,6 @@ pub(super) struct Case {
     pub(super) migration: Option<Vec<Note>>,
     /// Whether a request cannot tell it from a trigger with another authentication.
     pub(super) has_twin: bool,
-    /// What KEDA reported when the object was read.
-    pub(super) status: Arc<KedaStatus>,
-    pub(super) is_paused: bool,
     /// An error if the trigger cannot even be tried.
     pub(super) matched: Result<Match>,
 }
@@ -60,7 +57,7 @@ pub(super) async fn cases(
         let mut migrations: HashMap<_, _> = conversions.map(|it| (it.index, it.outcome)).collect();
         let scalable = Arc::new(manifest::scalable(object));
         let (adopter, twins) = (Adopter::new(cluster, object), manifest::twins(&scalable));
-        let status = Arc::new(KedaStatus::of(object));
+
         for (index, trigger) in scalable.spec.triggers.iter().enumerate() {
             let migration = migrations.remove(&index);
             if migration.is_some() || manifest::is_own(trigger) {
@@ -71,8 +68,6 @@ pub(super) async fn cases(
                     written: manifest::triggers(object)[index].clone(),
                     from_arguments,
                     has_twin: twins[index],
-                    status: status.clone(),
-                    is_paused: is_paused(object),
                     matched: migration.clone().and_then(|_| adopter.adopt(index)),
                     migration: migration.ok().flatten(),
                 });

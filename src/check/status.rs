@@ -8,11 +8,11 @@ const OUT_OF_REACH: &str =
 
 /// `is_active` is what the trigger has just read. There are none for an object that KEDA has not seen.
 pub(super) fn warnings(case: &Case, is_active: bool) -> Vec<String> {
-    let (object, status) = (&case.object, &case.status);
+    let (object, status) = (&case.object, &case.object.status);
     if !status.is_reported() {
         return Vec::new();
     }
-    if case.is_paused {
+    if object.metadata.annotations.is_paused() {
         return vec!["The object is paused, so KEDA does not read this trigger".into()];
     }
     let not_ready = status.not_ready().map(|reason| {

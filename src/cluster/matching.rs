@@ -31,7 +31,7 @@ impl Match {
     pub(crate) fn request(&self) -> Request {
         let metadata =
             self.trigger().fixed_metadata().map(|(key, value)| (key.clone(), value.clone()));
-        let ObjectMeta { namespace, name } = &self.object.metadata;
+        let ObjectMeta { namespace, name, .. } = &self.object.metadata;
         Request { namespace: namespace.clone(), name: name.clone(), metadata: metadata.collect() }
     }
 
@@ -42,7 +42,7 @@ impl Match {
 
 impl fmt::Display for Match {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let ObjectMeta { namespace, name } = &self.object.metadata;
+        let ObjectMeta { namespace, name, .. } = &self.object.metadata;
         write!(f, "{} \"{namespace}/{name}\"", self.object.kind)
     }
 }

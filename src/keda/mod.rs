@@ -13,7 +13,7 @@ pub(crate) use self::{
     authentication::{Authentication, AuthenticationRef, Parameter},
     pod::{Container, Template, Workload},
     scalable::{ObjectMeta, Scalable, ScalableSpec, ScaleTarget, ScaleTrigger},
-    status::{KedaStatus, is_paused},
+    status::{Annotations, KedaStatus},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -39,6 +39,8 @@ impl Kind {
     pub(crate) const SERVICE_ACCOUNT: Self = Self::new("v1", "ServiceAccount", "serviceaccounts");
     pub(crate) const DEPLOYMENT: Self = Self::new("apps/v1", "Deployment", "deployments");
     pub(crate) const STATEFUL_SET: Self = Self::new("apps/v1", "StatefulSet", "statefulsets");
+    pub(crate) const HPA: Self =
+        Self::new("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers");
 
     const fn new(api_version: &'static str, name: &'static str, plural: &'static str) -> Self {
         Self {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::{AuthenticationRef, Kind, Template, or_default};
+use super::{Annotations, AuthenticationRef, KedaStatus, Kind, Template, or_default};
 use crate::{
     base::text::trim,
     trigger::{is_from_env, keys},
@@ -16,6 +16,8 @@ pub(crate) struct Scalable {
     pub(crate) kind: String,
     pub(crate) metadata: ObjectMeta,
     pub(crate) spec: ScalableSpec,
+    #[serde(default, deserialize_with = "or_default")]
+    pub(crate) status: KedaStatus,
 }
 
 #[derive(Default, Deserialize)]
@@ -23,6 +25,8 @@ pub(crate) struct Scalable {
 pub(crate) struct ObjectMeta {
     pub(crate) name: String,
     pub(crate) namespace: String,
+    #[serde(deserialize_with = "or_default")]
+    pub(crate) annotations: Annotations,
 }
 
 #[derive(Default, Deserialize)]

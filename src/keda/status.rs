@@ -11,6 +11,10 @@ use crate::base::text;
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct KedaStatus {
     conditions: Vec<Condition>,
+    /// Empty until KEDA has made the HPA.
+    pub(crate) hpa_name: String,
+    /// One for each trigger that gave a metric at the last reconcile. That also holds with
+    /// `scalingModifiers`, where the HPA itself has only the composite metric.
     external_metric_names: Vec<String>,
     /// Only with a `fallback`, by metric.
     health: BTreeMap<String, MetricHealth>,
@@ -91,12 +95,20 @@ impl KedaStatus {
     }
 }
 
-/// Whether KEDA has stopped reading the object's triggers. A pause in one direction does not do that.
-pub(crate) fn is_paused(object: &Value) -> bool {
-    let annotation = |name: &str| object["metadata"]["annotations"][name].as_str();
-    annotation("autoscaling.keda.sh/paused-replicas").is_some()
-        || annotation("autoscaling.keda.sh/paused")
-            .is_some_and(|given| text::boolean(given) != Some(false))
+#[derive(Default, Deserialize)]
+pub(crate) struct Annotations {
+    #[serde(rename = "autoscaling.keda.sh/paused")]
+    paused: Option<String>,
+    #[serde(rename = "autoscaling.keda.sh/paused-replicas")]
+    paused_replicas: Option<String>,
+}
+
+impl Annotations {
+    /// Whether KEDA stops polling and deletes the HPA. It takes what is no boolean as true.
+    pub(crate) fn is_paused(&self) -> bool {
+        self.paused_replicas.is_some()
+            || self.paused.as_deref().is_some_and(|given| text::boolean(given).unwrap_or(true))
+    }
 }
 
 #[cfg(test)]
@@ -125,8 +137,11 @@ mod tests {
             ("paused-scale-in", "true", false),
         ] {
             let annotations = json!({ format!("autoscaling.keda.sh/{name}"): value });
-            let object = json!({ "metadata": { "annotations": annotations } });
-            assert_eq!(is_paused(&object), expected, "{name}: {value}");
+            assert_eq!(
+                Annotations::deserialize(annotations).unwrap().is_paused(),
+                expected,
+                "{name}: {value}"
+            );
         }
     }
 }

@@ -20,7 +20,7 @@ pub(crate) use self::{
 };
 use crate::{
     base::{ErrorKind, Result, quote, text},
-    keda::{AuthenticationRef, Kind, ObjectMeta, Scalable, ScalableSpec, ScaleTrigger},
+    keda::{AuthenticationRef, KedaStatus, Kind, ObjectMeta, Scalable, ScalableSpec, ScaleTrigger},
     source::{SCHEMAS, SourceType},
     trigger::{is_from_env, keys},
 };
@@ -73,9 +73,14 @@ pub(crate) fn scalable(object: &Value) -> Scalable {
         scaling: Deserialize::deserialize(&object["spec"]).unwrap_or_default(),
         ..ScalableSpec::default()
     };
-    let metadata =
-        ObjectMeta { name: text("/metadata/name"), namespace: text("/metadata/namespace") };
-    Scalable { kind: text("/kind"), metadata, spec }
+    let metadata = ObjectMeta {
+        name: text("/metadata/name"),
+        namespace: text("/metadata/namespace"),
+        annotations: Deserialize::deserialize(&object["metadata"]["annotations"])
+            .unwrap_or_default(),
+    };
+    let status = KedaStatus::of(object);
+    Scalable { kind: text("/kind"), metadata, spec, status }
 }
 
 fn trigger(trigger: &Value) -> ScaleTrigger {

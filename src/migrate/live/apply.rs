@@ -9,7 +9,6 @@ use super::{AT_ONCE, metrics_api, plan::ObjectPlan, proof::Proof};
 use crate::{
     base::{ErrorKind, Result, output},
     cluster::ApiServer,
-    keda::KedaStatus,
     manifest,
     migrate::Direction,
 };
@@ -67,8 +66,8 @@ impl Applier<'_> {
     /// The lowest goes first.
     fn rank(&self, plan: &ObjectPlan) -> [bool; 3] {
         // Such an object will probably end the run, and must not keep the others from their turn.
-        let is_broken = self.direction != Direction::Back
-            && KedaStatus::of(&plan.object).reconcile_failure().is_some();
+        let is_broken =
+            self.direction != Direction::Back && plan.scalable.status.reconcile_failure().is_some();
         // With the scaler out of reach, KEDA leaves the HPA of an object with one trigger as it
         // is. With several it drops the metric, and the others alone decide.
         [is_broken, !plan.is_provable(), plan.triggers.len() > 1]

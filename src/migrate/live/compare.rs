@@ -7,7 +7,6 @@ use crate::{
     base::{Error, ErrorKind, Result},
     cluster::{ApiServer, Match},
     engine::{Diagnosis, Engine},
-    keda::{KedaStatus, is_paused},
     trigger::parse,
 };
 
@@ -110,16 +109,16 @@ fn fails_only_here(diagnosis: &Diagnosis) -> bool {
 }
 
 async fn built_in_value(api: &ApiServer, plan: &ObjectPlan, index: usize) -> Result<f64, String> {
-    let status = KedaStatus::of(&plan.object);
+    let status = &plan.scalable.status;
     let obstacles = [
         (plan.scalable.is_job(), "KEDA's metrics API has no value for a ScaledJob"),
-        (is_paused(&plan.object), "the object is paused"),
+        (plan.scalable.metadata.annotations.is_paused(), "the object is paused"),
         (plan.scalable.has_formula(), "KEDA's metrics API has only the result of its formula"),
         (status.is_falling_back(), "its fallback is active"),
     ];
     match obstacles.into_iter().find(|(applies, _)| *applies) {
         Some((_, why)) => Err(why.into()),
-        None => metrics_api::query(api, plan, &status, index).await.map_err(|why| why.to_string()),
+        None => metrics_api::query(api, plan, status, index).await.map_err(|why| why.to_string()),
     }
 }
 

@@ -13,7 +13,7 @@ use crate::{
     base::{Result, text},
     cluster::{ApiServer, Cluster, Location},
     engine::Engine,
-    keda::{Kind, Scalable, is_paused},
+    keda::{Kind, Scalable},
     manifest::{self, Adopter, text_at},
     migrate::{Converter, Direction, convert::ADDRESS, hazards, summary::SummaryItem},
 };
@@ -34,7 +34,7 @@ pub(super) struct ObjectPlan {
 impl ObjectPlan {
     /// Whether KEDA shows that it reads this object's triggers.
     pub(super) fn is_provable(&self) -> bool {
-        !self.scalable.is_job() && !is_paused(&self.object)
+        !self.scalable.is_job() && !self.scalable.metadata.annotations.is_paused()
     }
 }
 

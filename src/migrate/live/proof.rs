@@ -61,7 +61,7 @@ impl Proof<'_> {
     }
 
     fn hold(&self) -> Duration {
-        let shown = KedaStatus::of(&self.plan.object).triggers_types;
+        let shown = self.plan.scalable.status.triggers_types.as_deref();
         let is_in_doubt = self.is_first
             || shown.is_none_or(|shown| shown == types(self.triggers))
             // Other scalers connect as they are built.
