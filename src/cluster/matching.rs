@@ -22,6 +22,15 @@ pub(crate) struct Match {
     pub(super) index: usize,
 }
 
+/// What has become of a match.
+pub(crate) enum Presence {
+    Present(Match),
+    /// The object was deleted, or has no trigger with this metadata any more.
+    Gone,
+    /// The watch is down.
+    Unknown,
+}
+
 impl Match {
     pub(crate) fn trigger(&self) -> &ScaleTrigger {
         &self.object.spec.triggers[self.index]
@@ -33,6 +42,37 @@ impl Match {
             self.trigger().fixed_metadata().map(|(key, value)| (key.clone(), value.clone()));
         let ObjectMeta { namespace, name, .. } = &self.object.metadata;
         Request { namespace: namespace.clone(), name: name.clone(), metadata: metadata.collect() }
+    }
+
+    /// Makes no request.
+    pub(crate) fn presence(&self) -> Presence {
+        if !self.is_watched() {
+            return Presence::Unknown;
+        }
+        let ObjectMeta { namespace, name, .. } = &self.object.metadata;
+        let now = self.cluster.watches.get(&self.kind(), Some(namespace), name);
+        let now = now.and_then(|object: Arc<Scalable>| {
+            let index = self.indices_in(&object).next()?;
+            Some(Self { cluster: self.cluster.clone(), object, index })
+        });
+        now.map_or(Presence::Gone, Presence::Present)
+    }
+
+    /// Whether the watch of its object works just now.
+    pub(crate) fn is_watched(&self) -> bool {
+        self.cluster.watches.is_live(&self.kind(), Some(&self.object.metadata.namespace))
+    }
+
+    fn kind(&self) -> Kind {
+        if self.object.is_job() { Kind::SCALED_JOB } else { Kind::SCALED_OBJECT }
+    }
+
+    /// Where `object` has this trigger, or a copy of it.
+    pub(crate) fn indices_in(&self, object: &Scalable) -> impl Iterator<Item = usize> {
+        let triggers = object.spec.triggers.iter().enumerate();
+        triggers
+            .filter(|(_, other)| other.is_external() && other.metadata == self.trigger().metadata)
+            .map(|(index, _)| index)
     }
 
     pub(crate) fn reader(&self, refetch: Refetch) -> Reader<'_> {
@@ -56,15 +96,20 @@ impl Cluster {
         refetch: Refetch,
     ) -> Result<Vec<Match>> {
         self.require_watched(&request.namespace)?;
-        let kinds = [Kind::SCALED_OBJECT, Kind::SCALED_JOB];
-        let watched =
-            kinds.map(|kind| self.watches.get(&kind, Some(&request.namespace), &request.name));
-        let mut matches = self.matches(watched.into_iter().flatten(), request);
+        let mut matches = self.known(request);
         // The object may have been made or changed a moment ago, ahead of its watch.
         if matches.is_empty() && refetch != Refetch::Never {
             matches = self.matches(self.look_up(request).await?, request);
         }
         if matches.is_empty() { Err(self.unmatched(request)) } else { Ok(matches) }
+    }
+
+    /// Those of them that the watches have.
+    pub(crate) fn known(self: &Arc<Self>, request: &Request) -> Vec<Match> {
+        let kinds = [Kind::SCALED_OBJECT, Kind::SCALED_JOB];
+        let watched =
+            kinds.map(|kind| self.watches.get(&kind, Some(&request.namespace), &request.name));
+        self.matches(watched.into_iter().flatten(), request)
     }
 
     /// The first trigger of `object`, as if the cluster had that.

@@ -19,8 +19,15 @@ use parking_lot::Mutex;
 use secrecy::SecretString;
 
 pub(crate) use self::{
-    access::Reader, api::ApiServer, cache::Refetch, container_env::Variable, from_env::closest,
-    location::Location, matching::Match, watch::WatchCache,
+    access::Reader,
+    api::ApiServer,
+    cache::Refetch,
+    container_env::Variable,
+    from_env::closest,
+    hpa::Hpa,
+    location::Location,
+    matching::{Match, Presence},
+    watch::WatchCache,
 };
 use self::{cache::ObjectCache, from_env::FromEnvHints};
 use crate::{

@@ -1,6 +1,14 @@
 //! The last known objects of KEDA's kinds.
 
-use std::{collections::HashMap, pin::pin, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use futures::{Stream, TryStreamExt};
 use kube::{
@@ -41,13 +49,20 @@ type Watched = Object<Option<AnyObject>, NotUsed>;
 #[derive(Default)]
 pub(crate) struct WatchCache {
     /// By kind and namespace. `None` is all namespaces.
-    stores: HashMap<(Kind, Option<String>), (Store<Watched>, ApiResource)>,
+    stores: HashMap<(Kind, Option<String>), WatchStore>,
     tasks: JoinSet<()>,
     /// It stays ready through a later outage, in which the last known objects serve.
     pub(crate) synced: Readiness,
     /// Until RBAC has allowed any one watch. A namespace that lacks its Role holds up no other.
     pub(crate) allowed: Readiness,
     all_refused: Arc<Mutex<Option<NotReady>>>,
+}
+
+struct WatchStore {
+    objects: Store<Watched>,
+    resource: ApiResource,
+    /// Whether the objects follow the cluster's just now.
+    live: Arc<AtomicBool>,
 }
 
 impl WatchCache {
@@ -82,12 +97,21 @@ impl WatchCache {
         namespace: Option<&str>,
         name: &str,
     ) -> Option<Arc<T>> {
+        let store = self.store(kind, namespace)?;
+        let mut key = ObjectRef::new_with(name, store.resource.clone());
+        key.namespace = namespace.map(Into::into);
+        store.objects.get(&key)?.spec.clone()?.downcast().ok()
+    }
+
+    /// Whether an object that [`Self::get`] lacks does not exist.
+    pub(super) fn is_live(&self, kind: &Kind, namespace: Option<&str>) -> bool {
+        self.store(kind, namespace).is_some_and(|store| store.live.load(Ordering::Acquire))
+    }
+
+    fn store(&self, kind: &Kind, namespace: Option<&str>) -> Option<&WatchStore> {
         let store =
             |namespace: Option<&str>| self.stores.get(&(kind.clone(), namespace.map(Into::into)));
-        let (store, resource) = store(None).or_else(|| store(namespace))?;
-        let mut key = ObjectRef::new_with(name, resource.clone());
-        key.namespace = namespace.map(Into::into);
-        store.get(&key)?.spec.clone()?.downcast().ok()
+        store(None).or_else(|| store(namespace))
     }
 
     fn watch<T: Readable>(
@@ -111,8 +135,11 @@ impl WatchCache {
             all_refused: self.all_refused.clone(),
             failing: failing.clone(),
             fault: None,
+            live: Arc::default(),
         };
-        self.stores.insert((kind, namespace.map(Into::into)), (task.writer.as_reader(), resource));
+        let store =
+            WatchStore { objects: task.writer.as_reader(), resource, live: task.live.clone() };
+        self.stores.insert((kind, namespace.map(Into::into)), store);
         self.tasks.spawn(task.run::<T>(api).instrument(span));
     }
 }
@@ -127,6 +154,7 @@ struct WatchTask {
     failing: Gauge,
     /// The fault that lasts, by its HTTP status if it has one.
     fault: Option<(Option<u16>, Option<GaugeGuard>)>,
+    live: Arc<AtomicBool>,
 }
 
 impl WatchTask {
@@ -155,6 +183,7 @@ impl WatchTask {
                     let Some(event) = event? else { return Ok(()) };
                     self.writer.apply_watcher_event(&event);
                     if matches!(event, Event::InitDone) {
+                        self.live.store(true, Ordering::Release);
                         (self.unanswered, stable_at) = (None, Some(Instant::now() + STABLE_AFTER));
                     }
                 }
@@ -170,6 +199,7 @@ impl WatchTask {
     }
 
     fn failed(&mut self, error: &watcher::Error) {
+        self.live.store(false, Ordering::Release);
         let status = match error {
             watcher::Error::WatchError(status)
             | watcher::Error::InitialListFailed(kube::Error::Api(status))
@@ -242,6 +272,7 @@ mod tests {
             all_refused: Arc::default(),
             failing: Gauge::default(),
             fault: None,
+            live: Arc::default(),
         };
         let object = DynamicObject::new("worker", &resource).within("shop").data(json!({}));
         task.writer.apply_watcher_event(&reduce::<Value>(Event::Apply(object)));
