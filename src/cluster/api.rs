@@ -120,7 +120,7 @@ impl ApiServer {
         self.send(http::Request::get(path).body(Vec::new()), location, &right).await
     }
 
-    async fn send(
+    pub(super) async fn send(
         &self,
         request: http::Result<http::Request<Vec<u8>>>,
         location: &Location,

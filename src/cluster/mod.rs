@@ -6,7 +6,7 @@ mod api;
 mod cache;
 mod container_env;
 mod from_env;
-
+mod hpa;
 mod location;
 mod matching;
 
