@@ -24,6 +24,9 @@ use crate::{
 pub(crate) trait Source: Send + Sync {
     async fn read(&self, deadline: Instant) -> Result<Answer>;
 
+    /// The outcome of the newest read, if it tells anything. Makes no request.
+    fn latest(&self) -> Option<Result<Answer>>;
+
     /// Polls in the background until the watch is dropped.
     fn watch(self: Arc<Self>) -> Box<dyn Watch>;
 

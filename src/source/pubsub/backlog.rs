@@ -51,6 +51,10 @@ impl Source for PubSubSource {
         }
     }
 
+    fn latest(&self) -> Option<Result<Answer>> {
+        self.answer(self.handle.latest(self.thresholds.max_stale)?).transpose()
+    }
+
     fn watch(self: Arc<Self>) -> Box<dyn Watch> {
         let (entry, wake) = (self.handle.watch(), self.wake.as_ref().map(Wake::listen));
         Box::new(PubSubWatch { source: self, entry, wake })

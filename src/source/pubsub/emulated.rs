@@ -30,6 +30,10 @@ impl Source for EmulatedSource {
         }
     }
 
+    fn latest(&self) -> Option<Result<Answer>> {
+        self.wake.is_held().unwrap_or(false).then(|| Ok(answer(true)))
+    }
+
     fn watch(self: Arc<Self>) -> Box<dyn Watch> {
         Box::new(EmulatedWatch { wake: self.wake.listen(), source: self })
     }
@@ -56,8 +60,8 @@ struct EmulatedWatch {
 #[async_trait::async_trait]
 impl Watch for EmulatedWatch {
     fn observe(&mut self) -> (bool, Option<Result<Answer>>) {
-        let held = self.source.wake.is_held().unwrap_or(false);
-        (held, held.then(|| Ok(answer(held))))
+        let latest = self.source.latest();
+        (latest.is_some(), latest)
     }
 
     async fn changed(&mut self) {

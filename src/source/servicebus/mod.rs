@@ -115,6 +115,10 @@ impl Source for ServiceBusSource {
         self.answer(self.handle.read(self.thresholds.max_stale, deadline).await)
     }
 
+    fn latest(&self) -> Option<Result<Answer>> {
+        self.handle.latest(self.thresholds.max_stale).map(|reading| self.answer(reading))
+    }
+
     fn watch(self: Arc<Self>) -> Box<dyn Watch> {
         Box::new(ServiceBusWatch { entry: self.handle.watch(), source: self })
     }
