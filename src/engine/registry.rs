@@ -2,19 +2,16 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use parking_lot::{Mutex, Once};
-use prometheus_client::metrics::gauge::Gauge;
+use parking_lot::Mutex;
 use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore, watch},
+    sync::{OwnedSemaphorePermit, Semaphore},
     time::Instant,
 };
-use tracing::{info, warn};
 
-use super::{Answer, ResolvedTrigger};
+use super::state::{TriggerState, Usage};
 use crate::{
-    base::{Error, ErrorKind, Fingerprint, GaugeGuard, Metrics, Result, quote, register},
+    base::{ErrorKind, Fingerprint, Result},
     resolve::{Caller, Trust},
-    trigger::Settings,
 };
 
 pub(crate) const MAX_TRIGGERS: usize = 50_000;
@@ -25,37 +22,24 @@ pub(super) struct Registry {
     entries: Mutex<HashMap<Fingerprint, Registration>>,
     /// A permit for each request that matches no trigger in the cluster.
     unmatched: Arc<Semaphore>,
-    triggers: Gauge,
-    failing: Gauge,
 }
 
 struct Registration {
     state: Arc<TriggerState>,
-    asked: Instant,
-    _counted: GaugeGuard,
     _unmatched: Option<OwnedSemaphorePermit>,
 }
 
 impl Registry {
-    pub(super) fn new(metrics: &mut Metrics) -> Self {
-        Self {
-            entries: Mutex::default(),
-            unmatched: Arc::new(Semaphore::new(MAX_UNMATCHED)),
-            triggers: register(metrics, "triggers", "Live triggers"),
-            failing: register(
-                metrics,
-                "failing_triggers",
-                "Live triggers whose last answer was an error",
-            ),
-        }
+    pub(super) fn new() -> Self {
+        Self { entries: Mutex::default(), unmatched: Arc::new(Semaphore::new(MAX_UNMATCHED)) }
     }
 
     /// Past a limit only a new trigger is refused.
     pub(super) fn admit(&self, caller: &Caller<'_>) -> Result<Arc<TriggerState>> {
-        let (key, asked) = (caller.fingerprint(), Instant::now());
+        let key = caller.fingerprint();
         let mut entries = self.entries.lock();
-        if let Some(entry) = entries.get_mut(&key) {
-            entry.asked = asked;
+        if let Some(entry) = entries.get(&key) {
+            entry.state.asked_by(caller);
             return Ok(entry.state.clone());
         }
 
@@ -65,98 +49,52 @@ impl Registry {
         let unmatched = matches!(caller.trust, Trust::Unmatched(_));
         let permit = unmatched.then(|| self.unmatched.clone().try_acquire_owned()).transpose();
         let permit = permit.map_err(|_| ErrorKind::Limit.error(format!(
-"the scaler is at its limit of {MAX_UNMATCHED} requests that match no trigger in the cluster; each is forgotten after 10 minutes"
-)))?;
-        let request = caller.request;
-        let state = Arc::new(TriggerState {
-            object: quote(&format!("{}/{}", request.namespace, request.name)),
-            failing: self.failing.clone(),
-            resolved: Mutex::default(),
-            warned: Once::new(),
-            health: Mutex::default(),
-            told_inactive: watch::Sender::default(),
-        });
-
-        entries.insert(
-            key,
-            Registration {
-                state: state.clone(),
-                asked,
-                _counted: GaugeGuard::on(&self.triggers),
-                _unmatched: permit,
-            },
-        );
-
+            "the scaler is at its limit of {MAX_UNMATCHED} requests that match no trigger in the cluster; each is forgotten after 10 minutes"
+        )))?;
+        let state = Arc::new(TriggerState::new(caller.request));
+        state.asked_by(caller);
+        entries.insert(key, Registration { state: state.clone(), _unmatched: permit });
         Ok(state)
     }
 
-    /// An open stream holds its trigger, which counts as asking.
+    /// Those that have not been edited or deleted since they were asked about.
+    pub(super) fn current(&self) -> Vec<(Arc<TriggerState>, Usage)> {
+        // Calls wait for this lock, so it is held for the copying only.
+        let all: Vec<_> = self.entries.lock().values().map(|entry| entry.state.clone()).collect();
+        let usages: Vec<_> = all.iter().map(|state| state.follow_cluster()).collect();
+        let mut all: Vec<_> = all.into_iter().zip(usages).collect();
+
+        // A trigger's calls match nothing just after its deletion, or before the watches have
+        // started. Those are not a second trigger.
+        let mut superseded_until = HashMap::new();
+        for (state, usage) in all.iter().filter(|(_, usage)| usage.matched.is_some()) {
+            let time = if usage.withdrawn { Instant::now() } else { usage.asked };
+            superseded_until.insert(state.shape, time);
+        }
+        all.retain(|(state, usage)| {
+            let is_superseded = usage.matched.is_none()
+                && superseded_until.get(&state.shape).is_some_and(|time| usage.asked <= *time);
+            if is_superseded {
+                // It may be remembered for longer than the trigger itself.
+                state.usage.lock().withdrawn = true;
+            }
+            !usage.withdrawn && !is_superseded
+        });
+        all
+    }
+
     pub(super) fn evict_idle(&self) {
         self.entries.lock().retain(|_, entry| {
-            if Arc::strong_count(&entry.state) > 1 {
-                entry.asked = Instant::now();
-            }
-            entry.asked.elapsed() <= IDLE_TIMEOUT
+            let usage = entry.state.usage.lock();
+            usage.streams > 0 || usage.asked.elapsed() <= IDLE_TIMEOUT
         });
-    }
-}
-
-pub(super) struct TriggerState {
-    /// The ScaledObject or ScaledJob, quoted for the log.
-    object: String,
-    failing: Gauge,
-    pub(super) resolved: Mutex<Option<Arc<ResolvedTrigger>>>,
-    warned: Once,
-    health: Mutex<Health>,
-    /// Sent whenever a call is told "inactive", so that streams push the next activity.
-    pub(super) told_inactive: watch::Sender<()>,
-}
-
-#[derive(Default)]
-enum Health {
-    #[default]
-    Good,
-    Stale,
-    Failing(Error, #[expect(dead_code, reason = "it is held for its drop")] GaugeGuard),
-}
-
-impl TriggerState {
-    pub(super) fn warn_once(&self, settings: &Settings) {
-        let warn = |warning| warn!(object = %self.object, "{warning}");
-        self.warned.call_once(|| settings.warnings().for_each(warn));
-    }
-
-    /// Logs a fault when it starts, changes kind or ends, and not at every poll.
-    pub(super) fn update_health(&self, outcome: &Result<Answer>) {
-        let object = &self.object;
-        let health = &mut *self.health.lock();
-        *health = match (outcome.as_ref().map(|answer| &answer.stale_because), &*health) {
-            (Ok(None), Health::Good) | (Ok(Some(_)), Health::Stale) => return,
-            (Err(error), Health::Failing(last, _))
-                if last.kind() == error.kind() || (error.is_transient() && last.is_transient()) =>
-            {
-                return;
-            }
-            (Ok(None), _) => {
-                info!(%object, "the trigger reads again");
-                Health::Good
-            }
-            (Ok(Some(error)), _) => {
-                warn!(%object, %error, "reads fail, so the last reading answers");
-                Health::Stale
-            }
-            (Err(error), _) => {
-                warn!(%object, class = error.kind().label(), %error, "the trigger fails");
-                Health::Failing(error.clone(), GaugeGuard::on(&self.failing))
-            }
-        };
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::trigger::Request;
+    use crate::{engine::state::Streamed, trigger::Request};
 
     fn admit(registry: &Registry, number: usize, trust: Trust) -> Result<Arc<TriggerState>> {
         let request = Request { name: number.to_string(), ..Request::default() };
@@ -165,25 +103,25 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn past_the_limit_a_new_trigger_is_refused_and_those_in_service_go_on() {
-        let registry = Registry::new(&mut Metrics::default());
+        let registry = Registry::new();
         (0..MAX_TRIGGERS)
             .for_each(|number| drop(admit(&registry, number, Trust::NoCluster).unwrap()));
         assert_eq!(
             admit(&registry, MAX_TRIGGERS, Trust::NoCluster).err().unwrap().kind(),
             ErrorKind::Limit
         );
-        let streamed = admit(&registry, 0, Trust::NoCluster).unwrap();
+        let streamed = Streamed::new(admit(&registry, 0, Trust::NoCluster).unwrap());
 
         tokio::time::advance(IDLE_TIMEOUT + Duration::from_secs(1)).await;
         registry.evict_idle();
-        assert_eq!(registry.triggers.get(), 1);
+        assert_eq!(registry.current().len(), 1);
         assert!(Arc::ptr_eq(&streamed, &admit(&registry, 0, Trust::NoCluster).unwrap()));
         assert!(admit(&registry, MAX_TRIGGERS, Trust::NoCluster).is_ok());
     }
 
     #[tokio::test(start_paused = true)]
     async fn unmatched_requests_have_a_limit_of_their_own() {
-        let registry = Registry::new(&mut Metrics::default());
+        let registry = Registry::new();
         let unmatched = |number| {
             admit(&registry, number, Trust::Unmatched(ErrorKind::Denied.error("no match")))
         };

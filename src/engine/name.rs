@@ -1,0 +1,35 @@
+//! The name of a ScaledObject or ScaledJob, fit for a log, a label and a terminal.
+
+use std::fmt;
+
+use crate::{base::text, trigger::Request};
+
+/// Kubernetes' limit.
+const MAX_LENGTH: usize = 253;
+
+#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct ObjectName {
+    pub(super) namespace: Box<str>,
+    pub(super) name: Box<str>,
+}
+
+impl ObjectName {
+    pub(crate) fn of(request: &Request) -> Self {
+        Self { namespace: shown(&request.namespace), name: shown(&request.name) }
+    }
+}
+
+/// A caller that is not KEDA can send any text as a name.
+fn shown(name: &str) -> Box<str> {
+    if text::looks_like_credential(name) {
+        return "(hidden)".into();
+    }
+    let plain = |c: char| if c.is_ascii_alphanumeric() || "-._".contains(c) { c } else { '?' };
+    name.chars().take(MAX_LENGTH).map(plain).collect()
+}
+
+impl fmt::Display for ObjectName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "\"{}/{}\"", self.namespace, self.name)
+    }
+}

@@ -1,0 +1,137 @@
+//! What is kept about one trigger between calls.
+
+use std::sync::Arc;
+
+use parking_lot::{Mutex, Once};
+use tokio::{sync::watch, time::Instant};
+use tracing::warn;
+
+use super::{Answer, ObjectName, ResolvedTrigger, health::Health};
+use crate::{
+    base::{Fingerprint, Result},
+    cluster::{Match, Presence},
+    resolve::{Caller, Trust},
+    source::{MetricSpec, SCHEMAS},
+    trigger::{Metadata, Request, Settings, is_from_env},
+};
+
+pub(super) struct TriggerState {
+    pub(super) object: ObjectName,
+    /// `None` if the metadata names no source.
+    pub(super) source: Option<&'static str>,
+    /// As GetMetricSpec gives it, so from literal metadata only.
+    pub(super) metric: Box<str>,
+    /// Equal for requests that differ only in `FromEnv` keys, whether or not they were matched.
+    pub(super) shape: Fingerprint,
+    pub(super) resolved: Mutex<Option<Arc<ResolvedTrigger>>>,
+    warned: Once,
+    pub(super) health: Mutex<Health>,
+    pub(super) usage: Mutex<Usage>,
+    /// Sent whenever a call is told "inactive", so that streams push the next activity.
+    pub(super) told_inactive: watch::Sender<()>,
+}
+
+/// Whether KEDA still wants the trigger.
+#[derive(Clone)]
+pub(super) struct Usage {
+    pub(super) asked: Instant,
+    pub(super) streams: u32,
+    /// The cluster's copy of the trigger, if it has had one.
+    pub(super) matched: Option<Match>,
+    /// It was edited or deleted. It is shown nowhere, but keeps its reading until it is forgotten,
+    /// since a broken connection can look the same.
+    pub(super) withdrawn: bool,
+}
+
+impl TriggerState {
+    pub(super) fn new(request: &Request) -> Self {
+        let Request { namespace, name, metadata } = request;
+        let fixed = metadata.iter().filter(|(key, _)| !is_from_env(key));
+        let parts = [(namespace, name)].into_iter().chain(fixed);
+        let usage = Usage { asked: Instant::now(), streams: 0, matched: None, withdrawn: false };
+        Self {
+            object: ObjectName::of(request),
+            source: Metadata::parse(metadata, SCHEMAS).ok().map(|parsed| parsed.schema.name),
+            metric: MetricSpec::of(metadata).name.into(),
+            shape: Fingerprint::of(parts.flat_map(|(key, value)| [&**key, value])),
+            resolved: Mutex::default(),
+            warned: Once::new(),
+            health: Mutex::default(),
+            usage: Mutex::new(usage),
+            told_inactive: watch::Sender::default(),
+        }
+    }
+
+    pub(super) fn asked_by(&self, caller: &Caller<'_>) {
+        let mut usage = self.usage.lock();
+        (usage.asked, usage.withdrawn) = (Instant::now(), false);
+        if let Trust::Matched(matched) = &caller.trust {
+            usage.matched = Some(matched.clone());
+        }
+    }
+
+    pub(super) fn warn_once(&self, settings: &Settings) {
+        let warn = |warning| warn!(object = %self.object, "{warning}");
+        self.warned.call_once(|| settings.warnings().for_each(warn));
+    }
+
+    pub(super) fn record_call(&self, outcome: &Result<Answer>) {
+        self.health.lock().record_call(&self.object, outcome);
+    }
+
+    pub(super) fn record_reading(&self, outcome: &Result<Answer>) {
+        self.health.lock().record_reading(&self.object, outcome);
+    }
+
+    /// Takes in what the watches know of the trigger by now.
+    pub(super) fn follow_cluster(&self) -> Usage {
+        let mut usage = self.usage.lock();
+        match usage.matched.as_ref().map(Match::presence) {
+            Some(Presence::Present(now)) => (usage.matched, usage.withdrawn) = (Some(now), false),
+            Some(Presence::Gone) => usage.withdrawn = true,
+            Some(Presence::Unknown) | None => {}
+        }
+        usage.clone()
+    }
+
+    /// Takes in background reads, which wake a stream only when their outcome changes.
+    pub(super) fn follow_source(&self) {
+        let resolved = self.resolved.lock().clone();
+        // Locked first, so that a call's newer outcome is not overwritten.
+        let mut health = self.health.lock();
+        if let Some(outcome) = resolved.and_then(|resolved| resolved.source.latest()) {
+            health.record_reading(&self.object, &outcome);
+        }
+    }
+}
+
+/// An open stream's hold on its trigger.
+pub(super) struct Streamed(Arc<TriggerState>);
+
+impl Streamed {
+    pub(super) fn new(state: Arc<TriggerState>) -> Self {
+        let mut usage = state.usage.lock();
+        (usage.streams, usage.withdrawn) = (usage.streams + 1, false);
+        drop(usage);
+        Self(state)
+    }
+}
+
+impl std::ops::Deref for Streamed {
+    type Target = Arc<TriggerState>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl Drop for Streamed {
+    /// KEDA closes a stream when its object is edited or deleted. With no copy in the cluster to
+    /// look at, that is the only sign.
+    fn drop(&mut self) {
+        let mut usage = self.0.usage.lock();
+        usage.streams -= 1;
+        usage.asked = Instant::now();
+        usage.withdrawn |= usage.streams == 0 && usage.matched.is_none();
+    }
+}
