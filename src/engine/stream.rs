@@ -1,16 +1,15 @@
-//! StreamIsActive: one item for each change to active.
+//! StreamIsActive: one item for each change to active, and two repeats of the opening one.
 
 use std::{sync::Arc, time::Duration};
 
+use futures::future::OptionFuture;
 use tokio::{
     sync::{OwnedSemaphorePermit, watch},
     time::{Instant, sleep_until},
 };
+use tracing::debug;
 
-use super::{
-    Engine, ResolvedTrigger,
-    registry::{MAX_TRIGGERS, TriggerState},
-};
+use super::{Engine, ResolvedTrigger, registry::MAX_TRIGGERS, state::Streamed};
 use crate::{
     base::{ErrorKind, GaugeGuard, Result},
     cluster::Refetch,
@@ -20,33 +19,43 @@ use crate::{
 
 /// How often a stream follows its references. Most of that is answered from memory.
 const RELOAD_INTERVAL: Duration = Duration::from_secs(5);
+/// After an edit KEDA can lose the opening push, and take its own first poll for "inactive". These
+/// pauses repeat the push 2 and 6 seconds later.
+const REPEAT_PAUSES: &[Duration] = &[Duration::from_secs(2), Duration::from_secs(4)];
 
 /// An open stream. It owns no task: dropping it ends all the work that it caused.
 pub(crate) struct ActivationStream {
     engine: Arc<Engine>,
-    request: Request,
-    state: Arc<TriggerState>,
+    state: Streamed,
     told_inactive: watch::Receiver<()>,
     watched: Option<(Arc<ResolvedTrigger>, Box<dyn Watch>)>,
     /// `None` if the trigger's settings cannot change.
-    reload_at: Option<Instant>,
-    /// Whether the cloud refuses the credential, which is then read afresh.
-    refused: bool,
+    reload: Option<Box<Reload>>,
+    /// The pauses before the opening push's repeats. None are left once the trigger was inactive.
+    repeats: &'static [Duration],
+    repeat_at: Option<Instant>,
     /// Whether KEDA's last word from the scaler was "active".
     pushed: bool,
     _open: (OwnedSemaphorePermit, GaugeGuard),
 }
 
+struct Reload {
+    request: Request,
+    at: Instant,
+    /// Whether the cloud refuses the credential, which is then read afresh.
+    refused: bool,
+}
+
 impl ActivationStream {
     /// Fails only for a fault that waiting cannot cure.
-    pub(crate) async fn open(engine: Arc<Engine>, request: Request) -> Result<Self> {
+    pub(crate) async fn open(engine: Arc<Engine>, request: &Request) -> Result<Self> {
         let Ok(permit) = engine.streams.clone().try_acquire_owned() else {
             return Err(ErrorKind::Limit.error(format!("the scaler is at its limit of {MAX_TRIGGERS} streams; split the triggers over releases by namespace")));
         };
-        let call = engine.admit(&request, Refetch::now()).await?;
+        let call = engine.admit_or_record(request, Refetch::now()).await?;
         let (resolved, fixed) = (call.resolve(Refetch::Never).await, call.caller.is_static());
         let state = call.state;
-        let reload_at = match &resolved {
+        let reload = match &resolved {
             Ok(_) if fixed => None,
             Err(error)
                 if fixed
@@ -55,48 +64,71 @@ impl ActivationStream {
                         ErrorKind::Invalid | ErrorKind::Denied | ErrorKind::Limit
                     ) =>
             {
+                state.record_call(&Err(error.clone()));
                 return Err(error.clone());
             }
-            _ => Some(Instant::now() + RELOAD_INTERVAL),
+            _ => Some(Box::new(Reload {
+                request: request.clone(),
+                at: Instant::now() + RELOAD_INTERVAL,
+                refused: false,
+            })),
         };
         let mut stream = Self {
             told_inactive: state.told_inactive.subscribe(),
             _open: (permit, GaugeGuard::on(&engine.metrics.streams)),
             engine,
-            request,
-            state,
+            state: Streamed::new(state),
             watched: None,
-            reload_at,
-            refused: false,
+            reload,
+            repeats: REPEAT_PAUSES,
+            repeat_at: None,
             pushed: false,
         };
         stream.adopt(resolved);
         Ok(stream)
     }
 
-    /// Waits for the next change to active. Errors are outlived, and count as inactive.
+    /// Waits until a push is due. Errors are outlived, and count as inactive.
     pub(crate) async fn next(&mut self) {
         loop {
+            // Before the reading is looked at, or a verdict that it has overtaken would push twice.
+            if self.told_inactive.borrow_and_update().has_changed() {
+                (self.pushed, self.repeats) = (false, &[]);
+            }
             let active = self.observe();
-            if !std::mem::replace(&mut self.pushed, active) && active {
-                self.engine.metrics.pushes.inc();
-                return;
+            let repeat_at = self.repeat_at.filter(|_| active && !self.repeats.is_empty());
+            let is_new = !std::mem::replace(&mut self.pushed, active) && active;
+            if is_new || repeat_at.is_some_and(|at| at <= Instant::now()) {
+                return self.push(is_new);
             }
-            let reading = async {
-                match &mut self.watched {
-                    Some((_, watch)) => watch.changed().await,
-                    None => std::future::pending().await,
-                }
-            };
-            tokio::select! {
-                // First, or a verdict that the next reading has overtaken would push twice.
-                biased;
-                _ = self.told_inactive.changed() => self.pushed = false,
-                () = reading => {}
-                () = sleep_until(self.reload_at.unwrap_or_else(Instant::now)), if self.reload_at.is_some() => {
-                    Box::pin(self.reload()).await;
-                }
+            let reload_at = self.reload.as_ref().map(|reload| reload.at);
+            self.wait(repeat_at.into_iter().chain(reload_at).min()).await;
+            if reload_at.is_some_and(|at| at <= Instant::now()) {
+                Box::pin(self.reload()).await;
             }
+        }
+    }
+
+    fn push(&mut self, is_new: bool) {
+        if is_new {
+            self.engine.metrics.pushes.inc();
+        } else {
+            self.repeats.split_off_first();
+        }
+        self.repeat_at = self.repeats.first().map(|pause| Instant::now() + *pause);
+        debug!(object = %self.state.object, repeat = !is_new, "pushed");
+    }
+
+    async fn wait(&mut self, until: Option<Instant>) {
+        let reading = OptionFuture::from(self.watched.as_mut().map(|(_, watch)| watch.changed()));
+        // Boxed, so that the many streams that need no timer carry no room for one.
+        let timer = OptionFuture::from(until.map(|until| Box::pin(sleep_until(until))));
+        tokio::select! {
+            // An idle trigger's polls would otherwise wake its stream for nothing.
+            _ = self.told_inactive.changed(), if self.pushed => self.told_inactive.mark_changed(),
+            Some(()) = reading => {}
+            Some(()) = timer => {}
+            else => std::future::pending().await,
         }
     }
 
@@ -105,27 +137,37 @@ impl ActivationStream {
             return false;
         };
         let (active, outcome) = watch.observe();
-        if let Some(outcome) = outcome {
-            self.state.update_health(&outcome);
-            let refused = outcome.is_err_and(|error| error.kind() == ErrorKind::Denied);
-            if !std::mem::replace(&mut self.refused, refused) && refused {
-                self.reload_at = self.reload_at.and(Some(Instant::now()));
-            }
+        let Some(outcome) = outcome else { return active };
+        self.state.record_reading(&outcome);
+        if !active {
+            self.repeats = &[];
+        }
+        let refused = outcome.is_err_and(|error| error.kind() == ErrorKind::Denied);
+        if let Some(reload) = &mut self.reload
+            && !std::mem::replace(&mut reload.refused, refused)
+            && refused
+        {
+            reload.at = Instant::now();
         }
         active
     }
 
     async fn reload(&mut self) {
-        let refetch = if self.refused { Refetch::now() } else { Refetch::Never };
+        let Some(reload) = &mut self.reload else { return };
+        let refetch = if reload.refused { Refetch::now() } else { Refetch::Never };
         // A request that cannot be told from its rivals just now keeps what it has.
-        if let Ok(call) = self.engine.admit(&self.request, Refetch::Never).await {
-            let (resolved, state) = (call.resolve(refetch).await, call.state);
+        let reloaded = match self.engine.admit(&reload.request, Refetch::Never).await {
+            Ok(call) => Some((call.resolve(refetch).await, call.state)),
+            Err(_) => None,
+        };
+        reload.at = Instant::now() + RELOAD_INTERVAL;
+        if let Some((resolved, state)) = reloaded {
             if !Arc::ptr_eq(&state, &self.state) {
-                (self.told_inactive, self.state) = (state.told_inactive.subscribe(), state);
+                self.told_inactive = state.told_inactive.subscribe();
+                self.state = Streamed::new(state);
             }
             self.adopt(resolved);
         }
-        self.reload_at = Some(Instant::now() + RELOAD_INTERVAL);
     }
 
     fn adopt(&mut self, resolved: Result<Arc<ResolvedTrigger>>) {
@@ -137,9 +179,12 @@ impl ActivationStream {
                 self.watched = Some((resolved, watch));
             }
             Err(error) => {
-                self.state.update_health(&Err(error));
-                self.watched = None;
+                self.state.record_call(&Err(error));
+                (self.watched, self.repeats) = (None, &[]);
             }
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -34,6 +34,7 @@ async fn a_stream_sends_on_opening_and_again_after_a_call_was_told_inactive() {
         clouds.bus.set("orders", backlog.into());
         clouds.google.set("orders", backlog.into());
     };
+    let mut pushes = 0.0;
     for trigger in [clouds.queue("orders"), clouds.subscription("orders")] {
         set(1);
         let mut stream = scaler.stream(&trigger).await.unwrap();
@@ -41,6 +42,9 @@ async fn a_stream_sends_on_opening_and_again_after_a_call_was_told_inactive() {
         set(0);
         scaler.reaches(&trigger, 0.0).await;
         set(2);
+        // The metric leaves out the opening push's repeats.
+        pushes += 2.0;
+        eventually("the push", async || scaler.gauge("pushes_total").await == pushes).await;
         assert_eq!(stream.next().await, Some(true));
     }
 }

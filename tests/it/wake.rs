@@ -138,6 +138,8 @@ async fn the_holds_end_undoes_a_wake_and_the_next_message_wakes_again_even_after
     let trigger = prepare(&clouds, &emulator, json!({})).await;
     let scaler = serve(&clouds, &emulator, "4s").await;
     let mut stream = scaler.stream(&trigger).await.unwrap();
+    // Or the first push could count as the opening one, which is repeated.
+    assert!(!scaler.active(&trigger).await.unwrap());
     for outage in [false, false, true] {
         if outage {
             emulator.set_reachable(false);
@@ -162,6 +164,7 @@ async fn a_steady_flow_stays_active_while_the_scaler_takes_few_of_its_messages()
     let trigger = prepare(&clouds, &emulator, json!({})).await;
     let scaler = serve(&clouds, &emulator, "8s").await;
     let mut stream = scaler.stream(&trigger).await.unwrap();
+    assert!(!scaler.active(&trigger).await.unwrap());
     emulator.publish("events", DATA).await;
     assert_eq!(stream.next().await, Some(true));
     // Each round of listening is two descriptions, a seek and a message. Eight rounds are two holds.
