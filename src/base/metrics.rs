@@ -1,5 +1,5 @@
-//! Prometheus metrics. Each part of the program registers its own. Every label value is a constant,
-//! so the series are bounded.
+//! Prometheus metrics. Each part of the program registers its own. Every label value here is a
+//! constant, so the series are bounded.
 
 use prometheus_client::{
     metrics::{counter::Counter, family::Family, gauge::Gauge},

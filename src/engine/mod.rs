@@ -1,8 +1,13 @@
 //! The engine behind every method: request → settings → source → answer.
 
+mod gauges;
+mod health;
+mod hpa;
 mod metrics;
+mod name;
 mod registry;
-
+mod state;
+mod status;
 mod stream;
 #[cfg(test)]
 mod tests;
@@ -15,11 +20,16 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use self::{
-    metrics::EngineMetrics,
-    registry::{Registry, TriggerState},
+pub(crate) use self::{
+    gauges::TriggerGauges,
+    health::HealthState,
+    hpa::HpaMonitor,
+    name::ObjectName,
+    registry::MAX_TRIGGERS,
+    status::{StatusPage, TriggerStatus},
+    stream::ActivationStream,
 };
-pub(crate) use self::{registry::MAX_TRIGGERS, stream::ActivationStream};
+use self::{metrics::EngineMetrics, registry::Registry, state::TriggerState};
 use crate::{
     base::{Error, ErrorKind, Fingerprint, Metrics, Result},
     cluster::{Cluster, ClusterOptions, Match, Refetch},
@@ -66,7 +76,7 @@ impl Engine {
         Ok(Self {
             sources: Sources::new(sources, policy.clone(), metrics)?,
             resolver: Resolver { schemas: SCHEMAS, policy, cluster },
-            registry: Registry::new(metrics),
+            registry: Registry::new(),
             streams: Arc::new(Semaphore::new(MAX_TRIGGERS)),
             metrics: EngineMetrics::register(metrics),
         })
@@ -84,7 +94,7 @@ impl Engine {
     /// Answers GetMetrics and IsActive.
     pub(crate) async fn answer(&self, request: &Request) -> Result<Answer> {
         let refetch = Refetch::now();
-        self.admit(request, refetch).await?.answer(refetch).await
+        self.admit_or_record(request, refetch).await?.answer(refetch).await
     }
 
     pub(crate) async fn diagnose(&self, matched: &Match) -> Result<Diagnosis> {
@@ -100,6 +110,26 @@ impl Engine {
             OptionFuture::from(resolved.as_ref().map(|found| found.source.warnings())).await;
         let settings = self.resolver.resolve(&call.caller, Refetch::Never).await;
         Ok(Diagnosis { settings, outcome, warnings: warnings.unwrap_or_default() })
+    }
+
+    /// A request that cannot be placed has no state of its own, so its error is shown for the first
+    /// trigger that it could stand for.
+    async fn admit_or_record<'a>(
+        &'a self,
+        request: &'a Request,
+        refetch: Refetch,
+    ) -> Result<Call<'a>> {
+        let admitted = self.admit(request, refetch).await;
+        if let (Err(error), Some(cluster)) = (&admitted, &self.resolver.cluster) {
+            let first = cluster.known(request).into_iter().next();
+            let trust = first.map_or_else(|| Trust::Unmatched(error.clone()), Trust::Matched);
+            if let Ok(state) = self.registry.admit(&Caller { request, trust }) {
+                // Or the readings of a stream that is still open would hide the fault.
+                state.resolved.lock().take_if(|_| !error.is_transient());
+                state.record_call(&Err(error.clone()));
+            }
+        }
+        admitted
     }
 
     async fn admit<'a>(&'a self, request: &'a Request, refetch: Refetch) -> Result<Call<'a>> {
@@ -135,7 +165,7 @@ impl Call<'_> {
         if outcome.as_ref().is_err_and(|error| !error.is_transient()) && !self.caller.is_static() {
             outcome = attempt(refetch).await;
         }
-        self.state.update_health(&outcome);
+        self.state.record_call(&outcome);
         if outcome.as_ref().is_ok_and(|answer| !answer.active) {
             self.state.told_inactive.send_replace(());
         }

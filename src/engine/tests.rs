@@ -19,14 +19,19 @@ struct Flags {
     engine: EngineOptions,
 }
 
-/// Makes no request: with a project in the environment, no metadata server is asked.
-fn parse(metadata: &BTreeMap<String, String>) -> Result<Arc<dyn Source>> {
-    static ENGINE: LazyLock<Engine> = LazyLock::new(|| {
+impl Engine {
+    /// With a project in the environment, it asks no metadata server.
+    pub(crate) fn for_tests() -> Self {
         let mut options = Flags::parse_from([""]).engine;
         options.policy.environment =
             Environment::new([("GOOGLE_CLOUD_PROJECT".into(), SECRET.into())]);
-        Engine::new(options, None, &mut Metrics::default()).unwrap()
-    });
+        Self::new(options, None, &mut Metrics::default()).unwrap()
+    }
+}
+
+/// Makes no request.
+fn parse(metadata: &BTreeMap<String, String>) -> Result<Arc<dyn Source>> {
+    static ENGINE: LazyLock<Engine> = LazyLock::new(Engine::for_tests);
     let request = Request { metadata: metadata.clone(), ..Request::default() };
     let caller = Caller { request: &request, trust: Trust::NoCluster };
     let open = async {

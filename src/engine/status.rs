@@ -1,0 +1,84 @@
+//! Every trigger's state, for `/triggers`, `queue-scaler status` and the gauges. It asks no cloud.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Engine, HealthState,
+    health::Health,
+    state::{TriggerState, Usage},
+};
+
+/// Ten of KEDA's default polling intervals.
+const STANDBY_AFTER: Duration = Duration::from_mins(5);
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct StatusPage {
+    /// Worst first.
+    pub(crate) triggers: Vec<TriggerStatus>,
+    /// Whether KEDA has no stream open here, and has not called lately.
+    pub(crate) standby: bool,
+}
+
+/// All of its text comes from literal metadata or from errors, so none of it is secret.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct TriggerStatus {
+    pub(crate) namespace: String,
+    pub(crate) name: String,
+    pub(crate) source: Option<String>,
+    /// Tells an object's triggers apart.
+    pub(crate) metric: String,
+    pub(crate) state: HealthState,
+    /// The last that was read. Like the next two, it is `None` if there never was one.
+    pub(crate) value: Option<f64>,
+    pub(crate) active: Option<bool>,
+    pub(crate) age_seconds: Option<f64>,
+    pub(crate) error: Option<String>,
+    /// Whether a stream is open.
+    pub(crate) streamed: bool,
+}
+
+impl Engine {
+    pub(crate) fn status(&self) -> StatusPage {
+        let mut page = StatusPage { triggers: Vec::new(), standby: true };
+        self.visit_triggers(|trigger, usage, health| {
+            page.standby &= usage.streams == 0 && usage.asked.elapsed() >= STANDBY_AFTER;
+            page.triggers.push(TriggerStatus::of(trigger, usage, health));
+        });
+        page.triggers.sort_unstable_by(|a, b| a.rank().cmp(&b.rank()));
+        page
+    }
+
+    pub(super) fn visit_triggers(&self, mut visit: impl FnMut(&TriggerState, &Usage, &Health)) {
+        for (trigger, usage) in self.registry.current() {
+            // Without a stream, what KEDA was last told is all that counts.
+            if usage.streams > 0 {
+                trigger.follow_source();
+            }
+            visit(&trigger, &usage, &trigger.health.lock());
+        }
+    }
+}
+
+impl TriggerStatus {
+    fn of(trigger: &TriggerState, usage: &Usage, health: &Health) -> Self {
+        Self {
+            namespace: trigger.object.namespace.clone().into(),
+            name: trigger.object.name.clone().into(),
+            source: trigger.source.map(Into::into),
+            metric: trigger.metric.clone().into(),
+            state: health.state(),
+            value: health.last.map(|last| last.value),
+            active: health.last.map(|last| last.active),
+            age_seconds: health.last.map(|last| last.read_at.elapsed().as_millis() as f64 / 1e3),
+            error: health.error(),
+            streamed: usage.streams > 0,
+        }
+    }
+
+    fn rank(&self) -> (HealthState, &str, &str, &str) {
+        (self.state, &self.namespace, &self.name, &self.metric)
+    }
+}
