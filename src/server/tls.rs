@@ -1,8 +1,7 @@
 //! TLS and mutual TLS on the gRPC port, reloaded when the files change.
 
-use std::{io, path::PathBuf, sync::Arc, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
-use futures::{Stream, StreamExt};
 use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
 use rustls::{
@@ -10,19 +9,14 @@ use rustls::{
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     server::WebPkiClientVerifier,
 };
-use tokio::{
-    net::TcpStream,
-    time::{sleep, timeout},
-};
-use tokio_rustls::{TlsAcceptor, server::TlsStream};
-use tracing::{debug, info, warn};
+use tokio::time::sleep;
+use tokio_rustls::TlsAcceptor;
+use tracing::{info, warn};
 
 use crate::base::{Error, ErrorKind, Result, text};
 
 /// The files are polled, because Kubernetes swaps a symlink above them.
 const RELOAD_INTERVAL: Duration = Duration::from_secs(2);
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-const MAX_HANDSHAKES: usize = 1024;
 
 #[derive(clap::Args)]
 #[group(id = "tls")]
@@ -87,20 +81,8 @@ impl Tls {
         }
     }
 
-    /// Handshakes run side by side, so a silent client holds up nobody.
-    pub(super) fn accept(
-        &self,
-        connections: impl Stream<Item = io::Result<TcpStream>>,
-    ) -> impl Stream<Item = io::Result<TlsStream<TcpStream>>> {
-        let handshakes = connections.map(|connection| {
-            let acceptor = self.current.lock().1.clone();
-            async move { timeout(HANDSHAKE_TIMEOUT, acceptor.accept(connection?)).await? }
-        });
-        handshakes.buffer_unordered(MAX_HANDSHAKES).inspect(|outcome| {
-            if let Err(error) = outcome {
-                debug!(%error, "a TLS handshake failed");
-            }
-        })
+    pub(super) fn acceptor(&self) -> TlsAcceptor {
+        self.current.lock().1.clone()
     }
 }
 

@@ -14,6 +14,7 @@ mod chart;
 mod check;
 mod degraded;
 mod grpcurl;
+mod handshakes;
 mod identity;
 mod keda;
 mod kubernetes;

@@ -1,0 +1,122 @@
+//! The start of each gRPC connection. A client that fails here makes no call, so nothing else
+//! would show it.
+
+use std::{io, time::Duration};
+
+use futures::{Stream, StreamExt, future::ready};
+use parking_lot::Mutex;
+use prometheus_client::metrics::counter::Counter;
+use rustls::{AlertDescription, CertificateError, ContentType};
+use tokio::{
+    net::TcpStream,
+    time::{Instant, timeout},
+};
+use tokio_rustls::server::TlsStream;
+use tracing::{field::display, warn};
+
+use super::tls::Tls;
+use crate::base::{Metrics, RateLimiter, register};
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_AT_ONCE: usize = 1024;
+/// Whoever reaches the port can fail a handshake, so the lines are limited.
+const LOG_INTERVAL: Duration = Duration::from_secs(30);
+const LOG_BURST: u32 = 5;
+
+pub(super) struct Handshakes {
+    failures: Counter,
+    lines: Mutex<RateLimiter>,
+}
+
+impl Handshakes {
+    pub(super) fn new(metrics: &mut Metrics) -> Self {
+        let help = "Connections that were refused at the TLS handshake";
+        Self {
+            failures: register(metrics, "tls_handshake_failures", help),
+            lines: Mutex::new(RateLimiter::new(LOG_INTERVAL, LOG_BURST)),
+        }
+    }
+
+    pub(super) fn secure(
+        &self,
+        tls: &Tls,
+        connections: impl Stream<Item = io::Result<TcpStream>>,
+    ) -> impl Stream<Item = io::Result<TlsStream<TcpStream>>> {
+        self.admit(connections, |connection, speaks_tls| {
+            let acceptor = tls.acceptor();
+            async move {
+                if !speaks_tls {
+                    return Err(
+                        "the client speaks plain text; give the trigger enableTLS or caCert".into(),
+                    );
+                }
+                acceptor.accept(connection).await.map_err(|error| explain(&error))
+            }
+        })
+    }
+
+    pub(super) fn plain(
+        &self,
+        connections: impl Stream<Item = io::Result<TcpStream>>,
+    ) -> impl Stream<Item = io::Result<TcpStream>> {
+        let cause = "the client speaks TLS; give the scaler --tls-cert, or remove the trigger's TLS settings";
+        self.admit(connections, move |connection, speaks_tls| {
+            ready(if speaks_tls { Err(cause.into()) } else { Ok(connection) })
+        })
+    }
+
+    /// Handshakes run side by side, so a slow client holds up nobody.
+    fn admit<C, F: Future<Output = Result<C, String>>>(
+        &self,
+        connections: impl Stream<Item = io::Result<TcpStream>>,
+        handshake: impl Fn(TcpStream, bool) -> F + Copy,
+    ) -> impl Stream<Item = io::Result<C>> {
+        // A silent client costs only its socket, so the limit on open files is their limit.
+        let speaking = connections.map(first_byte).buffer_unordered(usize::MAX).filter_map(ready);
+        let attempts = speaking.map(move |(connection, first)| async move {
+            let peer = connection.peer_addr().ok().map(display);
+            let speaks_tls = ContentType::from(first) == ContentType::Handshake;
+            let cause = match timeout(TIMEOUT, handshake(connection, speaks_tls)).await {
+                Ok(Ok(connection)) => return Some(Ok(connection)),
+                Ok(Err(cause)) => cause,
+                Err(_) => "the client did not finish it in time".into(),
+            };
+            self.failures.inc();
+            if self.lines.lock().try_acquire(Instant::now()) {
+                warn!(peer, cause, total = self.failures.get(), "a TLS handshake failed");
+            }
+            None
+        });
+        attempts.buffer_unordered(MAX_AT_ONCE).filter_map(ready)
+    }
+}
+
+/// `None` for a client that sends nothing, such as a TCP probe.
+async fn first_byte(connection: io::Result<TcpStream>) -> Option<(TcpStream, u8)> {
+    let (connection, mut first) = (connection.ok()?, [0]);
+    let count = timeout(TIMEOUT, connection.peek(&mut first)).await.ok()?.ok()?;
+    (count > 0).then_some((connection, first[0]))
+}
+
+fn explain(error: &io::Error) -> String {
+    let fix = match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+        // Go withholds a certificate whose CA the server does not ask for.
+        Some(rustls::Error::NoCertificatesPresented) => {
+            "give the trigger's authenticationRef a tlsClientCert and tlsClientKey from a CA in --tls-client-ca"
+        }
+        Some(rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer)) => {
+            "the client's certificate is not from a CA in --tls-client-ca"
+        }
+        Some(rustls::Error::InvalidCertificate(_)) => "renew or correct the client's certificate",
+        Some(rustls::Error::AlertReceived(
+            AlertDescription::BadCertificate
+            | AlertDescription::CertificateExpired
+            | AlertDescription::CertificateUnknown
+            | AlertDescription::UnknownCA,
+        )) => {
+            "the client refuses the scaler's certificate; check its caCert, and that the certificate is valid and names the host in scalerAddress"
+        }
+        _ => return error.to_string(),
+    };
+    format!("{error}; {fix}")
+}
