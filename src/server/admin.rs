@@ -1,43 +1,148 @@
-//! The admin port: probes and metrics.
+//! The admin port: probes, metrics and the triggers' status.
 
-use std::{io, sync::Arc};
+use std::{io, net::SocketAddr, sync::Arc};
 
-use axum::{Router, routing::get};
+use axum::{
+    Router,
+    extract::{ConnectInfo, State, connect_info::Connected},
+    response::{IntoResponse, Response},
+    routing::get,
+    serve::IncomingStream,
+};
 use http::{StatusCode, header::CONTENT_TYPE};
 use prometheus_client::encoding::text;
-use tokio::net::TcpListener;
+use tokio::{net::TcpListener, sync::Mutex};
 use tokio_util::sync::CancellationToken;
 
-use crate::base::{Metrics, Readiness};
+use crate::{
+    base::{Metrics, Readiness},
+    engine::Engine,
+};
 
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-/// Serves until it is dropped, so that probes are answered while calls drain.
-pub(super) async fn serve(
-    listener: TcpListener,
+pub(super) struct Admin {
+    engine: Arc<Engine>,
     readiness: Readiness,
     metrics: Metrics,
     stopping: CancellationToken,
-) -> io::Result<()> {
-    // Neither probe follows a cloud: its outage must not restart the scaler or take it from KEDA.
-    let ready = async move || {
-        if stopping.is_cancelled() {
+    /// Held while a page is made, so that any number of readers take one thread.
+    rendering: Arc<Mutex<()>>,
+}
+
+impl Admin {
+    pub(super) fn new(
+        engine: Arc<Engine>,
+        readiness: Readiness,
+        metrics: Metrics,
+        stopping: CancellationToken,
+    ) -> Self {
+        Self { engine, readiness, metrics, stopping, rendering: Arc::default() }
+    }
+
+    /// Serves until it is dropped, so that probes are answered while calls drain.
+    pub(super) async fn serve(self, listener: TcpListener) -> io::Result<()> {
+        axum::serve(listener, self.routes().into_make_service_with_connect_info::<Peer>()).await
+    }
+
+    fn routes(self) -> Router {
+        Router::new()
+            .route("/healthz", get("ok\n"))
+            .route("/readyz", get(async |State(admin): State<Arc<Self>>| admin.ready()))
+            .route("/metrics", get(metrics))
+            .route("/triggers", get(triggers))
+            .with_state(Arc::new(self))
+    }
+
+    /// Neither probe follows a cloud: its outage must not restart the scaler or take it from KEDA.
+    fn ready(&self) -> (StatusCode, String) {
+        if self.stopping.is_cancelled() {
             (StatusCode::SERVICE_UNAVAILABLE, "stopping\n".into())
-        } else if let Some(what) = readiness.waiting_for() {
+        } else if let Some(what) = self.readiness.waiting_for() {
             (StatusCode::SERVICE_UNAVAILABLE, format!("waiting for {what}\n"))
         } else {
             (StatusCode::OK, "ok\n".into())
         }
-    };
-    let metrics = Arc::new(metrics);
-    let scrape = async move || {
+    }
+
+    /// A page visits every trigger, so it is made away from the threads that answer calls.
+    async fn render(
+        self: Arc<Self>,
+        content_type: &'static str,
+        make: fn(&Self) -> Option<String>,
+    ) -> Response {
+        let turn = self.rendering.clone().lock_owned().await;
+        match tokio::task::spawn_blocking(move || (make(&self), turn).0).await {
+            Ok(Some(page)) => ([(CONTENT_TYPE, content_type)], page).into_response(),
+            _ => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
+        }
+    }
+}
+
+async fn metrics(State(admin): State<Arc<Admin>>) -> Response {
+    let make = |admin: &Admin| {
         let mut page = String::new();
-        text::encode(&mut page, &metrics).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
-        Ok::<_, StatusCode>(([(CONTENT_TYPE, OPENMETRICS)], page))
+        text::encode(&mut page, &admin.metrics).ok().map(|()| page)
     };
-    let routes = Router::new()
-        .route("/healthz", get("ok\n"))
-        .route("/readyz", get(ready))
-        .route("/metrics", get(scrape));
-    axum::serve(listener, routes).await
+    admin.render(OPENMETRICS, make).await
+}
+
+/// It names every tenant's objects and errors, so it is for those who may enter the pod.
+async fn triggers(State(admin): State<Arc<Admin>>, peer: ConnectInfo<Peer>) -> Response {
+    if !peer.is_on_loopback {
+        let refusal = "/triggers is served on loopback only; run queue-scaler status in the pod, with kubectl exec\n";
+        return (StatusCode::FORBIDDEN, refusal).into_response();
+    }
+    admin
+        .render("application/json", |admin| serde_json::to_string(&admin.engine.status()).ok())
+        .await
+}
+
+#[derive(Clone)]
+struct Peer {
+    is_on_loopback: bool,
+}
+
+impl Peer {
+    /// Both ends count, because Istio's proxy hands other pods' connections on from 127.0.0.6.
+    fn new(from: SocketAddr, to: Option<SocketAddr>) -> Self {
+        let is_loopback = |address: SocketAddr| address.ip().to_canonical().is_loopback();
+        Self { is_on_loopback: is_loopback(from) && to.is_some_and(is_loopback) }
+    }
+}
+
+impl Connected<IncomingStream<'_, TcpListener>> for Peer {
+    fn connect_info(stream: IncomingStream<'_, TcpListener>) -> Self {
+        Self::new(*stream.remote_addr(), stream.io().local_addr().ok())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use axum::body::Body;
+    use tower::ServiceExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn triggers_are_shown_only_on_loopback_and_metrics_to_anyone() {
+        let (readiness, metrics, stopping) = Default::default();
+        let routes =
+            Admin::new(Arc::new(Engine::for_tests()), readiness, metrics, stopping).routes();
+        for (from, to, expected) in [
+            ("127.0.0.1:5", "127.0.0.1:9091", 200),
+            ("[::1]:5", "[::1]:9091", 200),
+            ("[::ffff:127.0.0.1]:5", "[::ffff:127.0.0.1]:9091", 200),
+            ("192.0.2.7:5", "192.0.2.1:9091", 403),
+            ("192.0.2.7:5", "127.0.0.1:9091", 403),
+            ("127.0.0.6:5", "192.0.2.1:9091", 403),
+        ] {
+            let peer = ConnectInfo(Peer::new(from.parse().unwrap(), to.parse().ok()));
+            for (path, expected) in [("/triggers", expected), ("/metrics", 200)] {
+                let request = http::Request::get(path).extension(peer.clone());
+                let response = routes.clone().oneshot(request.body(Body::empty()).unwrap()).await;
+                assert_eq!(response.unwrap().status(), expected, "{path} from {from} to {to}");
+            }
+        }
+    }
 }

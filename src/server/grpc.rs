@@ -11,7 +11,10 @@ use tonic::{
 };
 use tonic_health::ServingStatus;
 use tower::{BoxError, ServiceBuilder, timeout::error::Elapsed};
-use tower_http::trace::{DefaultOnFailure, GrpcMakeClassifier, TraceLayer};
+use tower_http::trace::{
+    DefaultMakeSpan, DefaultOnEos, DefaultOnFailure, DefaultOnRequest, DefaultOnResponse,
+    GrpcMakeClassifier, TraceLayer,
+};
 use tracing::Level;
 
 use self::proto::external_scaler_server::{ExternalScalerServer, SERVICE_NAME};
@@ -78,9 +81,14 @@ const MAX_REQUEST: usize = 256 << 10;
 /// KEDA's polls have no deadline of their own. For a stream this covers only its opening.
 const DEADLINE: Duration = Duration::from_millis(29_900);
 
-/// All at debug level: a trigger's fault is logged when it starts and ends, not at every poll.
+/// All at trace level: at debug level the service has one line for each call.
 fn trace() -> TraceLayer<GrpcMakeClassifier> {
-    TraceLayer::new_for_grpc().on_failure(DefaultOnFailure::new().level(Level::DEBUG))
+    TraceLayer::new_for_grpc()
+        .make_span_with(DefaultMakeSpan::new().level(Level::TRACE))
+        .on_request(DefaultOnRequest::new().level(Level::TRACE))
+        .on_response(DefaultOnResponse::new().level(Level::TRACE))
+        .on_eos(DefaultOnEos::new().level(Level::TRACE))
+        .on_failure(DefaultOnFailure::new().level(Level::TRACE))
 }
 
 fn name_deadline(error: BoxError) -> BoxError {

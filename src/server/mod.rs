@@ -3,11 +3,13 @@
 mod admin;
 mod codec;
 mod grpc;
+mod handshake;
 mod service;
 mod tls;
 
 use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
+use clap::builder::BoolishValueParser;
 use futures::{FutureExt, Stream, StreamExt, stream};
 use tokio::{
     net::TcpListener,
@@ -18,11 +20,11 @@ use tokio_util::sync::CancellationToken;
 use tonic::transport::server::TcpIncoming;
 use tracing::{info, warn};
 
-use self::service::Service;
+use self::{admin::Admin, handshake::Handshakes, service::Service};
 use crate::{
     base::{ErrorKind, Metrics, Result, register, root_cause},
     cluster::{ApiServer, Cluster, WatchCache},
-    engine::{self, Engine},
+    engine::{self, Engine, HpaMonitor, TriggerGauges},
 };
 
 /// Longer than any call, and well within Kubernetes' default grace period of 30 seconds.
@@ -36,9 +38,17 @@ pub(crate) struct ServerOptions {
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:9090")]
     listen: String,
 
-    /// The address for /healthz, /readyz and /metrics
+    /// The address for /healthz, /readyz, /metrics and /triggers
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:9091")]
     admin_listen: String,
+
+    /// Add series that name each object with a stale or failing trigger
+    #[arg(long, value_parser = BoolishValueParser::new())]
+    trigger_metrics: bool,
+
+    /// With --kubernetes, have KEDA rebuild an HPA that lacks a trigger's metric, by annotating it
+    #[arg(long, value_parser = BoolishValueParser::new())]
+    repair_hpa: bool,
 
     #[command(flatten)]
     tls: tls::TlsOptions,
@@ -47,6 +57,9 @@ pub(crate) struct ServerOptions {
 }
 
 pub(crate) async fn run(options: ServerOptions) -> Result<()> {
+    if options.repair_hpa && !options.engine.cluster.kubernetes {
+        return Err(ErrorKind::Invalid.error("--repair-hpa needs --kubernetes"));
+    }
     let mut signals = stop_signals()
         .map_err(|error| ErrorKind::Unavailable.error(format!("cannot handle signals: {error}")))?;
     let mut metrics = Metrics::with_prefix("queue_scaler");
@@ -54,6 +67,7 @@ pub(crate) async fn run(options: ServerOptions) -> Result<()> {
     let api = ApiServer::configure(&options.engine.cluster).await?;
     let watches = WatchCache::start(api.as_deref(), &options.engine.cluster, &mut metrics);
     let (synced, allowed) = (watches.synced.clone(), watches.allowed.clone());
+    let hpas = HpaMonitor::new(api.clone().filter(|_| options.repair_hpa), &mut metrics);
     let cluster = api.map(|api| Cluster::new(options.engine.cluster.clone(), api, watches));
     let engine = Arc::new(Engine::new(options.engine, cluster, &mut metrics)?);
     let (grpc_listener, grpc_address) = bind("--listen", &options.listen).await?;
@@ -63,14 +77,18 @@ pub(crate) async fn run(options: ServerOptions) -> Result<()> {
 
     let help = "1 while the TLS files on disk are unusable";
     let tls_failing = register(&mut metrics, "tls_reload_failing", help);
+    let handshakes = Handshakes::new(&mut metrics);
+    let gauges = TriggerGauges { engine: engine.clone(), by_object: options.trigger_metrics };
+    metrics.register_collector(Box::new(gauges));
 
     let stopping = CancellationToken::new();
     let service = Service::new(engine.clone(), stopping.clone(), &mut metrics);
-    let admin = admin::serve(admin_listener, readiness, metrics, stopping.clone());
+    let admin =
+        Admin::new(engine.clone(), readiness, metrics, stopping.clone()).serve(admin_listener);
     let connections = pausing(TcpIncoming::from(grpc_listener).with_nodelay(Some(true)));
     let grpc = match &tls {
-        Some(tls) => grpc::serve(tls.accept(connections), service).left_future(),
-        None => grpc::serve(connections, service).right_future(),
+        Some(tls) => grpc::serve(handshakes.secure(tls, connections), service).left_future(),
+        None => grpc::serve(handshakes.plain(connections), service).right_future(),
     };
     let reload = async {
         match &tls {
@@ -97,6 +115,7 @@ pub(crate) async fn run(options: ServerOptions) -> Result<()> {
         () = stop => Ok(()),
         never = reload => never,
         never = engine.run_eviction() => never,
+        never = hpas.run(&engine) => never,
     }
 }
 

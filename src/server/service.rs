@@ -9,6 +9,7 @@ use futures::{
 
 use tokio_util::sync::CancellationToken;
 use tonic::{Code, Response, Status};
+use tracing::{debug, field::display};
 
 use super::grpc::proto::{
     GetMetricSpecResponse, GetMetricsRequest, GetMetricsResponse, IsActiveResponse, MetricSpec,
@@ -16,8 +17,8 @@ use super::grpc::proto::{
 };
 use crate::{
     base::{Error, ErrorKind, Metrics, Outcomes, Result},
-    engine::{ActivationStream, Engine},
-    source,
+    engine::{ActivationStream, Engine, ObjectName},
+    source::{self, Answer},
     trigger::Request,
 };
 
@@ -39,6 +40,18 @@ impl Service {
         Self { engine, calls, stopping }
     }
 
+    async fn answer(&self, method: &'static str, request: &Request) -> Result<Answer> {
+        let outcome = self.engine.answer(request).await;
+        match &outcome {
+            Ok(Answer { value, active, stale_because, .. }) => {
+                let stale = stale_because.is_some();
+                debug!(method, object = %ObjectName::of(request), value, active, stale, "a call");
+            }
+            Err(error) => debug!(method, object = %ObjectName::of(request), %error, "a call"),
+        }
+        outcome
+    }
+
     fn reply<T>(&self, method: &'static str, outcome: Result<T>) -> GrpcReply<T> {
         self.calls.count(method, &outcome);
         Ok(Response::new(outcome?))
@@ -53,7 +66,7 @@ impl ExternalScaler for Service {
         &self,
         request: tonic::Request<ScaledObjectRef>,
     ) -> GrpcReply<IsActiveResponse> {
-        let answer = self.engine.answer(&request.into_inner().into()).await;
+        let answer = self.answer("IsActive", &request.into_inner().into()).await;
         self.reply("IsActive", answer.map(|answer| IsActiveResponse { result: answer.active }))
     }
 
@@ -63,7 +76,10 @@ impl ExternalScaler for Service {
         &self,
         request: tonic::Request<ScaledObjectRef>,
     ) -> GrpcReply<Self::StreamIsActiveStream> {
-        let opened = ActivationStream::open(self.engine.clone(), request.into_inner().into()).await;
+        let request = request.into_inner().into();
+        let opened = ActivationStream::open(self.engine.clone(), &request).await;
+        let error = opened.as_ref().err().map(display);
+        debug!(method = "StreamIsActive", object = %ObjectName::of(&request), error, "a call");
         let stream = opened.map(|activations| {
             let pushes = stream::unfold(activations, async |mut activations| {
                 activations.next().await;
@@ -78,14 +94,16 @@ impl ExternalScaler for Service {
         &self,
         request: tonic::Request<ScaledObjectRef>,
     ) -> GrpcReply<GetMetricSpecResponse> {
-        let source::MetricSpec { name, target } =
-            source::MetricSpec::of(&request.get_ref().scaler_metadata);
+        let request: Request = request.into_inner().into();
+        let source::MetricSpec { name, target } = source::MetricSpec::of(&request.metadata);
+        let method = "GetMetricSpec";
+        debug!(method, object = %ObjectName::of(&request), metric = name, target_size = target, "a call");
         let spec = MetricSpec {
             metric_name: name,
             target_size: round_up(target),
             target_size_float: target,
         };
-        self.reply("GetMetricSpec", Ok(GetMetricSpecResponse { metric_specs: vec![spec] }))
+        self.reply(method, Ok(GetMetricSpecResponse { metric_specs: vec![spec] }))
     }
 
     async fn get_metrics(
@@ -99,7 +117,7 @@ impl ExternalScaler for Service {
                     .error("scaledObjectRef is missing; GetMetrics takes the trigger inside it")
             };
             let request: Request = scaled_object_ref.ok_or_else(missing)?.into();
-            let value = self.engine.answer(&request).await?.value;
+            let value = self.answer("GetMetrics", &request).await?.value;
             let metric_name = if metric_name.is_empty() {
                 source::MetricSpec::of(&request.metadata).name
             } else {
