@@ -1,6 +1,7 @@
 //! The command line.
 
 mod log;
+mod status;
 
 use std::process::ExitCode;
 
@@ -25,6 +26,8 @@ enum Command {
         #[command(flatten)]
         server: server::ServerOptions,
     },
+    /// Show every trigger that a running server answers for, worst first
+    Status(status::StatusOptions),
     /// Run triggers once, with no server, and show where each value comes from
     Check(check::CheckOptions),
     /// Move KEDA's built-in triggers to this scaler or back, in manifests or on a cluster
@@ -67,8 +70,9 @@ async fn run(command: Command) -> ExitCode {
     let outcome = match command {
         Command::Serve { log: options, server } => {
             log = Some(log::install(&options));
-            server::run(server).await.map(|()| ExitCode::SUCCESS)
+            Box::pin(server::run(server)).await.map(|()| ExitCode::SUCCESS)
         }
+        Command::Status(options) => status::run(&options).await.map(|()| ExitCode::SUCCESS),
         Command::Check(options) => check::run(options).await,
         Command::Migrate(options) => migrate::run(options).await,
     };

@@ -31,5 +31,6 @@ mod references;
 mod secrecy;
 mod servicebus;
 mod simulator;
+mod status;
 mod streams;
 mod wake;

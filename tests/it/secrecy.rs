@@ -69,18 +69,25 @@ fn values(clouds: &Clouds, key: &str) -> Vec<String> {
     values
 }
 
-/// Makes every call for each trigger, and checks the answers, the metrics page and the whole log.
+/// Makes every call for each trigger, and checks the answers, the metrics, the status and the whole log.
 pub(crate) async fn probe(clouds: &Clouds, scaler: Scaler, triggers: &[Trigger]) -> String {
-    let calls = stream::iter(triggers).for_each_concurrent(32, async |trigger| {
+    let calls = stream::iter(triggers).map(async |trigger| {
         let (value, spec) = (scaler.value(trigger).await, scaler.spec(trigger).await);
-        let stream = scaler.stream(trigger).await.map(drop);
-        assert_discreet(&format!("{value:?} {spec:?} {stream:?}"));
+        let stream = scaler.stream(trigger).await;
+        assert_discreet(&format!("{value:?} {spec:?} {:?}", stream.as_ref().map(drop)));
+        stream
     });
-    calls.await;
+    // A trigger whose stream is closed would leave the status.
+    let streams: Vec<_> = calls.buffer_unordered(32).collect().await;
     for wire in [&clouds.bus.wire, &clouds.entra.wire, &clouds.google.wire] {
         assert!(wire.count(MARK) > 0, "the values should have been used");
     }
-    assert_discreet(&scaler.page("/metrics").await.1);
+    let status = scaler.status(&[]).await;
+    assert!(status.matches(" failing ").count() > triggers.len() / 4, "{status}");
+    for page in [status, scaler.page("/triggers").await.1, scaler.page("/metrics").await.1] {
+        assert_discreet(&page);
+    }
+    drop(streams);
     let log = scaler.stop().await;
     assert!(log.contains("the trigger fails") && log.contains("DEBUG"));
     assert_discreet(&log);
@@ -98,10 +105,10 @@ fn assert_discreet(text: &str) {
 }
 
 #[tokio::test]
-async fn a_value_from_keda_or_a_file_shows_in_no_error_log_or_metric() {
+async fn a_value_from_keda_or_a_file_shows_in_no_error_log_metric_or_status() {
     let clouds = Clouds::start().await;
     let scaler = on_azure(&clouds, with_files(&clouds))
-        .args(&["--refresh", "1m", "--pubsub-refresh", "1m"])
+        .args(&["--refresh", "1m", "--pubsub-refresh", "1m", "--trigger-metrics"])
         .env("RUST_LOG", "trace")
         .serve()
         .await;

@@ -11,6 +11,7 @@ use std::{
 
 use parking_lot::Mutex;
 use regex::Regex;
+use serde_json::Value;
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
     process::{Child, Command},
@@ -196,6 +197,26 @@ impl Scaler {
         lines.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
     }
 
+    /// The entries of `/triggers`.
+    pub async fn triggers(&self) -> Vec<Value> {
+        entries(&self.page("/triggers").await.1)
+    }
+
+    /// What `queue-scaler status` prints about this server.
+    pub async fn status(&self, args: &[&str]) -> String {
+        let ended = Launch::default().args(&["--admin", &self.admin]).args(args);
+        let ended = ended.run("status", "").await;
+        assert_eq!((ended.code, &*ended.stderr), (Some(0), ""));
+        ended.stdout
+    }
+
+    /// The object's name and the state of each trigger in `status --faults`.
+    pub async fn faults(&self) -> Vec<String> {
+        let faults = entries(&self.status(&["--faults", "--json"]).await);
+        let text = |field: &Value| field.as_str().unwrap().to_owned();
+        faults.iter().map(|it| format!("{} {}", text(&it["name"]), text(&it["state"]))).collect()
+    }
+
     pub async fn terminate(&self) {
         terminate(self.pid()).await;
     }
@@ -212,6 +233,10 @@ impl Scaler {
         assert!(self.exit().await.success());
         self.log()
     }
+}
+
+fn entries(page: &str) -> Vec<Value> {
+    std::mem::take(serde_json::from_str::<Value>(page).unwrap()["triggers"].as_array_mut().unwrap())
 }
 
 impl Deref for Scaler {
