@@ -1,4 +1,4 @@
-//! Reads from the test API server as its administrator. kubectl would cost a process for each.
+//! Requests to the test API server as its administrator. kubectl would cost a process for each.
 
 use serde_json::Value;
 
@@ -26,6 +26,12 @@ impl Api {
     /// The JSON at `path`, or the error's text.
     pub async fn get(&self, path: &str) -> Result<Value, String> {
         self.send(path).await?.json().await.map_err(|error| error.to_string())
+    }
+
+    pub async fn merge_patch(&self, path: &str, fields: &Value) {
+        let request = self.http.patch(format!("{}{path}", self.url)).bearer_auth(self.token);
+        let request = request.header("content-type", "application/merge-patch+json");
+        request.body(fields.to_string()).send().await.unwrap().error_for_status().unwrap();
     }
 
     /// Watches one object of a collection, and returns its first version for which `holds`.

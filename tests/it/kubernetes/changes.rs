@@ -130,8 +130,8 @@ async fn an_open_stream_picks_up_a_rotated_key_and_a_renamed_queue() {
     for trigger in
         [sent, named("renamed", "old"), named("twins", "twin-old"), named("twins", "quiet")]
     {
-        assert!(!scaler.active(&trigger).await.unwrap());
         streams.push(scaler.stream(&trigger).await.unwrap());
+        assert!(!scaler.active(&trigger).await.unwrap());
     }
 
     // Nothing fails, so this waits for the copy of the Deployment to expire.

@@ -5,6 +5,7 @@ mod matching;
 mod missing;
 mod outages;
 mod rights;
+mod status;
 mod values;
 mod workload_identity;
 
@@ -52,7 +53,7 @@ impl World {
     }
 
     async fn grant_cluster_role(&self) {
-        self.plane.apply(example(REFERENCES, "kind: ClusterRoleBinding")).await;
+        self.plane.apply(example(REFERENCES, "name: queue-scaler-references")).await;
     }
 
     async fn apply(&self, objects: &[Value]) {
