@@ -2,8 +2,12 @@
 //! polling interval that it never reaches.
 
 mod beside;
+mod events;
+mod healing;
 mod scaling;
+mod status;
 mod switching;
+mod tls;
 
 use crate::support::{Clouds, KedaCluster, Scaler};
 

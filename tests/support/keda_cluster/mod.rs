@@ -115,6 +115,11 @@ impl KedaCluster {
         self.plane.api.get(&format!("{collection}/{name}")).await.unwrap()
     }
 
+    pub async fn patch(&self, kind: Kind, path: &str, fields: &Value) {
+        let (collection, name) = kind.locate(path);
+        self.plane.api.merge_patch(&format!("{collection}/{name}"), fields).await;
+    }
+
     /// Waits for a version of the object for which `holds`, and returns it.
     pub async fn until(&self, kind: Kind, path: &str, holds: impl Fn(&Value) -> bool) -> Value {
         let (collection, name) = kind.locate(path);
@@ -159,6 +164,14 @@ impl KedaCluster {
         let query = format!("{METRICS_API}/namespaces/{namespace}/{metric}?{selector}");
         let reply = self.plane.api.get(&query).await?;
         reply["items"][0]["value"].as_str().and_then(quantity).ok_or(reply.to_string())
+    }
+
+    /// The reason and the text of each Event in a namespace.
+    pub async fn events(&self, namespace: &str) -> Vec<String> {
+        let list =
+            self.plane.api.get(&format!("/api/v1/namespaces/{namespace}/events")).await.unwrap();
+        let events = list["items"].as_array().unwrap().iter();
+        events.map(|event| format!("{} {}", event["reason"], event["message"])).collect()
     }
 
     pub fn operator_log(&self) -> String {

@@ -15,6 +15,8 @@ pub enum Via<'a> {
     Polls(&'a Scaler),
     /// `type: external-push`
     Pushes(&'a Scaler),
+    /// The same, at an address where no scaler need be yet.
+    PushesAt(&'a str),
 }
 
 pub struct Workload {
@@ -35,14 +37,13 @@ impl Workload {
                 *value = name;
             }
         }
-        let kind = match via {
-            Via::BuiltIn => metadata.remove("source").unwrap(),
-            Via::Polls(_) => "external".into(),
-            Via::Pushes(_) => "external-push".into(),
+        let (kind, address) = match via {
+            Via::BuiltIn => (metadata.remove("source").unwrap(), None),
+            Via::Polls(scaler) => ("external".into(), Some(&*scaler.grpc)),
+            Via::Pushes(scaler) => ("external-push".into(), Some(&*scaler.grpc)),
+            Via::PushesAt(address) => ("external-push".into(), Some(address)),
         };
-        if let Via::Polls(scaler) | Via::Pushes(scaler) = via {
-            metadata.insert("scalerAddress".into(), scaler.grpc.clone());
-        }
+        metadata.extend(address.map(|address| ("scalerAddress".into(), address.into())));
         let Trigger { namespace, name, .. } = trigger;
         Self {
             name: name.clone(),

@@ -1,0 +1,91 @@
+//! Objects that KEDA reconciles while the scaler is away.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use crate::support::{
+    Clouds, KedaCluster, Kind, Launch, Via, Workload, eventually, free_port, objects::set,
+};
+
+/// With a cron trigger that asks for 1 replica, and a queue that asks for 4.
+fn workload(clouds: &Clouds, name: &str, address: &str) -> Workload {
+    let queue = clouds.queue("orders").of("shop", name).with("messageCount", "10");
+    // It is active for all but the year's last minute.
+    let always = json!({ "timezone": "UTC", "start": "0 0 1 1 *", "end": "59 23 31 12 *", "desiredReplicas": "1" });
+    Workload::new(&queue, Via::PushesAt(address))
+        .with("triggers.0.name", "queue")
+        .and_trigger(json!({ "type": "cron", "name": "clock", "metadata": always }))
+        .with("pollingInterval", 2)
+}
+
+/// Makes `plain`, `formula` and `paused`, and returns once their HPAs lack the queue's metric.
+async fn start() -> (Clouds, KedaCluster, Launch) {
+    let clouds = Clouds::start().await;
+    let mut cluster = KedaCluster::start(&clouds).await;
+    cluster.start_hpa(Duration::from_secs(1));
+    clouds.bus.set("orders", 40);
+    let address = format!("127.0.0.1:{}", free_port());
+    let modifiers = json!({ "formula": "queue + clock", "target": "11" });
+    let objects = [
+        workload(&clouds, "plain", &address),
+        workload(&clouds, "formula", &address).with("advanced.scalingModifiers", modifiers),
+        workload(&clouds, "paused", &address),
+    ];
+    let mut objects = objects.map(Workload::scaled_object);
+    cluster.apply(objects.as_flattened()).await;
+    for path in ["shop/plain", "shop/formula", "shop/paused"] {
+        let has_hpa = |object: &Value| object["status"]["hpaName"].is_string();
+        let object = cluster.until(Kind::ScaledObject, path, has_hpa).await;
+        assert_eq!(object["status"]["externalMetricNames"].as_array().unwrap().len(), 1);
+    }
+    cluster.scales_to("shop/plain", 1).await;
+    let pause = json!({ "autoscaling.keda.sh/paused": "true" });
+    cluster.apply(&[set(objects[2][1].take(), "metadata.annotations", pause)]).await;
+
+    let launch = clouds.launch().env("KUBECONFIG", cluster.plane.admin_kubeconfig());
+    (clouds, cluster, launch.args(&["--kubernetes", "--listen", &address]))
+}
+
+#[tokio::test]
+#[ignore = "needs KEDA_OPERATOR, KEDA_ADAPTER, KEDA_CRDS, etcd and Kubernetes"]
+async fn with_repair_hpa_an_object_made_before_the_scaler_started_gets_its_replicas() {
+    let (_clouds, cluster, launch) = start().await;
+    let scaler = launch.args(&["--repair-hpa"]).serve().await;
+    eventually("KEDA's first call", async || scaler.gauge("calls_total").await > 0.0).await;
+    let first_call = tokio::time::Instant::now();
+    cluster.scales_to("shop/plain", 4).await;
+    println!("4 replicas, {:.1?} after KEDA's first call", first_call.elapsed());
+    cluster.scales_to("shop/formula", 4).await;
+    for path in ["shop/plain", "shop/formula"] {
+        let is_whole = |it: &Value| it["status"]["externalMetricNames"][1].is_string();
+        cluster.until(Kind::ScaledObject, path, is_whole).await;
+    }
+    eventually("no fault", async || scaler.gauge("failing_triggers").await == 0.0).await;
+    assert!(scaler.gauge(r#"hpa_repairs_total{outcome="ok"}"#).await >= 1.0);
+    assert!(!scaler.stop().await.contains("keda-hpa-paused"));
+}
+
+#[tokio::test]
+#[ignore = "needs KEDA_OPERATOR, KEDA_ADAPTER, KEDA_CRDS, etcd and Kubernetes"]
+async fn without_it_the_status_names_the_fault_and_a_cure_that_works() {
+    let (clouds, cluster, launch) = start().await;
+    let scaler = launch.serve().await;
+    // KEDA no longer asks about a paused object, as it may have until a moment ago.
+    let paused = clouds.queue("orders").of("shop", "paused").with("messageCount", "10");
+    scaler.value(&paused.with("scalerAddress", &scaler.grpc)).await.unwrap();
+    let plain = async || scaler.triggers().await.into_iter().find(|it| it["name"] == "plain");
+    eventually("the fault", async || plain().await.is_some_and(|it| it["state"] == "failing"))
+        .await;
+    assert_eq!(cluster.replicas("shop/plain").await, 1);
+    assert!(!scaler.status(&["--faults"]).await.contains("paused"));
+
+    let fault = plain().await.unwrap();
+    let error = fault["error"].as_str().unwrap();
+    assert!(error.contains("lacks this trigger's metric") && error.contains("--repair-hpa"));
+    let cure: Vec<_> = error.split_once("kubectl ").unwrap().1.split(' ').collect();
+    cluster.plane.kubectl(&cure, "").await;
+    cluster.scales_to("shop/plain", 4).await;
+    eventually("the fault's end", async || plain().await.unwrap()["state"] == "ok").await;
+    assert_eq!(scaler.gauge("hpa_repairs_total").await, 0.0);
+}
