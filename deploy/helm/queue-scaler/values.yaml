@@ -26,6 +26,10 @@ kubernetes:
   # The only namespaces to serve, each with a Role. Empty is all of them, with a ClusterRole.
   watchNamespaces: []
 
+# Has KEDA rebuild an HPA that it made without a trigger's metric, while the scaler was away. Grants
+# patch on HorizontalPodAutoscalers in the namespaces that the scaler serves.
+repairHpa: false
+
 rbac:
   # Off, the ServiceAccount must get its rights elsewhere.
   create: true
@@ -130,6 +134,10 @@ networkPolicy:
   extraGrpcFrom: []
   # The only peers to admit to the admin port. Empty is everyone.
   adminFrom: []
+
+# Adds series that name each object with a stale or failing trigger, for alerts that go to its team.
+# Whoever reaches the admin port can read those names.
+triggerMetrics: false
 
 # These two need the Prometheus Operator. The labels are for its selectors.
 serviceMonitor:

@@ -7,7 +7,7 @@ use tonic::Code;
 use super::{
     Release, assert_quiet, create_namespaces, everything, install_other_crds, items, secret, text,
 };
-use crate::support::{Clouds, ControlPlane, Trigger, assert_fails, pki};
+use crate::support::{Clouds, ControlPlane, Trigger, assert_fails, eventually, pki};
 
 async fn start() -> (Clouds, ControlPlane) {
     let (clouds, plane) = (Clouds::start().await, ControlPlane::with_keda().await);
@@ -159,6 +159,7 @@ async fn cluster_wide_rbac_serves_both_kinds_of_authentication_and_only_gets_sec
         ("get replicasets.apps", false),
         ("watch scaledobjects.keda.sh", true),
         ("patch scaledobjects.keda.sh", false),
+        ("patch horizontalpodautoscalers", false),
         ("get serviceaccounts", false),
         ("create serviceaccounts --subresource=token", false),
     ] {
@@ -332,12 +333,22 @@ async fn with_every_value_set_the_api_server_and_the_binary_take_the_release() {
     assert_eq!(scaler.poll(&trigger).await.unwrap(), (12.0, true));
 
     let rules = release.get("prometheusrule/queue-scaler").await["spec"].to_string();
-    let page = scaler.page("/metrics").await.1;
+    // Some series exist only while there is something to tell.
+    let _stream = scaler.stream(&trigger).await.unwrap();
+    scaler.value(&Trigger::new("none")).await.unwrap_err();
+    for (verb, expected) in [("patch", true), ("update", false), ("get", false)] {
+        let action = format!("{verb} horizontalpodautoscalers");
+        assert_eq!(may(&plane, "shop", &action).await, expected, "{action}");
+    }
+    assert!(!may(&plane, "other", "patch horizontalpodautoscalers").await);
     let metrics = Regex::new(r"queue_scaler_\w+").unwrap();
     assert!(metrics.is_match(&rules));
     for metric in metrics.find_iter(&rules).map(|found| found.as_str()) {
-        let mut series = page.lines().filter_map(|line| line.split([' ', '{']).next());
-        assert!(series.any(|name| name == metric), "an alert uses {metric}");
+        eventually(&format!("{metric}, which an alert uses"), async || {
+            let page = scaler.page("/metrics").await.1;
+            page.lines().any(|line| line.split([' ', '{']).next() == Some(metric))
+        })
+        .await;
     }
     release.uninstall().await;
 }

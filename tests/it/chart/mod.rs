@@ -69,6 +69,7 @@ pub(crate) async fn install_other_crds(plane: &ControlPlane) {
     let crds = [
         ("cert-manager.io", "Certificate"),
         ("cert-manager.io", "Issuer"),
+        ("monitoring.coreos.com", "PodMonitor"),
         ("monitoring.coreos.com", "PrometheusRule"),
         ("monitoring.coreos.com", "ServiceMonitor"),
     ];
@@ -227,6 +228,8 @@ fn everything(clouds: &Clouds) -> Value {
         "networkPolicy": { "extraGrpcFrom": [{ "ipBlock": { "cidr": "10.1.0.0/16" } }], "adminFrom": [prometheus] },
         "serviceMonitor": { "enabled": true, "labels": { "release": "prometheus" } },
         "alerts": { "enabled": true, "labels": { "release": "prometheus" } },
+        "repairHpa": true,
+        "triggerMetrics": true,
         "podLabels": { "team": "platform" },
         "podAnnotations": { "team": "platform" },
         "priorityClassName": "system-cluster-critical",

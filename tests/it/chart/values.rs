@@ -84,6 +84,41 @@ async fn every_flag_of_serve_has_a_value() {
 
 #[tokio::test]
 #[ignore = "needs helm"]
+async fn a_command_in_the_pod_finds_the_servers_flags_in_variables() {
+    let values = json!({
+        "repairHpa": true,
+        "trust": { "allowHosts": ["127.0.0.1"] },
+        "readings": { "refresh": "5s", "servicebusRate": 2.5 },
+        "extraArgs": ["--allow-host", "a.example", "b.example", "--allow-env=A=B", "--trigger-metrics"],
+        "extraEnv": [{ "name": "QUEUE_SCALER_REFRESH", "value": "9s" }],
+    });
+    let objects = render(&values.to_string()).await.unwrap();
+    let container = &of_kind(&objects, "Deployment")["spec"]["template"]["spec"]["containers"][0];
+    let variables = items(&container["env"]).iter().filter_map(|variable| {
+        let name = text(&variable["name"]).strip_prefix("QUEUE_SCALER_")?;
+        Some(format!("{name}={}", text(&variable["value"])))
+    });
+    assert_eq!(
+        variables.collect::<Vec<_>>(),
+        [
+            // The user's own, since a name may not be given twice.
+            "REFRESH=9s",
+            "ADMIN_LISTEN=0.0.0.0:9091",
+            "ALLOW_ENV=A=B",
+            "ALLOW_HOST=127.0.0.1,a.example,b.example",
+            "CLUSTER_OBJECT_NAMESPACE=keda",
+            "KUBERNETES=true",
+            "LISTEN=0.0.0.0:9090",
+            "LOG_FORMAT=text",
+            "REPAIR_HPA=true",
+            "SERVICEBUS_RATE=2.5",
+            "TRIGGER_METRICS=true",
+        ]
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs helm"]
 async fn an_identity_marks_the_account_and_the_pods_and_a_new_one_rolls_them() {
     let with = async |client| {
         let azure = json!({ "enabled": true, "clientId": client, "tenantId": "tenant" });
@@ -153,6 +188,7 @@ async fn a_typo_or_a_contradiction_is_refused_by_name() {
             "{serviceAccount: {create: false, name: own}, podIdentity: {gcp: {serviceAccount: a@b}}}",
             "cannot annotate",
         ),
+        ("{kubernetes: {enabled: false}, repairHpa: true}", "need kubernetes.enabled"),
         ("podIdentity: {azure: {clientId: id}}", "podIdentity.azure.enabled"),
         (
             "{kubernetes: {enabled: false}, workloadIdentity: {enabled: true}}",

@@ -67,6 +67,12 @@ labels:
 {{- if $v.workloadIdentity.enabled }}
 - --workload-identity
 {{- end }}
+{{- if $v.repairHpa }}
+- --repair-hpa
+{{- end }}
+{{- if $v.triggerMetrics }}
+- --trigger-metrics
+{{- end }}
 {{- range $flag, $value := $flags }}
 {{- if $value }}
 - {{ printf "--%s=%v" $flag $value | quote }}
@@ -74,5 +80,28 @@ labels:
 {{- end }}
 {{- range $v.extraArgs }}
 - {{ quote . }}
+{{- end }}
+{{- end }}
+
+{{/* The same arguments as variables, for commands that are run with kubectl exec. */}}
+{{- define "queue-scaler.variables" -}}
+{{- $values := dict }}
+{{- $name := "" }}
+{{- range include "queue-scaler.args" . | fromYamlArray | rest }}
+  {{- $given := list . }}
+  {{- if hasPrefix "--" . }}
+    {{- $parts := regexSplit "=" (trimPrefix "--" .) 2 }}
+    {{- $name = printf "QUEUE_SCALER_%s" (first $parts | upper | replace "-" "_") }}
+    {{- $given = rest $parts }}
+  {{- end }}
+  {{- $_ := set $values $name (concat (get $values $name | default list) $given) }}
+{{- end }}
+{{- /* Server-side apply refuses a name that is given twice. */}}
+{{- range .Values.extraEnv }}
+  {{- $_ := unset $values .name }}
+{{- end }}
+{{- range $name, $given := $values }}
+- name: {{ $name }}
+  value: {{ join "," $given | default "true" | quote }}
 {{- end }}
 {{- end }}

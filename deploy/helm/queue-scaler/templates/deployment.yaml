@@ -65,6 +65,7 @@ spec:
             {{- with $v.extraEnv }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
+            {{- include "queue-scaler.variables" . | trim | nindent 12 }}
           {{- with $v.extraEnvFrom }}
           envFrom:
             {{- toYaml . | nindent 12 }}

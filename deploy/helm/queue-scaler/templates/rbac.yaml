@@ -53,6 +53,12 @@ subjects:
 {{- end }}
 {{- end }}
 
+{{- define "queue-scaler.repairRules" -}}
+- apiGroups: [autoscaling]
+  resources: [horizontalpodautoscalers]
+  verbs: [patch]
+{{- end }}
+
 {{- define "queue-scaler.tokenRules" -}}
 {{- range $resource, $verb := dict "serviceaccounts" "get" "serviceaccounts/token" "create" }}
 - apiGroups: [""]
@@ -67,6 +73,9 @@ subjects:
 {{- if and .Values.kubernetes.enabled .Values.rbac.create }}
 {{- $watched := .Values.kubernetes.watchNamespaces }}
 {{- include "queue-scaler.grant" (dict "root" . "suffix" "" "rules" "queue-scaler.readRules" "namespaces" $watched) }}
+{{- if .Values.repairHpa }}
+{{- include "queue-scaler.grant" (dict "root" . "suffix" ".repair" "rules" "queue-scaler.repairRules" "namespaces" $watched) }}
+{{- end }}
 {{- if .Values.workloadIdentity.enabled }}
 {{- $namespaces := .Values.workloadIdentity.namespaces | default $watched }}
 {{- include "queue-scaler.grant" (dict "root" . "suffix" ".tokens" "rules" "queue-scaler.tokenRules" "namespaces" $namespaces) }}
