@@ -1,6 +1,7 @@
 # Values for KEDA's own chart that run the scaler in the operator's pod. Triggers then say
 #   scalerAddress: 127.0.0.1:9090
-# docs/deployment.md says what this mode gives and lacks.
+# With these it has no access to the cluster. For TriggerAuthentications, Secrets and the workload's
+# variables, use values-kubernetes.yaml in their place. docs/deployment.md compares the two.
 operator:
   # An init container that keeps running starts before the operator and stops after it.
   extraInitContainers:
@@ -20,7 +21,7 @@ operator:
       # Holds the operator back until the scaler listens. There is no readiness probe, because
       # one that failed would take the operator away from every other scaler's HPA.
       startupProbe:
-        httpGet: {path: /readyz, port: 9091}
+        httpGet: {path: /healthz, port: 9091}
         periodSeconds: 1
         failureThreshold: 60
       livenessProbe:

@@ -13,13 +13,15 @@ use crate::{
         Release, assert_quiet, create_namespaces, install_other_crds, items, render, secret, text,
     },
     support::{
-        Clouds, ControlPlane, Trigger,
-        objects::documents,
+        Clouds, ControlPlane, Launch, Trigger, free_port,
+        objects::{account, authentication, bus, documents, from_secret, scaled},
         sim::{Google, Role},
     },
 };
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+const SIDECAR: &str = include_str!("../../deploy/sidecar/values.yaml");
+const SIDECAR_WITH_CLUSTER: &str = include_str!("../../deploy/sidecar/values-kubernetes.yaml");
 
 fn files(folder: &str, extension: &str) -> Vec<PathBuf> {
     let entries = fs::read_dir(Path::new(ROOT).join(folder)).unwrap();
@@ -115,22 +117,69 @@ async fn the_chart_serves_every_example_with_no_warning() {
     assert_quiet(scaler).await;
 }
 
-#[tokio::test]
-async fn the_sidecar_serves_on_loopback_with_its_arguments_and_passes_its_probes() {
-    let values = documents(include_str!("../../deploy/sidecar/values.yaml"));
-    let container = &values[0]["operator"]["extraInitContainers"][0];
+/// The sidecar of a values file, as a kubelet would start it in the namespace `keda-system`, but
+/// on free ports. Also gives the paths of its probes.
+fn sidecar(clouds: &Clouds, values: &str) -> (Launch, Vec<String>) {
+    let container = &documents(values)[0]["operator"]["extraInitContainers"][0];
     assert!(text(&container["image"]).ends_with(env!("CARGO_PKG_VERSION")));
+    assert!(container["readinessProbe"].is_null(), "it would take the operator out of service");
     let mut args: Vec<_> = items(&container["args"]).iter().map(text).collect();
     assert_eq!(args.remove(0), "serve");
     assert!(args.contains(&"--listen=127.0.0.1:9090"));
     args.retain(|arg| !arg.contains("listen="));
+    let launch = items(&container["env"]).iter().fold(clouds.launch(), |launch, variable| {
+        let is_namespace = variable["valueFrom"]["fieldRef"]["fieldPath"] == "metadata.namespace";
+        let value = if is_namespace { "keda-system" } else { text(&variable["value"]) };
+        launch.env(text(&variable["name"]), value)
+    });
+    let probes = ["startupProbe", "livenessProbe"];
+    (launch.args(&args), probes.map(|it| text(&container[it]["httpGet"]["path"]).into()).into())
+}
 
+#[tokio::test]
+async fn each_sidecar_serves_and_passes_its_probes_even_with_no_api_server() {
     let clouds = Clouds::start().await;
     clouds.bus.set("orders", 7);
-    let scaler = clouds.launch().args(&args).serve().await;
-    for probe in ["startupProbe", "livenessProbe"] {
-        let path = text(&container[probe]["httpGet"]["path"]);
-        assert_eq!(scaler.page(path).await.0, 200);
+    let cluster = json!({ "server": format!("http://127.0.0.1:{}", free_port()) });
+    let kubeconfig = json!({
+        "current-context": "away",
+        "clusters": [{ "name": "away", "cluster": cluster }],
+        "contexts": [{ "name": "away", "context": { "cluster": "away" } }],
+    });
+    let kubeconfig = clouds.file("kubeconfig", kubeconfig.to_string());
+    for values in [SIDECAR, SIDECAR_WITH_CLUSTER] {
+        let (launch, probes) = sidecar(&clouds, values);
+        let scaler = launch.env("KUBECONFIG", &kubeconfig).serve().await;
+        for path in probes {
+            assert_eq!(scaler.page(&path).await.0, 200);
+        }
+        assert_eq!(scaler.value(&clouds.queue("orders")).await.unwrap(), 7.0);
     }
-    assert_eq!(scaler.value(&clouds.queue("orders")).await.unwrap(), 7.0);
+}
+
+#[tokio::test]
+#[ignore = "needs etcd, kube-apiserver and kubectl"]
+async fn the_sidecar_with_kubernetes_starts_with_no_rights_and_finds_secrets_in_its_namespace() {
+    let (clouds, plane) = (Clouds::start().await, ControlPlane::with_keda().await);
+    create_namespaces(&plane, &["keda-system", "shop"]).await;
+    clouds.bus.set("orders", 7);
+    let trigger =
+        bus("worker", &[("queueName", "orders"), ("clusterTriggerAuthentication", "bus")]);
+    let objects = [
+        account("keda-system/no-rights", &[]).to_string(),
+        secret("keda-system", "bus", &json!({ "connection": clouds.bus.connection() })),
+        authentication("bus", &from_secret("bus", &["connection"])).to_string(),
+        scaled(&trigger, "").to_string(),
+    ];
+    plane.apply(&objects.concat()).await;
+    let (launch, probes) = sidecar(&clouds, SIDECAR_WITH_CLUSTER);
+
+    let no_rights = plane.kubeconfig("keda-system", "no-rights").await;
+    let scaler = launch.clone().env("KUBECONFIG", no_rights).serve().await;
+    scaler.logs("RBAC refuses").await;
+    for path in probes {
+        assert_eq!(scaler.page(&path).await.0, 200);
+    }
+    let scaler = launch.env("KUBECONFIG", plane.admin_kubeconfig()).serve().await;
+    assert_eq!(scaler.value(&trigger).await.unwrap(), 7.0);
 }
