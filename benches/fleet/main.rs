@@ -11,6 +11,7 @@ mod support;
 mod built_in;
 mod calls;
 mod direct;
+mod edits;
 mod fleets;
 mod growth;
 mod keda;
@@ -19,6 +20,7 @@ mod measure;
 mod migrate;
 mod pubsub;
 mod servicebus;
+mod status;
 
 use std::process::ExitCode;
 
@@ -44,6 +46,8 @@ async fn main() -> ExitCode {
         ("monitoring", pubsub::monitoring().boxed_local()),
         ("google-keys", pubsub::google_keys().boxed_local()),
         ("calls", calls::run().boxed_local()),
+        ("status", status::run().boxed_local()),
+        ("edits", edits::run().boxed_local()),
         ("kubernetes", kubernetes::run().boxed_local()),
         ("migrate", migrate::run().boxed_local()),
         ("wake", pubsub::wake().boxed_local()),

@@ -10,6 +10,7 @@ pub(crate) enum Baseline {
     WorkedOut,
     BuiltIn,
     DirectReader,
+    Undisturbed,
 }
 
 impl fmt::Display for Baseline {
@@ -18,6 +19,7 @@ impl fmt::Display for Baseline {
             Self::WorkedOut => "worked out from the polls",
             Self::BuiltIn => "the built-in trigger under KEDA",
             Self::DirectReader => "a direct reader",
+            Self::Undisturbed => "while nobody asks for the page",
         })
     }
 }
