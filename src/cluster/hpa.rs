@@ -17,6 +17,7 @@ pub(crate) struct Hpa {
     location: Location,
     namespace: String,
     name: String,
+    has_formula: bool,
 }
 
 impl Hpa {
@@ -27,7 +28,12 @@ impl Hpa {
             return None;
         }
         let location = Kind::HPA.object(Some(namespace), name).ok()?;
-        Some(Self { location, namespace: namespace.clone(), name: name.clone() })
+        Some(Self {
+            location,
+            namespace: namespace.clone(),
+            name: name.clone(),
+            has_formula: object.has_formula(),
+        })
     }
 
     pub(crate) async fn request_rebuild(&self, api: &ApiServer) -> Result<()> {
@@ -40,9 +46,12 @@ impl Hpa {
         patched.map(drop).ok_or_else(|| self.location.missing())
     }
 
-    /// The same, for a person to run.
+    /// The same, for a person to run. Only a new HPA makes KEDA reload a formula's triggers too.
     pub(crate) fn rebuild_command(&self) -> String {
         let Self { namespace, name, .. } = self;
+        if self.has_formula {
+            return format!("kubectl delete -n {namespace} hpa/{name}");
+        }
         format!("kubectl annotate --overwrite -n {namespace} hpa/{name} {ANNOTATION}={}", now())
     }
 }

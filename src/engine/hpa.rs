@@ -5,7 +5,10 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicU8, Ordering},
+    },
     time::Duration,
 };
 
@@ -16,7 +19,7 @@ use tracing::{info, warn};
 
 use super::{Engine, ObjectName, state::TriggerState};
 use crate::{
-    base::{Error, Labels, Metrics, register},
+    base::{Error, ErrorKind, Labels, Metrics, Result, register},
     cluster::{ApiServer, Hpa, Match},
 };
 
@@ -43,7 +46,8 @@ struct RepairAttempt {
 impl HpaMonitor {
     pub(crate) fn new(api: Option<Arc<ApiServer>>, metrics: &mut Metrics) -> Self {
         let help = "Requests that KEDA rebuild an HPA, by outcome";
-        let repairs = register(metrics, "hpa_repairs", help);
+        let repairs: Family<_, Counter> = register(metrics, "hpa_repairs", help);
+        repairs.get_or_create(&[("outcome", "ok")]).inc_by(0);
         Self { api, repairs, suspects: HashSet::new(), attempts: HashMap::new() }
     }
 
@@ -69,16 +73,17 @@ impl HpaMonitor {
                     continue;
                 }
             }
-            self.record(&state, hpa.as_ref());
+            self.record(&state, hpa.as_ref(), matched.object.has_formula());
             broken.extend(hpa.map(|hpa| (state.object.clone(), hpa)));
         }
         broken
     }
 
-    fn record(&self, state: &TriggerState, hpa: Option<&Hpa>) {
+    fn record(&self, state: &TriggerState, hpa: Option<&Hpa>, has_formula: bool) {
         let (object, metric) = (&state.object, &state.metric);
+        let attempt = self.attempts.get(object);
         let missing = hpa.map(|hpa| {
-            let failure = self.attempts.get(object).and_then(|attempt| attempt.error.as_ref());
+            let failure = attempt.and_then(|attempt| attempt.error.as_ref());
             let cure = match (&self.api, failure) {
                 (None, _) => {
                     format!("start the scaler with --repair-hpa, or run: {}", hpa.rebuild_command())
@@ -91,7 +96,12 @@ impl HpaMonitor {
         let mut health = state.health.lock();
         match (&missing, &health.missing_metric) {
             (Some(missing), None) => warn!(%object, metric, "{missing}"),
-            (None, Some(_)) => info!(%object, metric, "the HPA no longer lacks the metric"),
+            (None, Some(_)) => {
+                info!(%object, metric, "the HPA no longer lacks the metric");
+                if has_formula && attempt.is_some() {
+                    state.formula_reload.request();
+                }
+            }
             _ => {}
         }
         health.missing_metric = missing.map(Into::into);
@@ -113,6 +123,28 @@ impl HpaMonitor {
         });
         let attempts: Vec<_> = attempts.buffer_unordered(REPAIRS_AT_ONCE).collect().await;
         self.attempts.extend(attempts);
+    }
+}
+
+/// KEDA feeds a formula from its cached copy of the object's status, which a rebuilt HPA leaves as it
+/// was. It drops that copy when a trigger fails.
+#[derive(Default)]
+pub(super) struct FormulaReload {
+    calls_to_fail: AtomicU8,
+}
+
+impl FormulaReload {
+    /// KEDA repeats a failed call once before it believes it.
+    fn request(&self) {
+        self.calls_to_fail.store(2, Ordering::Relaxed);
+    }
+
+    pub(super) fn fail_if_requested(&self) -> Result<()> {
+        let take = |left: u8| left.checked_sub(1);
+        match self.calls_to_fail.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take) {
+            Ok(_) => Err(ErrorKind::Unavailable.error("the HPA is repaired, and this one poll fails so that KEDA reloads the formula's triggers; there is nothing to fix")),
+            Err(_) => Ok(()),
+        }
     }
 }
 

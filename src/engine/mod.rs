@@ -94,7 +94,9 @@ impl Engine {
     /// Answers GetMetrics and IsActive.
     pub(crate) async fn answer(&self, request: &Request) -> Result<Answer> {
         let refetch = Refetch::now();
-        self.admit_or_record(request, refetch).await?.answer(refetch).await
+        let call = self.admit_or_record(request, refetch).await?;
+        call.state.formula_reload.fail_if_requested()?;
+        call.answer(refetch).await
     }
 
     pub(crate) async fn diagnose(&self, matched: &Match) -> Result<Diagnosis> {

@@ -6,7 +6,7 @@ use parking_lot::{Mutex, Once};
 use tokio::{sync::watch, time::Instant};
 use tracing::warn;
 
-use super::{Answer, ObjectName, ResolvedTrigger, health::Health};
+use super::{Answer, ObjectName, ResolvedTrigger, health::Health, hpa::FormulaReload};
 use crate::{
     base::{Fingerprint, Result},
     cluster::{Match, Presence},
@@ -27,6 +27,7 @@ pub(super) struct TriggerState {
     warned: Once,
     pub(super) health: Mutex<Health>,
     pub(super) usage: Mutex<Usage>,
+    pub(super) formula_reload: FormulaReload,
     /// Sent whenever a call is told "inactive", so that streams push the next activity.
     pub(super) told_inactive: watch::Sender<()>,
 }
@@ -58,6 +59,7 @@ impl TriggerState {
             warned: Once::new(),
             health: Mutex::default(),
             usage: Mutex::new(usage),
+            formula_reload: FormulaReload::default(),
             told_inactive: watch::Sender::default(),
         }
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::start;
-use crate::support::{Via, Workload, eventually, free_port};
+use crate::support::{Kind, Via, Workload, eventually, free_port};
 
 #[tokio::test]
 #[ignore = "needs KEDA_OPERATOR, KEDA_ADAPTER, KEDA_CRDS, etcd and Kubernetes"]
@@ -28,6 +28,8 @@ async fn keda_shows_each_event_that_the_manual_explains() {
         workload("no-address", Via::PushesAt("")),
     ];
     cluster.apply(objects.map(Workload::scaled_object).as_flattened()).await;
+    // An HPA asks for no metric while its workload is at zero.
+    cluster.patch(Kind::Deployment, "shop/failing", &json!({ "spec": { "replicas": 1 } })).await;
 
     let manual = include_str!("../../../docs/operation.md");
     let section = manual.split("\n## ").find(|it| it.starts_with("KEDA's Events")).unwrap();

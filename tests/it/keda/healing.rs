@@ -74,18 +74,21 @@ async fn without_it_the_status_names_the_fault_and_a_cure_that_works() {
     // KEDA no longer asks about a paused object, as it may have until a moment ago.
     let paused = clouds.queue("orders").of("shop", "paused").with("messageCount", "10");
     scaler.value(&paused.with("scalerAddress", &scaler.grpc)).await.unwrap();
-    let plain = async || scaler.triggers().await.into_iter().find(|it| it["name"] == "plain");
-    eventually("the fault", async || plain().await.is_some_and(|it| it["state"] == "failing"))
-        .await;
-    assert_eq!(cluster.replicas("shop/plain").await, 1);
-    assert!(!scaler.status(&["--faults"]).await.contains("paused"));
+    for name in ["plain", "formula"] {
+        let shown = async || scaler.triggers().await.into_iter().find(|it| it["name"] == name);
+        eventually("the fault", async || shown().await.is_some_and(|it| it["state"] == "failing"))
+            .await;
+        let path = format!("shop/{name}");
+        assert_eq!(cluster.replicas(&path).await, 1);
+        assert!(!scaler.status(&["--faults"]).await.contains("paused"));
 
-    let fault = plain().await.unwrap();
-    let error = fault["error"].as_str().unwrap();
-    assert!(error.contains("lacks this trigger's metric") && error.contains("--repair-hpa"));
-    let cure: Vec<_> = error.split_once("kubectl ").unwrap().1.split(' ').collect();
-    cluster.plane.kubectl(&cure, "").await;
-    cluster.scales_to("shop/plain", 4).await;
-    eventually("the fault's end", async || plain().await.unwrap()["state"] == "ok").await;
+        let fault = shown().await.unwrap();
+        let error = fault["error"].as_str().unwrap();
+        assert!(error.contains("lacks this trigger's metric") && error.contains("--repair-hpa"));
+        let cure: Vec<_> = error.split_once("kubectl ").unwrap().1.split(' ').collect();
+        cluster.plane.kubectl(&cure, "").await;
+        cluster.scales_to(&path, 4).await;
+        eventually("the fault's end", async || shown().await.unwrap()["state"] == "ok").await;
+    }
     assert_eq!(scaler.gauge("hpa_repairs_total").await, 0.0);
 }
