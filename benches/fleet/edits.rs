@@ -61,7 +61,7 @@ async fn edit(cluster: &KedaCluster, name: &str, offset: Duration) -> Vec<Durati
     for round in 0..EDITS_EACH {
         let is_zero = |deployment: &Value| deployment["spec"]["replicas"] == 0;
         let dropped = timeout(PAUSE, cluster.until(Kind::Deployment, &path, is_zero));
-        let timed = async {
+        let measured = async {
             dropped.await.ok()?;
             let start = Instant::now();
             cluster.scales_to(&path, 1).await;
@@ -70,7 +70,7 @@ async fn edit(cluster: &KedaCluster, name: &str, offset: Duration) -> Vec<Durati
             Some(time)
         };
         let fields = json!({ "spec": { "maxReplicaCount": 10 + round } });
-        let (time, ()) = tokio::join!(timed, async {
+        let (time, ()) = tokio::join!(measured, async {
             // The watch must be open first, or it could miss a short drop.
             sleep(Duration::from_millis(500)).await;
             cluster.patch(Kind::ScaledObject, &path, &fields).await;

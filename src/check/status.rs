@@ -19,19 +19,19 @@ pub(super) fn warnings(case: &Case, is_active: bool) -> Vec<String> {
         let reason = if looks_like_credential(reason) { HIDDEN } else { reason };
         format!("KEDA says that the object is not ready: {}", reason.replace(char::is_control, " "))
     });
-    let cause = if case.migration.is_some() { "kubectl describe shows why" } else { OUT_OF_REACH };
+    let advice = if case.migration.is_some() { "kubectl describe shows why" } else { OUT_OF_REACH };
     let others = [
         (
             !object.is_job() && status.metric(case.index).is_none(),
             format!(
-                "The HPA lacks this trigger's metric, so it does not scale the workload. {cause}"
+                "The HPA lacks this trigger's metric, so it does not scale the workload. {advice}"
             ),
         ),
         // With a fallback, and in a ScaledJob, nothing else shows that the scaler is out of reach.
         (
             is_active && status.is_inactive() && !object.has_formula(),
             format!(
-                "KEDA takes the object for inactive, which is a fault if it outlasts pollingInterval. {cause}"
+                "KEDA takes the object for inactive, which is a fault if it outlasts pollingInterval. {advice}"
             ),
         ),
         (
