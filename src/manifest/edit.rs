@@ -152,12 +152,34 @@ impl<'a> Editor<'a> {
             if !gone.contains(&self.key(key)) {
                 continue;
             }
-            let range = match is_flow {
-                true => entries[index - 1][1].span.end..value.span.end,
-                false => self.line_start(key.span.start)..self.next_line(value.span.end),
-            };
-            self.splices.push((range, String::new()));
+            self.splices.push(if is_flow {
+                (entries[index - 1][1].span.end..value.span.end, String::new())
+            } else {
+                let lines = self.line_start(key.span.start)..self.next_line(value.span.end);
+                (lines.clone(), self.comments(lines, [key, value]))
+            });
         }
+    }
+
+    /// The comments among an entry's lines, each on a line of its own.
+    fn comments(&self, lines: Range<usize>, [key, value]: [&Node; 2]) -> String {
+        let (mut gaps, mut from, mut nodes) = (Vec::new(), lines.start, vec![value, key]);
+        while let Some(node) = nodes.pop() {
+            match &node.shape {
+                Shape::Mapping(_, children) | Shape::Sequence(children) => {
+                    nodes.extend(children.iter().rev());
+                }
+                _ => gaps.push(std::mem::replace(&mut from, node.span.end)..node.span.start),
+            }
+        }
+        let gaps = gaps
+            .into_iter()
+            .chain(std::iter::once(from..lines.end))
+            .filter_map(|gap| self.text.get(gap));
+        let comments = gaps
+            .flat_map(|gap| gap.split_inclusive('\n'))
+            .filter_map(|line| Some(&line[line.find('#')?..]));
+        comments.flat_map(|comment| [self.indent(key).unwrap_or_default(), comment]).collect()
     }
 
     /// Before the first entry, and on a line of its own if that has one.

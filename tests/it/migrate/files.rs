@@ -194,3 +194,23 @@ async fn an_object_with_a_thousand_triggers_is_migrated_whole() {
     let input = format!("{head}{}", triggers.collect::<String>());
     assert!(migrate(&input).await.stdout == migrated(&input));
 }
+
+#[tokio::test]
+async fn comments_on_a_removed_field_stay() {
+    let identity =
+        serde_json::json!({ "podIdentity": { "provider": "azure-workload", "identityId": "" } });
+    let object = "\
+apiVersion: keda.sh/v1alpha1
+kind: ScaledObject
+metadata: {name: worker, namespace: shop}
+spec:
+  triggers:
+  - type: azure-servicebus
+    metadata: {queueName: orders, namespace: bus}
+    authenticationRef: # who we are
+      name: 'a#b' # {\"$marker\": 1}
+";
+    let input = format!("{object}---\n{}", super::authentication("a#b", &identity));
+    let migrated = migrate(input).await.stdout;
+    assert!(migrated.contains("bus}\n    # who we are\n    # {\"$marker\": 1}\n---"), "{migrated}");
+}
