@@ -52,7 +52,7 @@ pub(crate) struct CheckOptions {
     #[arg(long)]
     json: bool,
 
-    /// Show only the triggers that fail
+    /// Show only the triggers that fail, here or in KEDA
     #[arg(long)]
     faults: bool,
 
@@ -110,7 +110,10 @@ pub(crate) async fn run(options: CheckOptions) -> Result<ExitCode> {
 
 impl CheckOptions {
     fn shown<'a>(&self, reports: &'a [Report]) -> Vec<&'a Report> {
-        reports.iter().filter(|report| !self.faults || report.error.is_some()).collect()
+        reports
+            .iter()
+            .filter(|report| !self.faults || report.error.is_some() || report.fails_in_keda)
+            .collect()
     }
 }
 

@@ -33,6 +33,9 @@ pub(super) struct Report {
     pub(super) reading: Option<ReadingReport>,
     pub(super) error: Option<Fault>,
     pub(super) warnings: Vec<String>,
+    /// Whether KEDA reports a fault, however well the trigger reads from here.
+    #[serde(skip)]
+    pub(super) fails_in_keda: bool,
     /// For a built-in trigger.
     pub(super) replacement: Option<Value>,
     pub(super) migration_notes: Vec<Note>,
@@ -100,7 +103,10 @@ impl Report {
         }
         .await;
         let is_active = outcome.as_ref().is_ok_and(|reading| reading.active);
-        report.warnings.extend(status::warnings(case, is_active));
+        let from_keda = status::warnings(case, is_active);
+        report.fails_in_keda =
+            !from_keda.is_empty() && !case.object.metadata.annotations.is_paused();
+        report.warnings.extend(from_keda);
         report.warnings.extend(object_warnings(case, trigger).map(str::to_owned));
         match outcome {
             Ok(reading) => report.reading = Some(reading),
