@@ -5,7 +5,7 @@ use tokio::time::Instant;
 use tracing::{info, warn};
 
 use super::{Answer, ObjectName};
-use crate::base::{Error, Result};
+use crate::base::{Error, ErrorKind, Result};
 
 #[derive(Default)]
 pub(super) struct Health {
@@ -67,6 +67,10 @@ impl Health {
         faults.reduce(|read, missing| format!("{read}. Also, {missing}"))
     }
 
+    pub(super) fn is_refused(&self) -> bool {
+        self.fault.as_ref().is_some_and(|fault| fault.error.kind() == ErrorKind::Denied)
+    }
+
     pub(super) fn record_call(&mut self, object: &ObjectName, outcome: &Result<Answer>) {
         self.record(object, outcome, Some(Instant::now()));
     }
@@ -125,7 +129,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::{base::ErrorKind, trigger::Request};
+    use crate::trigger::Request;
 
     #[tokio::test(start_paused = true)]
     async fn only_a_reading_newer_than_a_calls_fault_ends_it() {

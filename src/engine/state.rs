@@ -23,6 +23,7 @@ pub(super) struct TriggerState {
     pub(super) metric: Box<str>,
     /// Equal for requests that differ only in `FromEnv` keys, whether or not they were matched.
     pub(super) shape: Fingerprint,
+    pub(super) has_from_env: bool,
     pub(super) resolved: Mutex<Option<Arc<ResolvedTrigger>>>,
     warned: Once,
     pub(super) health: Mutex<Health>,
@@ -55,6 +56,7 @@ impl TriggerState {
             source: Metadata::parse(metadata, SCHEMAS).ok().map(|parsed| parsed.schema.name),
             metric: MetricSpec::of(metadata).name.into(),
             shape: Fingerprint::of(parts.flat_map(|(key, value)| [&**key, value])),
+            has_from_env: metadata.keys().any(|key| is_from_env(key)),
             resolved: Mutex::default(),
             warned: Once::new(),
             health: Mutex::default(),

@@ -12,6 +12,7 @@ use super::{
 
 /// Ten of KEDA's default polling intervals.
 const STANDBY_AFTER: Duration = Duration::from_mins(5);
+const OLD_STREAM: &str = ". If its variable has been changed, KEDA's stream still has the old value; edit the object, or run the scaler with --kubernetes";
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct StatusPage {
@@ -64,6 +65,8 @@ impl Engine {
 
 impl TriggerStatus {
     fn of(trigger: &TriggerState, usage: &Usage, health: &Health) -> Self {
+        let may_be_outdated = usage.streams > 0 && usage.matched.is_none() && trigger.has_from_env;
+        let hint = if may_be_outdated && health.is_refused() { OLD_STREAM } else { "" };
         Self {
             namespace: trigger.object.namespace.clone().into(),
             name: trigger.object.name.clone().into(),
@@ -73,7 +76,7 @@ impl TriggerStatus {
             value: health.last.map(|last| last.value),
             active: health.last.map(|last| last.active),
             age_seconds: health.last.map(|last| last.read_at.elapsed().as_millis() as f64 / 1e3),
-            error: health.error(),
+            error: health.error().map(|error| error + hint),
             streamed: usage.streams > 0,
         }
     }

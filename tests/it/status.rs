@@ -143,3 +143,12 @@ async fn at_debug_level_each_call_has_one_line_with_its_object_value_and_verdict
         ])
     );
 }
+
+#[tokio::test]
+async fn a_stream_whose_key_is_refused_says_that_keda_keeps_the_old_one() {
+    let clouds = Clouds::start().await;
+    let scaler = clouds.serve().await;
+    let old = clouds.bus.connection_of(&crate::support::sim::Rule::new("rotated"));
+    let _stream = scaler.stream(&clouds.queue("orders").with("connectionFromEnv", old)).await;
+    eventually("the cure", async || scaler.status(&[]).await.contains("edit the object")).await;
+}
