@@ -43,6 +43,15 @@ async fn start() -> (Clouds, KedaCluster, Launch) {
     let pause = json!({ "autoscaling.keda.sh/paused": "true" });
     cluster.apply(&[set(objects[2][1].take(), "metadata.annotations", pause)]).await;
 
+    // A reconcile that is still queued would mend an object, once the scaler is there.
+    let reconciles = || cluster.operator_log().matches("Reconciling ScaledObject").count();
+    eventually("KEDA's last reconcile", async || {
+        let before = reconciles();
+        tokio::time::sleep(Duration::from_secs(8)).await;
+        before > 0 && before == reconciles()
+    })
+    .await;
+
     let launch = clouds.launch().env("KUBECONFIG", cluster.plane.admin_kubeconfig());
     (clouds, cluster, launch.args(&["--kubernetes", "--listen", &address]))
 }
