@@ -1,12 +1,12 @@
 //! One built-in trigger's replacement.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde_json::{Map, Value};
 
 use super::{Note, blockers, hazards, notes, placeholders, revert};
 use crate::{
-    base::{ErrorKind, Result},
+    base::{ErrorKind, Result, text},
     keda::{Authentication, AuthenticationRef, Kind, ObjectMeta, Scalable, ScaleTrigger},
     manifest::{self, text_at},
     resolve::{Origin, first_origin, preview},
@@ -29,6 +29,10 @@ pub(crate) struct Converter<'a> {
     pub(super) direction: Direction<'a>,
     /// The input's authentications, by how they are referred to, and then by namespace.
     authentications: HashMap<AuthenticationRef, HashMap<String, Authentication>>,
+    /// The names of the input's objects that have a formula. One of them may be a patch of another.
+    formulas: HashSet<String>,
+    /// On the way back, the only address whose triggers are taken.
+    from: Option<&'a str>,
 }
 
 /// What became of one trigger.
@@ -62,11 +66,21 @@ impl<'a> Converter<'a> {
         direction: Direction<'a>,
         objects: impl Iterator<Item = &'v Value>,
     ) -> Self {
-        let mut converter = Self { direction, authentications: HashMap::new() };
+        let mut converter = Self {
+            direction,
+            authentications: HashMap::new(),
+            formulas: HashSet::new(),
+            from: None,
+        };
         let kinds = [Kind::AUTHENTICATION, Kind::CLUSTER_AUTHENTICATION];
-        for object in objects.filter(|object| manifest::is_keda(object, &kinds)) {
-            if let Ok(found) =
-                serde_json::from_value::<Authentication>(manifest::without_nulls(object.clone()))
+        for object in objects {
+            if !text_at(object, "/spec/advanced/scalingModifiers/formula").is_empty() {
+                converter.formulas.insert(text_at(object, "/metadata/name").into());
+            }
+            if manifest::is_keda(object, &kinds)
+                && let Ok(found) = serde_json::from_value::<Authentication>(
+                    manifest::without_nulls(object.clone()),
+                )
             {
                 let reference = AuthenticationRef {
                     name: found.metadata.name.clone(),
@@ -80,17 +94,24 @@ impl<'a> Converter<'a> {
         converter
     }
 
+    pub(super) fn only_from(self, from: Option<&'a str>) -> Self {
+        Self { from, ..self }
+    }
+
     /// Rewrites the triggers of an object that are to be moved.
     pub(crate) fn convert(&self, object: &mut Value) -> Vec<Conversion> {
         if manifest::triggers(object).is_empty() {
             return Vec::new();
         }
         let (before, mut conversions) = (manifest::scalable(object), Vec::new());
-        let warnings = hazards::of_object(object, &before);
+        let may_be_patched =
+            self.direction != Direction::Back && self.formulas.contains(&before.metadata.name);
+        let warnings = hazards::of_object(object, &before, may_be_patched);
         for (index, trigger) in before.spec.triggers.iter().enumerate() {
             let source = match self.direction {
                 Direction::To(_) => SourceType::named(&trigger.kind),
-                Direction::Back => revert::source(trigger),
+                Direction::Back => revert::source(trigger)
+                    .filter(|_| self.from.is_none_or(|from| points_at(trigger, from))),
             };
             let Some(source) = source else { continue };
             let written = &mut object["spec"]["triggers"][index];
@@ -192,6 +213,10 @@ impl<'a> Converter<'a> {
         *written = replacement;
         Ok(notes)
     }
+}
+
+pub(super) fn points_at(trigger: &ScaleTrigger, address: &str) -> bool {
+    trigger.metadata.get(ADDRESS).is_some_and(|given| text::trim(given) == address)
 }
 
 fn name_twins(object: &mut Value, conversions: &mut [Conversion]) {

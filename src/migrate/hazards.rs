@@ -20,7 +20,12 @@ const MARKS: [(&str, &str); 5] = [
     ("meta.helm.sh/release-name", "Helm"),
 ];
 
-pub(super) fn of_object(object: &Value, scalable: &Scalable) -> Vec<Note> {
+/// `has_formula_elsewhere` is whether any object of the input with this name has one.
+pub(super) fn of_object(
+    object: &Value,
+    scalable: &Scalable,
+    has_formula_elsewhere: bool,
+) -> Vec<Note> {
     let spec = &object["spec"];
     let is_patch = spec["scaleTargetRef"].is_null() && spec["jobTargetRef"].is_null();
     let warnings = [
@@ -28,6 +33,10 @@ pub(super) fn of_object(object: &Value, scalable: &Scalable) -> Vec<Note> {
         (
             cools_down_early(spec, scalable),
             "cooldownPeriod is at or below pollingInterval, so after any edit a busy workload can drop to 0 until the next poll. Raise cooldownPeriod first",
+        ),
+        (
+            has_formula_elsewhere && !scalable.has_formula() && !scalable.is_job(),
+            "another object of this name has scalingModifiers. If that is a patch of this one, change the type to external, since a push bypasses the formula",
         ),
         (
             is_patch,

@@ -32,7 +32,8 @@ pub(crate) struct MigrateOptions {
     #[arg(value_name = "PATH|KIND/NAME")]
     arguments: Vec<PathBuf>,
 
-    /// Where KEDA reaches the scaler, such as queue-scaler.keda.svc:9090
+    /// Where KEDA reaches the scaler, such as queue-scaler.keda.svc:9090. With --revert, only the
+    /// triggers that point there are taken
     #[arg(long, value_name = "HOST:PORT", value_parser = address, required_unless_present = "revert")]
     address: Option<String>,
 
@@ -73,5 +74,5 @@ pub(crate) async fn run(options: MigrateOptions) -> Result<ExitCode> {
     }
     let standard_input = [PathBuf::from("-")];
     let paths = if options.arguments.is_empty() { &standard_input } else { &*options.arguments };
-    repository::run(paths, direction, options.in_place).map(|()| ExitCode::SUCCESS)
+    repository::run(paths, direction, &options).map(|()| ExitCode::SUCCESS)
 }

@@ -3,12 +3,13 @@
 use std::{
     fs,
     io::{self, Write},
+    os::unix::fs::{MetadataExt, fchown},
     path::{Path, PathBuf},
 };
 
 use tempfile::{NamedTempFile, TempPath};
 
-use super::{Converter, Direction, rewrite::Rewriter};
+use super::{Converter, Direction, MigrateOptions, rewrite::Rewriter};
 use crate::{
     base::{Error, ErrorKind, Result, output},
     manifest::{
@@ -19,14 +20,20 @@ use crate::{
 };
 
 /// Nothing is written or printed until every file's edit is known to be right.
-pub(super) fn run(paths: &[PathBuf], direction: Direction<'_>, in_place: bool) -> Result<()> {
+pub(super) fn run(
+    paths: &[PathBuf],
+    direction: Direction<'_>,
+    options: &MigrateOptions,
+) -> Result<()> {
+    let in_place = options.in_place;
     if in_place && paths.iter().any(|path| files::is_standard_input(path)) {
         return Err(ErrorKind::Invalid.error("--in-place cannot edit standard input; give a path"));
     }
     let mut files = files::read(paths)?;
     let parsed = files.iter_mut().filter_map(|file| file.parsed.as_mut().ok());
     let objects = parsed.flat_map(|parsed| manifest::objects(&mut parsed.documents));
-    let converter = Converter::new(direction, objects.map(|object| &*object));
+    let converter = Converter::new(direction, objects.map(|object| &*object))
+        .only_from(options.address.as_deref());
 
     let mut rewriter = Rewriter::new(&converter)?;
     let (mut stream, mut staged) = (String::new(), Vec::new());
@@ -93,6 +100,8 @@ fn stage(path: &Path, parts: [&str; 2]) -> io::Result<TempPath> {
     }
     let mut copy = NamedTempFile::new_in(path.parent().unwrap_or(path))?;
     parts.iter().try_for_each(|part| copy.write_all(part.as_bytes()))?;
+    // Only root may give a file away.
+    fchown(copy.as_file(), Some(original.uid()), Some(original.gid())).ok();
     copy.as_file().set_permissions(original.permissions())?;
     Ok(copy.into_temp_path())
 }

@@ -2,7 +2,7 @@
 
 use std::{fmt::Display, process::ExitCode, time::Duration};
 
-use futures::{StreamExt, stream};
+use futures::{StreamExt, future::try_join_all, stream};
 use serde_json::{Value, json};
 
 use super::{AT_ONCE, metrics_api, plan::ObjectPlan, proof::Proof};
@@ -42,7 +42,7 @@ impl Applier<'_> {
         let mut tally = Tally { untouched: pending.len(), ..self.prove_again(plans).await };
         if tally.has_only_failures() {
             say(
-                "Nothing that points at this address gives proof, so no further object is changed.",
+                "Nothing that points at this address gives proof, so no further object is changed. If the scaler is not at fault, name another object to migrate that first.",
             );
             pending.clear();
         }
@@ -70,7 +70,7 @@ impl Applier<'_> {
             self.direction != Direction::Back && plan.scalable.status.reconcile_failure().is_some();
         // With the scaler out of reach, KEDA leaves the HPA of an object with one trigger as it
         // is. With several it drops the metric, and the others alone decide.
-        [is_broken, !plan.is_provable(), plan.triggers.len() > 1]
+        [!plan.is_provable(), is_broken, plan.triggers.len() > 1]
     }
 
     /// An earlier run may have been interrupted between a change and its proof.
@@ -105,6 +105,7 @@ impl Applier<'_> {
         if plan.is_provable() {
             metrics_api::require_right(self.api, plan).await?;
         }
+        let is_better_back = self.direction == Direction::Back && !self.is_answering(plan).await;
         // The whole spec, because the plan also rests on its rollout strategy and its formula.
         let changed = self.patch(plan, "/spec", &plan.object["spec"], &plan.triggers).await?;
         let reader = if self.direction == Direction::Back { "the built-in" } else { "the scaler" };
@@ -129,11 +130,27 @@ impl Applier<'_> {
             return Ok(());
         };
         let failure = obstacle.context(format_args!("no proof that KEDA reads from {reader}"));
+        if is_better_back {
+            say(format_args!(
+                "{heading}: FAILED: {failure}. It had no value from the scaler either, so it stays reverted"
+            ));
+            tally.failed += 1;
+            return Ok(());
+        }
         let original = manifest::triggers(&plan.object);
         Err(match self.patch(plan, "/spec/triggers", &triggers.into(), original).await {
             Ok(_) => failure.hint("It was put back"),
             Err(error) => failure.hint(format_args!("It was NOT put back: {error}")),
         })
+    }
+
+    /// Whether KEDA gets a value for each trigger that is about to move.
+    async fn is_answering(&self, plan: &ObjectPlan) -> bool {
+        if !plan.is_provable() {
+            return false;
+        }
+        let query = |index| metrics_api::query(self.api, plan, &plan.scalable.status, index);
+        try_join_all(plan.moved.iter().copied().map(query)).await.is_ok()
     }
 
     /// Replaces `spec.triggers` if the field at `guard` is still `expected`. A resource version

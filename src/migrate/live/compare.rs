@@ -20,12 +20,11 @@ pub(super) enum Comparison {
         built_in: f64,
         scaler: f64,
         agree: bool,
+        /// Whether only the object's limits on replicas make them agree.
+        is_capped: bool,
     },
     /// With the value of the side that has one, if any.
-    Unknown {
-        known: Option<(&'static str, f64)>,
-        why: String,
-    },
+    Unknown { known: Option<(&'static str, f64)>, why: String },
     /// The trigger would stop working.
     Broken(Error),
 }
@@ -68,7 +67,7 @@ async fn sample(
 ) -> Comparison {
     let (diagnosis, built_in) =
         tokio::join!(engine.diagnose(matched), built_in_value(api, plan, index));
-    let is_local = diagnosis.as_ref().is_ok_and(fails_only_here);
+    let is_local = diagnosis.as_ref().is_ok_and(|it| fails_only_here(it, built_in.is_ok()));
     match (diagnosis.and_then(scaler_value).map_err(|error| error.with_object(None)), built_in) {
         (Err(error), _) if !is_local => Comparison::Broken(error),
         (Err(error), built_in) => Comparison::Unknown {
@@ -84,7 +83,8 @@ async fn sample(
                 (active, plan.scalable.replicas(value / own.target, active))
             });
             let agree = active == is_active && replicas.abs_diff(others) <= 1;
-            Comparison::Values { built_in, scaler: own.value, agree }
+            let is_capped = agree && (built_in - own.value).abs() > 2.0 * own.target;
+            Comparison::Values { built_in, scaler: own.value, agree, is_capped }
         }
     }
 }
@@ -97,12 +97,14 @@ fn scaler_value(diagnosis: Diagnosis) -> Result<ScalerValue> {
 
 /// Whether a failure may be due to the user's own rights, identity or network, and so says nothing
 /// about the scaler's.
-fn fails_only_here(diagnosis: &Diagnosis) -> bool {
+fn fails_only_here(diagnosis: &Diagnosis, built_in_reads: bool) -> bool {
     match (&diagnosis.settings, &diagnosis.outcome) {
         (Err(error), _) => error.is_transient() || error.kind() == ErrorKind::Denied,
         (Ok(settings), Err(error)) => {
             let is_absent = matches!(error.kind(), ErrorKind::NotFound | ErrorKind::WrongEntity);
-            error.is_transient() || (settings.identity.is_some() && !is_absent)
+            // As by a firewall that admits the cluster alone.
+            let is_refused_here = built_in_reads && error.kind() == ErrorKind::Denied;
+            error.is_transient() || is_refused_here || (settings.identity.is_some() && !is_absent)
         }
         (Ok(_), Ok(_)) => false,
     }
@@ -125,8 +127,14 @@ async fn built_in_value(api: &ApiServer, plan: &ObjectPlan, index: usize) -> Res
 impl fmt::Display for Comparison {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Values { built_in, scaler, agree } => {
-                let verdict = if *agree { "they agree" } else { "they DISAGREE" };
+            Self::Values { built_in, scaler, agree, is_capped } => {
+                let verdict = match (agree, is_capped) {
+                    (false, _) => "they DISAGREE",
+                    (true, true) => {
+                        "they differ, but within the object's limits give about the same replicas"
+                    }
+                    (true, false) => "they agree",
+                };
                 write!(f, "values: built-in {built_in}, scaler {scaler}: {verdict}")
             }
             Self::Unknown { known: Some((side, value)), why } => {

@@ -65,9 +65,14 @@ pub(super) async fn run(options: &MigrateOptions, direction: Direction<'_>) -> R
 
     let names: Vec<_> = options.arguments.iter().map(|name| name.display().to_string()).collect();
     let objects = input.scalables(scope, &names, &cluster).await?;
+    if objects.is_empty() {
+        return Err(ErrorKind::Invalid
+            .error("found no ScaledObject or ScaledJob; check the namespace, or give -A"));
+    }
     output::note(format_args!("Objects to read: {}.", objects.len()));
     let authentications = input.authentications(objects.iter(), &cluster).await;
-    let converter = Converter::new(direction, authentications.iter());
+    let converter =
+        Converter::new(direction, authentications.iter()).only_from(options.address.as_deref());
     let planning =
         Planning { api: &api, cluster: &cluster, engine: &engine, converter, force: &apply.force };
     let planned = stream::iter(objects).map(|object| planning.plan(object)).buffered(AT_ONCE);

@@ -10,12 +10,12 @@ use super::{
     compare::{self, Comparison},
 };
 use crate::{
-    base::{Result, text},
+    base::Result,
     cluster::{ApiServer, Cluster, Location},
     engine::Engine,
     keda::{Kind, Scalable},
     manifest::{self, Adopter, text_at},
-    migrate::{Converter, Direction, convert::ADDRESS, hazards, summary::SummaryItem},
+    migrate::{Converter, Direction, convert::points_at, hazards, summary::SummaryItem},
 };
 
 pub(super) struct ObjectPlan {
@@ -94,10 +94,12 @@ impl Planning<'_> {
 
     fn arrived(&self, object: &Scalable) -> Vec<usize> {
         let Direction::To(address) = self.converter.direction else { return Vec::new() };
-        let triggers = object.spec.triggers.iter().enumerate().filter(|(_, trigger)| {
-            let given = trigger.metadata.get(ADDRESS);
-            manifest::is_own(trigger) && given.is_some_and(|given| text::trim(given) == address)
-        });
+        let triggers = object
+            .spec
+            .triggers
+            .iter()
+            .enumerate()
+            .filter(|(_, trigger)| manifest::is_own(trigger) && points_at(trigger, address));
         triggers.map(|(index, _)| index).collect()
     }
 

@@ -277,7 +277,36 @@ async fn check_warns_when_keda_cannot_reach_the_scaler() {
     let workloads = [busy(&clouds, "alone"), with_cron(busy(&clouds, "cron"))];
     cluster.apply(&workloads.map(unreachable).map(Workload::scaled_object).concat()).await;
     for (name, words) in [("alone", "not ready"), ("cron", "The HPA lacks this trigger's metric")] {
-        let check = command(&clouds, &cluster, &[&format!("so/{name}")]);
+        let check = command(&clouds, &cluster, &["--faults", &format!("so/{name}")]);
         eventually(words, async || check.run("check", "").await.stdout.contains(words)).await;
     }
+}
+
+#[tokio::test]
+#[ignore = "needs KEDA_OPERATOR, KEDA_ADAPTER, KEDA_CRDS, etcd and Kubernetes"]
+async fn an_object_that_was_broken_already_does_not_block_the_way_back() {
+    let (clouds, cluster, scaler) = start().await;
+    cluster.apply(&["a", "b"].map(|name| busy(&clouds, name).scaled_object()).concat()).await;
+    cluster.first_answer(Kind::ScaledObject, "shop/a").await;
+    cluster.first_answer(Kind::ScaledObject, "shop/b").await;
+    let apply = |flags| command(&clouds, &cluster, flags).args(&["--apply", "--timeout", "15s"]);
+    let there = ["--address", &scaler.grpc];
+    assert_says(&apply(&there).run_at_length("migrate").await, 0, &["proved: 2"]);
+    clouds.bus.remove("a");
+    eventually("the fault", async || cluster.metric("shop/a", 0).await.is_err()).await;
+    let back = apply(&["--revert"]).run_at_length("migrate").await;
+    assert_says(&back, 1, &["stays reverted", "proved: 1", "Not reached: 0"]);
+    assert!(specs(&cluster).await.iter().all(|spec| spec.2[0]["type"] == "azure-servicebus"));
+}
+
+#[tokio::test]
+#[ignore = "needs KEDA_OPERATOR, KEDA_ADAPTER, KEDA_CRDS, etcd and Kubernetes"]
+async fn a_refusal_that_only_the_user_meets_blocks_nothing_and_an_empty_namespace_is_an_error() {
+    let (clouds, cluster, scaler) = start().await;
+    let look = command(&clouds, &cluster, &["--address", &scaler.grpc]);
+    assert_eq!(look.run("migrate", "").await.code, Some(2));
+    cluster.apply(&busy(&clouds, "plain").scaled_object()).await;
+    cluster.first_answer(Kind::ScaledObject, "shop/plain").await;
+    let ended = look.args(&["--allow-host", "elsewhere.example"]).run("migrate", "").await;
+    assert_says(&ended, 0, &["to migrate", "built-in 10; not compared"]);
 }

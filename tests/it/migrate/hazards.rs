@@ -71,3 +71,14 @@ async fn a_reason_names_a_reference_and_the_key_that_was_meant() {
     assert!(notes.contains("topicNameFromEnv") && notes.contains("add useRegex"), "{notes}");
     assert!(notes.contains("Left as they are: 2") && !notes.contains("referenced"), "{notes}");
 }
+
+#[tokio::test]
+async fn a_formula_in_an_overlay_is_warned_of() {
+    let overlay =
+        set(scaled_object(Value::Null), "spec.advanced.scalingModifiers.formula", "a + 1");
+    let (_, notes) = triggers(&[scaled_object([queue()]), overlay]).await;
+    assert!(
+        notes.starts_with("WARNING: another object of this name has scalingModifiers"),
+        "{notes}"
+    );
+}

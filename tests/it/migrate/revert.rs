@@ -160,3 +160,12 @@ async fn there_and_back_gives_the_same_objects_and_a_second_run_changes_nothing(
         assert_eq!(documents(&back.stdout).len(), objects.len() + 1, "{}", back.stderr);
     }
 }
+
+#[tokio::test]
+async fn with_an_address_only_the_triggers_that_point_there_go_back() {
+    let (clouds, migrated) = (Clouds::start().await, migrate(PLAIN).await.stdout);
+    for (address, expected) in [("scaler.keda:9090", PLAIN), ("other.keda:9090", &migrated)] {
+        let launch = clouds.launch().args(&["--revert", "--address", address]);
+        assert_eq!(launch.run("migrate", &migrated).await.stdout, expected);
+    }
+}
