@@ -68,6 +68,7 @@ impl Clouds {
             .env("QUEUE_SCALER_PUBSUB_ENDPOINT", &google)
             .env("QUEUE_SCALER_STS_ENDPOINT", &google)
             .env("QUEUE_SCALER_IAM_CREDENTIALS_ENDPOINT", &google)
+            .env("QUEUE_SCALER_AMQP_PORT", self.bus.amqp.port.to_string())
             .env("QUEUE_SCALER_ALLOW_HOST", "127.0.0.1")
     }
 

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use axum::response::Response;
 
-use super::server::reply;
+use super::{MessageState, Stored, server::reply};
 
 const ATOM: &str = "http://www.w3.org/2005/Atom";
 const NEVER: &str = "P10675199DT2H48M5.4775807S";
@@ -14,6 +14,7 @@ const MESSAGE_BYTES: u64 = 170;
 
 /// A queue or a subscription.
 #[derive(Clone, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a setting of its own")]
 pub struct Entity {
     pub messages: VecDeque<String>,
     /// Beside `messages`.
@@ -30,11 +31,21 @@ pub struct Entity {
     pub unlisted: bool,
     /// A partition is sick: `EntityAvailabilityStatus` is `Limited`, and the counts are the others'.
     pub limited: bool,
+    pub requires_session: bool,
+    /// Sessions that hold state, and perhaps no message.
+    pub session_states: Vec<String>,
+    /// What a peek sees, in order. They are counted beside `active` and `scheduled`.
+    pub stored: Vec<Stored>,
+    pub(super) last_sequence: i64,
 }
 
 impl Entity {
     fn all_active(&self) -> u64 {
-        self.active + self.messages.len() as u64
+        self.active + (self.messages.len() + self.stored.len()) as u64 - self.stored_scheduled()
+    }
+
+    fn stored_scheduled(&self) -> u64 {
+        self.stored.iter().filter(|it| it.state == MessageState::Scheduled).count() as u64
     }
 
     fn total(&self) -> u64 {
@@ -42,8 +53,8 @@ impl Entity {
     }
 
     fn count_details(&self) -> String {
-        let Self { scheduled, dead_letter, transfer, transfer_dead_letter, .. } = self;
-        let active = self.all_active();
+        let Self { dead_letter, transfer, transfer_dead_letter, .. } = self;
+        let (active, scheduled) = (self.all_active(), self.scheduled + self.stored_scheduled());
         format!(
             "<CountDetails xmlns:d2p1=\"http://schemas.microsoft.com/netservices/2011/06/servicebus\">\
              <d2p1:ActiveMessageCount>{active}</d2p1:ActiveMessageCount>\
@@ -59,11 +70,12 @@ impl Entity {
 /// A queue's or a subscription's entry. Some elements come twice, as in the recordings.
 pub(super) fn entry(name: &str, kind: &str, entity: &Entity) -> String {
     let (total, status) = (entity.total(), entity.status.unwrap_or("Active"));
+    let requires_session = entity.requires_session;
     let availability = if entity.limited { "Limited" } else { "Available" };
     let counts = if entity.countless { String::new() } else { entity.count_details() };
     let fields = format!(
         "<LockDuration>PT1M</LockDuration><MaxSizeInMegabytes>1024</MaxSizeInMegabytes>\
-         <RequiresDuplicateDetection>false</RequiresDuplicateDetection><RequiresSession>false</RequiresSession>\
+         <RequiresDuplicateDetection>false</RequiresDuplicateDetection><RequiresSession>{requires_session}</RequiresSession>\
          <DefaultMessageTimeToLive>{NEVER}</DefaultMessageTimeToLive>\
          <DeadLetteringOnMessageExpiration>false</DeadLetteringOnMessageExpiration>\
          <DuplicateDetectionHistoryTimeWindow>PT10M</DuplicateDetectionHistoryTimeWindow>\

@@ -1,7 +1,8 @@
-//! Simulated clouds: HTTP servers on loopback that follow recorded replies and the vendors'
+//! Simulated clouds: HTTP and AMQP servers on loopback that follow recorded replies and the vendors'
 //! documentation. They check credentials, page, refuse what they do not know, and fail or lag
 //! on request.
 
+mod amqp;
 mod atom;
 mod dead_end;
 mod entra;
@@ -11,9 +12,11 @@ mod monitoring;
 mod server;
 mod servicebus;
 mod servicebus_auth;
+mod stored;
 mod wire;
 
 pub use self::{
+    amqp::{Amqp, Mishap},
     atom::Entity,
     dead_end::DeadEnd,
     entra::Entra,
@@ -21,5 +24,6 @@ pub use self::{
     monitoring::Series,
     servicebus::ServiceBus,
     servicebus_auth::Rule,
+    stored::{MessageState, Stored},
     wire::{Fault, Wire},
 };

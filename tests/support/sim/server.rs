@@ -112,18 +112,22 @@ struct Tls {
 
 impl Tls {
     fn new(listener: TcpListener) -> Self {
-        let leaf = pki::CLOUD_CA.issue();
-        let chain = vec![CertificateDer::from_pem_slice(leaf.certificate.as_bytes()).unwrap()];
-        let key = PrivateKeyDer::from_pem_slice(leaf.key.as_bytes()).unwrap();
-        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-        let config = rustls::ServerConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()
-            .unwrap();
-        let mut config = config.with_no_client_auth().with_single_cert(chain, key).unwrap();
-        // In this order, only gRPC gets HTTP/2.
-        config.alpn_protocols = vec![b"http/1.1".into(), b"h2".into()];
-        Self { listener, acceptor: Arc::new(config).into(), handshakes: FuturesUnordered::new() }
+        Self { listener, acceptor: tls_acceptor(), handshakes: FuturesUnordered::new() }
     }
+}
+
+pub(super) fn tls_acceptor() -> TlsAcceptor {
+    let leaf = pki::CLOUD_CA.issue();
+    let chain = vec![CertificateDer::from_pem_slice(leaf.certificate.as_bytes()).unwrap()];
+    let key = PrivateKeyDer::from_pem_slice(leaf.key.as_bytes()).unwrap();
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let config = rustls::ServerConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .unwrap();
+    let mut config = config.with_no_client_auth().with_single_cert(chain, key).unwrap();
+    // In this order, only gRPC gets HTTP/2.
+    config.alpn_protocols = vec![b"http/1.1".into(), b"h2".into()];
+    Arc::new(config).into()
 }
 
 impl Listener for Tls {

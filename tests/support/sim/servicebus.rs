@@ -10,9 +10,9 @@ use http::Method;
 use parking_lot::Mutex;
 
 use super::{
-    Entity, Entra, Fault, Rule, Wire, atom,
+    Amqp, Entity, Entra, Fault, Rule, Stored, Wire, atom,
     server::{Call, Issued, Server, reply},
-    servicebus_auth::{covers, verify},
+    servicebus_auth::{Claim, covers, verify},
 };
 
 const ROOT: &str = "RootManageSharedAccessKey";
@@ -23,6 +23,7 @@ type Entities = BTreeMap<String, Entity>;
 
 pub struct ServiceBus {
     pub wire: Wire,
+    pub amqp: Amqp,
     namespace: Arc<Mutex<Namespace>>,
     /// As the emulator speaks.
     plain: Server,
@@ -30,7 +31,7 @@ pub struct ServiceBus {
     tls: Server,
 }
 
-struct Namespace {
+pub(super) struct Namespace {
     queues: Entities,
     topics: BTreeMap<String, Entities>,
     /// How many entries a page has at most, by its `$skip`.
@@ -57,7 +58,7 @@ impl ServiceBus {
             Server::start(&wire, tls, move |call| namespace.lock().answer(call))
         };
         let (plain, tls) = (start(false).await, start(true).await);
-        Self { wire, namespace, plain, tls }
+        Self { wire, amqp: Amqp::start(namespace.clone()).await, namespace, plain, tls }
     }
 
     /// `HOST:PORT` for plain HTTP.
@@ -120,6 +121,15 @@ impl ServiceBus {
         self.edit(path, |entity| entity.active = active);
     }
 
+    pub fn store(&self, path: &str, messages: impl IntoIterator<Item = Stored>) {
+        self.edit(path, |entity| entity.store(messages));
+    }
+
+    /// The connection string of a rule that may only receive.
+    pub fn listen_key(&self) -> String {
+        self.add_rule(Rule { manage: false, ..Rule::new("listen") })
+    }
+
     pub fn remove(&self, path: &str) {
         let mut namespace = self.namespace.lock();
         let (entities, name) = namespace.holder(&path.to_lowercase());
@@ -154,7 +164,8 @@ impl Namespace {
 
     fn answer(&mut self, call: &Call) -> Response {
         let path = call.path.trim_start_matches('/').to_lowercase();
-        if let Err((status, detail)) = self.authorize(call, &path) {
+        let claim = if call.method == Method::GET { Claim::Manage } else { Claim::Any };
+        if let Err((status, detail)) = self.authorize(call.header("authorization"), &path, claim) {
             return atom::error_reply(status, detail);
         }
         match (&call.method, path.strip_suffix("/messages"), path.strip_suffix("/messages/head")) {
@@ -180,11 +191,21 @@ impl Namespace {
         }
     }
 
-    fn authorize(&self, call: &Call, path: &str) -> Result<(), (u16, &'static str)> {
-        match call.header("authorization").split_once(' ') {
-            Some(("SharedAccessSignature", fields)) => {
-                verify(fields, &self.rules, path, call.method == Method::GET)
-            }
+    pub(super) fn entity(&self, path: &str) -> Option<&Entity> {
+        match path.split_once(&format!("{SUBSCRIPTIONS}/")) {
+            Some((topic, name)) => self.topics.get(topic)?.get(name),
+            None => self.queues.get(path),
+        }
+    }
+
+    pub(super) fn authorize(
+        &self,
+        header: &str,
+        path: &str,
+        claim: Claim,
+    ) -> Result<(), (u16, &'static str)> {
+        match header.split_once(' ') {
+            Some(("SharedAccessSignature", fields)) => verify(fields, &self.rules, path, claim),
             Some(("Bearer", token)) => {
                 let client = self
                     .tokens
@@ -195,7 +216,7 @@ impl Namespace {
                     .readers
                     .iter()
                     .any(|(reader, scope)| *reader == client && covers(scope, path));
-                allowed.then_some(()).ok_or((
+                (allowed || claim == Claim::Any).then_some(()).ok_or((
                     401,
                     "Authorization failed for specified action: Manage,EntityRead,Send,Listen.",
                 ))

@@ -17,12 +17,14 @@ pub struct Rule {
     pub entity: String,
     /// Without it, only messages may be sent and received.
     pub manage: bool,
+    /// Without it and `manage`, they may only be sent.
+    pub listen: bool,
 }
 
 impl Rule {
     pub fn new(name: &str) -> Self {
         let key = BASE64_STANDARD.encode(format!("the key of {name:.<21}"));
-        Self { name: name.into(), key, entity: String::new(), manage: true }
+        Self { name: name.into(), key, entity: String::new(), manage: true, listen: true }
     }
 
     pub fn on(self, entity: &str) -> Self {
@@ -43,12 +45,19 @@ impl Rule {
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Claim {
+    Any,
+    Listen,
+    Manage,
+}
+
 /// Checks the fields of a SAS token for `path`, which is in lower case. An error is the reply.
 pub(super) fn verify(
     fields: &str,
     rules: &HashMap<String, Rule>,
     path: &str,
-    manage: bool,
+    claim: Claim,
 ) -> Result<(), (u16, &'static str)> {
     let fields: HashMap<_, _> =
         fields.split('&').filter_map(|field| field.split_once('=')).collect();
@@ -71,10 +80,16 @@ pub(super) fn verify(
     }) {
         return Err((401, "InvalidAudience: The token has an invalid audience."));
     }
-    if manage && !rule.manage {
-        return Err((401, "Manage,EntityRead claims required for this operation."));
+    match claim {
+        Claim::Manage if !rule.manage => {
+            Err((401, "Manage,EntityRead claims required for this operation."))
+        }
+        Claim::Listen if !rule.manage && !rule.listen => Err((
+            401,
+            "Unauthorized access. 'Listen' claim(s) are required to perform this operation.",
+        )),
+        _ => Ok(()),
     }
-    Ok(())
 }
 
 /// Whether `path` is `scope` or under it. An empty scope is the namespace.
