@@ -1,0 +1,204 @@
+//! One credential's connection to one namespace. It is opened at first need, and again when it ends.
+//!
+//! <https://learn.microsoft.com/azure/service-bus-messaging/service-bus-amqp-protocol-guide>
+
+use std::{
+    sync::{
+        Arc, LazyLock, Weak,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use fe2o3_amqp::{
+    Connection, Session,
+    connection::{ConnectionHandle, OpenError},
+    sasl_profile::SaslProfile,
+    session::{BeginError, SessionHandle},
+};
+use parking_lot::Mutex;
+use prometheus_client::metrics::gauge::Gauge;
+use rustls::{ClientConfig, pki_types::ServerName};
+use rustls_platform_verifier::ConfigVerifierExt;
+use tokio::{
+    net::TcpStream,
+    sync::{Mutex as AsyncMutex, OnceCell},
+    time::{Instant, sleep_until, timeout},
+};
+use tokio_rustls::TlsConnector;
+use tokio_util::either::Either;
+
+use super::{
+    errors::AmqpFault,
+    link::{BUFFER, LinkPair},
+    request::AmqpRequest,
+};
+use crate::{
+    base::{Cached, ErrorKind, GaugeGuard, Loaded, Metrics, Result, register, root_cause},
+    cloud::azure::Endpoint,
+    source::servicebus::Credential,
+};
+
+const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a failure to connect answers for every entity. A call's first retry comes later.
+const FAILURE_TTL: Duration = Duration::from_millis(500);
+/// No entity has a part in beginning a session, so a connection that takes this long is dead.
+const BEGIN_TIMEOUT: Duration = Duration::from_secs(3);
+/// As Microsoft's SDKs ask for. Without it a dead connection is never noticed.
+const HEARTBEAT_TIMEOUT_MS: u32 = 60_000;
+const UNUSED_TIMEOUT: Duration = Duration::from_mins(10);
+/// Service Bus's own limits. The crate would stop at 256 sessions.
+const CHANNEL_MAX: u16 = 4_999;
+const MAX_FRAME_SIZE: u32 = 64 << 10;
+
+/// With the same roots as HTTPS. The crate's own TLS would ignore `SSL_CERT_FILE`.
+static TLS: LazyLock<Result<TlsConnector, rustls::Error>> =
+    LazyLock::new(|| Ok(Arc::new(ClientConfig::with_platform_verifier()?).into()));
+
+type Cause = Box<dyn std::error::Error + Send + Sync>;
+
+pub(super) struct Dialer {
+    port: Option<u16>,
+    connections: Gauge,
+}
+
+impl Dialer {
+    pub(super) fn new(port: Option<u16>, metrics: &mut Metrics) -> Self {
+        let help = "Open AMQP connections to Service Bus";
+        Self { port, connections: register(metrics, "amqp_connections", help) }
+    }
+
+    async fn dial(
+        self: Arc<Self>,
+        endpoint: Endpoint,
+        credential: Credential,
+    ) -> Result<Arc<AmqpConnection>> {
+        let port = self.port.unwrap_or(if endpoint.is_plain() { 5672 } else { 5671 });
+        let opened = timeout(DIAL_TIMEOUT, open(&endpoint, port)).await;
+        let handle = opened.unwrap_or_else(|_| Err("it did not answer in time".into())).map_err(|error| {
+            if let Some(OpenError::RemoteClosedWithError(refusal)) = error.downcast_ref() {
+return AmqpFault::from(refusal.clone()).explain(endpoint.host(), &credential, None).into_error();
+}
+            let cause = root_cause(&*error).replace(endpoint.host(), "…");
+            ErrorKind::Unavailable.error(format!(
+                "Service Bus cannot be reached over AMQP ({cause}); allow the scaler's egress to port {port}, which does not go through HTTPS_PROXY"
+            ))
+        })?;
+        let connection = Arc::new(AmqpConnection {
+            handle: Some((handle, GaugeGuard::on(&self.connections))).into(),
+            tokens: OnceCell::new(),
+            broken: AtomicBool::new(false),
+            used: Mutex::new(Instant::now()),
+        });
+        tokio::spawn(close_when_unused(Arc::downgrade(&connection)));
+        Ok(connection)
+    }
+}
+
+async fn open(endpoint: &Endpoint, port: u16) -> Result<ConnectionHandle<()>, Cause> {
+    let host = endpoint.host().trim_matches(['[', ']']);
+    let tcp = TcpStream::connect((host, port)).await?;
+    tcp.set_nodelay(true)?;
+    let stream = match endpoint.is_plain() {
+        true => Either::Left(tcp),
+        false => {
+            Either::Right(TLS.clone()?.connect(ServerName::try_from(host.to_owned())?, tcp).await?)
+        }
+    };
+    let builder = Connection::builder()
+        .container_id(format!("queue-scaler-{:016x}", fastrand::u64(..)))
+        .hostname(host)
+        .sasl_profile(SaslProfile::Anonymous)
+        .channel_max(CHANNEL_MAX)
+        .max_frame_size(MAX_FRAME_SIZE)
+        .idle_time_out(HEARTBEAT_TIMEOUT_MS);
+    Ok(builder.open_with_stream(stream).await?)
+}
+
+/// Ends with the connection, or at most one time-out after it.
+async fn close_when_unused(connection: Weak<AmqpConnection>) {
+    while let Some(connection) = connection.upgrade() {
+        let end = *connection.used.lock() + UNUSED_TIMEOUT;
+        if end <= Instant::now() {
+            return connection.close().await;
+        }
+        drop(connection);
+        sleep_until(end).await;
+    }
+}
+
+pub(super) struct AmqpClient {
+    dialer: Arc<Dialer>,
+    pub(super) endpoint: Endpoint,
+    pub(super) credential: Credential,
+    connection: Cached<Arc<AmqpConnection>>,
+}
+
+impl AmqpClient {
+    pub(super) fn new(dialer: Arc<Dialer>, endpoint: Endpoint, credential: Credential) -> Self {
+        Self { dialer, endpoint, credential, connection: Cached::default() }
+    }
+
+    pub(super) async fn connection(&self) -> Result<Arc<AmqpConnection>> {
+        let is_over = |last: &Loaded<Arc<AmqpConnection>>| match &last.outcome {
+            Ok(connection) => !connection.is_open(),
+            Err(_) => last.ended.elapsed() >= FAILURE_TTL,
+        };
+        self.connection
+            .get(is_over, || {
+                self.dialer.clone().dial(self.endpoint.clone(), self.credential.clone())
+            })
+            .await
+    }
+}
+
+pub(super) struct AmqpConnection {
+    /// On `$cbs`, where Service Bus allows one pair.
+    tokens: OnceCell<LinkPair>,
+    handle: AsyncMutex<Option<(ConnectionHandle<()>, GaugeGuard)>>,
+    broken: AtomicBool,
+    used: Mutex<Instant>,
+}
+
+impl AmqpConnection {
+    pub(super) fn is_open(&self) -> bool {
+        !self.broken.load(Ordering::Relaxed) && !self.tokens.get().is_some_and(LinkPair::has_ended)
+    }
+
+    pub(super) fn mark_used(&self) {
+        *self.used.lock() = Instant::now();
+    }
+
+    pub(super) async fn put_token(&self, request: AmqpRequest) -> Result<(), AmqpFault> {
+        let tokens = self
+            .tokens
+            .get_or_try_init(async || LinkPair::attach(self.begin().await?, "$cbs").await);
+        match async { tokens.await?.request(request).await }.await {
+            Ok(reply) => reply.accepted(false).map(drop),
+            Err(fault) => {
+                self.close().await;
+                Err(fault)
+            }
+        }
+    }
+
+    pub(super) async fn begin(&self) -> Result<SessionHandle<()>, AmqpFault> {
+        let mut handle = self.handle.lock().await;
+        let (connection, _) = handle.as_mut().ok_or(AmqpFault::Detached)?;
+        match timeout(BEGIN_TIMEOUT, Session::builder().buffer_size(BUFFER).begin(connection)).await
+        {
+            Ok(Ok(session)) => return Ok(session),
+            Ok(Err(BeginError::LocalChannelMaxReached)) => {
+                return Err(ErrorKind::Limit.error("one credential can read 4,999 entities of a namespace over AMQP; give this trigger another").into());
+            }
+            _ => self.broken.store(true, Ordering::Relaxed),
+        }
+        *handle = None;
+        Err(AmqpFault::Detached)
+    }
+
+    async fn close(&self) {
+        self.broken.store(true, Ordering::Relaxed);
+        *self.handle.lock().await = None;
+    }
+}

@@ -1,0 +1,106 @@
+//! A sender and a receiver on one node, which carry requests and their replies.
+//!
+//! The crate's own management client takes whatever reply comes next. After a time-out that is an
+//! earlier request's, and may be a 204: a false zero.
+
+use std::{
+    collections::HashMap,
+    convert::Infallible,
+    sync::atomic::{AtomicU64, Ordering},
+};
+
+use fe2o3_amqp::{
+    Receiver, Sender,
+    link::receiver::CreditMode,
+    session::SessionHandle,
+    types::{
+        messaging::{Body, MessageId},
+        primitives::Value,
+    },
+};
+use futures::channel::oneshot;
+use parking_lot::Mutex;
+use tokio::sync::Mutex as AsyncMutex;
+
+use super::{
+    errors::AmqpFault,
+    request::{AmqpReply, AmqpRequest},
+};
+use crate::cloud::MAX_REPLY;
+
+/// Frames that may wait for a link or a session. The crate's default would hold gigabytes.
+pub(super) const BUFFER: usize = 64;
+const CREDIT: u32 = 100;
+
+/// Makes names and message IDs unique in the process.
+static SERIAL: AtomicU64 = AtomicU64::new(0);
+
+pub(super) struct LinkPair {
+    sender: AsyncMutex<Sender>,
+    receiver: AsyncMutex<Receiver>,
+    reply_to: String,
+    /// By message ID.
+    waiting: Mutex<HashMap<String, oneshot::Sender<AmqpReply>>>,
+    /// Its own, because Service Bus allows a session only 128 pairs. Last, so that it ends last.
+    session: SessionHandle<()>,
+}
+
+impl LinkPair {
+    pub(super) async fn attach(
+        mut session: SessionHandle<()>,
+        node: &str,
+    ) -> Result<Self, AmqpFault> {
+        let reply_to = unique("reply");
+        let mut sender = Sender::builder().name(unique("request")).target(node);
+        sender.buffer_size = BUFFER;
+        let sender = sender.attach(&mut session).await?;
+        let mut receiver = Receiver::builder()
+            .name(&reply_to)
+            .source(node)
+            .target(reply_to.clone())
+            .max_message_size(MAX_REPLY as u64)
+            .credit_mode(CreditMode::Auto(CREDIT))
+            .auto_accept(true);
+        receiver.buffer_size = BUFFER;
+        let receiver = receiver.attach(&mut session).await?;
+        let (sender, receiver) = (sender.into(), receiver.into());
+        Ok(Self { sender, receiver, reply_to, waiting: Mutex::default(), session })
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        self.session.is_ended()
+    }
+
+    /// Any number may be under way, and each may be given up at any time.
+    pub(super) async fn request(&self, request: AmqpRequest) -> Result<AmqpReply, AmqpFault> {
+        let (id, (answer, reply)) = (unique("message"), oneshot::channel());
+        let message = request.into_message(&id, &self.reply_to);
+        self.waiting.lock().retain(|_, answer| !answer.is_canceled());
+        self.waiting.lock().insert(id, answer);
+        // The reply says more than the delivery's outcome would.
+        drop(self.sender.lock().await.send_batchable(message).await?);
+        tokio::select! {
+            biased;
+            reply = reply => reply.map_err(|_| AmqpFault::Detached),
+            Err(fault) = self.route_replies() => Err(fault),
+        }
+    }
+
+    /// Whoever waits first reads for all, until its own reply has come.
+    async fn route_replies(&self) -> Result<Infallible, AmqpFault> {
+        let mut receiver = self.receiver.lock().await;
+        loop {
+            let message = receiver.recv::<Body<Value>>().await?.into_message();
+            let id = message.properties.as_ref().and_then(|it| it.correlation_id.as_ref());
+            if let Some(MessageId::String(id)) = id
+                && let Some(answer) = self.waiting.lock().remove(id)
+            {
+                answer.send(AmqpReply::of(message)).ok();
+            }
+        }
+    }
+}
+
+fn unique(kind: &str) -> String {
+    format!("queue-scaler-{kind}-{}", SERIAL.fetch_add(1, Ordering::Relaxed))
+}

@@ -1,0 +1,62 @@
+//! What Service Bus says when it refuses, which is alike over HTTP and AMQP.
+
+use super::Credential;
+
+/// What an operation needs.
+pub(super) struct Rights {
+    /// A shared access policy's right, and what to tell a user whose policy lacks it.
+    pub(super) claim: &'static str,
+    pub(super) missing: &'static str,
+    /// The same for an identity.
+    pub(super) role: &'static str,
+}
+
+/// The fix. Service Bus answers 401 for a missing right as for a bad key, and sometimes with no text.
+pub(super) fn denial(credential: &Credential, detail: &str, rights: &Rights) -> String {
+    let says = |words: &str| detail.to_ascii_lowercase().contains(words);
+    let fix = match credential {
+        _ if says("ip has been prevented") => {
+            "the namespace's firewall blocks the scaler; allow its address"
+        }
+        Credential::Identity(tokens) => {
+            let (owner, role) = (tokens.identity.owner.principal(), rights.role);
+            return format!(
+                "give the identity of {owner} {role}, on the namespace and in its own tenant"
+            );
+        }
+        _ if says("claims required") || says("claim(s) are required") => rights.missing,
+        _ if says("localauthdisabled") => {
+            "the namespace has keys turned off; use podIdentity: azure-workload"
+        }
+        Credential::Signature(_) if says("expiredtoken") => {
+            "the SharedAccessSignature has expired; issue a new one, or use a key"
+        }
+        Credential::Key { .. } if says("expiredtoken") => {
+            "the signature counts as expired; correct the clock of the scaler's node"
+        }
+        _ if says("invalidaudience") => {
+            "it was issued for another entity or namespace; use one that covers this entity"
+        }
+        _ if says("invalidsignature") => {
+            "the key is wrong, or its policy is on another entity; copy the current connection string"
+        }
+        _ => {
+            return format!(
+                "check that the key is current, that its policy has the {} right, and that the namespace's firewall admits the scaler",
+                rights.claim
+            );
+        }
+    };
+    fix.into()
+}
+
+/// The host may be from a Secret, and Service Bus also names a namespace by its first label alone.
+pub(super) fn cloud_text(detail: &str, host: &str) -> String {
+    // What follows the tracking ID is the host and a time.
+    let text = detail.split(", SystemTracker").next().unwrap_or_default();
+    let namespace = host.split('.').next().unwrap_or(host);
+    let words = text
+        .split_whitespace()
+        .map(|word| if word.to_ascii_lowercase().contains(namespace) { "…" } else { word });
+    words.collect::<Vec<_>>().join(" ")
+}
