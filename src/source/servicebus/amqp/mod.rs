@@ -1,0 +1,86 @@
+//! Sessions, age and counts by peeking, from an entity's `$management` node.
+//!
+//! <https://learn.microsoft.com/azure/service-bus-messaging/service-bus-amqp-request-response>
+//!
+//! From the wire up: a `link` pair carries requests, a `connection` has one for tokens, and a `node`
+//! has one for its entity. `scan` and `sessions` page through a node, `reader` makes a value of that,
+//! and `planner` fits it to the poller.
+
+mod budget;
+mod connection;
+mod errors;
+mod link;
+mod message;
+mod node;
+mod planner;
+mod reader;
+mod request;
+mod scan;
+mod sessions;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use self::{
+    budget::PeekBudget,
+    connection::{AmqpClient, Dialer},
+    node::AmqpNode,
+};
+pub(super) use self::{
+    planner::{AmqpPlanner, PARTITIONED},
+    reader::{NO_SESSIONS, Peeked},
+};
+use super::{Credential, Name, Parent, Query, ServiceBusOptions};
+use crate::{
+    base::{Fingerprint, Metrics, Outcomes, Pool},
+    cloud::azure::Endpoint,
+    poller::{GroupKey, Handle, Poller},
+};
+
+/// The readings of all namespaces.
+pub(super) struct AmqpPoller {
+    poller: Poller<AmqpPlanner>,
+    /// Tokens belong to a connection, so on a shared one a weak key could ride on a strong one.
+    clients: Pool<(Arc<str>, Fingerprint), AmqpClient>,
+    budgets: Pool<Arc<str>, PeekBudget>,
+    dialer: Arc<Dialer>,
+    rate: f64,
+    requests: Outcomes,
+}
+
+impl AmqpPoller {
+    pub(super) fn new(
+        options: &ServiceBusOptions,
+        poller: Poller<AmqpPlanner>,
+        requests: Outcomes,
+        metrics: &mut Metrics,
+    ) -> Self {
+        let dialer = Arc::new(Dialer::new(options.amqp_port, metrics));
+        let (clients, budgets) = Default::default();
+        Self { poller, clients, budgets, dialer, rate: options.servicebus_rate, requests }
+    }
+
+    /// Makes no request.
+    pub(super) fn open(
+        &self,
+        endpoint: &Endpoint,
+        credential: &Credential,
+        parent: &Parent,
+        name: &Name,
+        query: Query,
+    ) -> Arc<Handle<AmqpPlanner>> {
+        let (url, fingerprint) =
+            (Arc::<str>::from(endpoint.url().as_str()), credential.fingerprint());
+        let scope = (parent.clone(), name.clone());
+        let key = GroupKey { endpoint: url.clone(), credential: fingerprint, scope };
+        let group = self.poller.group(key, |_| {
+            let client = self.clients.share((url.clone(), fingerprint), || {
+                AmqpClient::new(self.dialer.clone(), endpoint.clone(), credential.clone())
+            });
+            let node = AmqpNode::new(client, parent.clone(), name, self.requests.clone());
+            AmqpPlanner::new(Box::new(node), self.budgets.share(url, || PeekBudget::new(self.rate)))
+        });
+        Handle::open(group, query, Peeked::measure)
+    }
+}

@@ -1,0 +1,164 @@
+//! One entity's readings under one credential. No request serves two entities, so each is read alone.
+
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use futures::{FutureExt, future::BoxFuture};
+use parking_lot::Mutex;
+use tokio::{sync::Mutex as AsyncMutex, time::Instant};
+use tracing::warn;
+
+use super::{
+    budget::PeekBudget,
+    errors::NodeError,
+    message::PeekedMessage,
+    node::{Node, SessionPage},
+    reader::{EntityReader, Peeked},
+};
+use crate::{
+    base::{Cached, Result, SharedTask},
+    poller::{CredentialQueue, Demand, Entry, Group, Planner},
+    source::servicebus::{Name, Parent, Query},
+};
+
+pub(crate) const PARTITIONED: &str =
+    "The entity is partitioned, so peeking can miss messages, and the value is a lower bound";
+
+pub(crate) struct AmqpPlanner {
+    /// One request at a time.
+    state: AsyncMutex<EntityState>,
+    /// A second read would only wait behind the first, so it joins that.
+    reads: Mutex<HashMap<Query, Cached<()>>>,
+    active_count: Mutex<Option<u32>>,
+    is_partitioned: AtomicBool,
+}
+
+struct EntityState {
+    node: Box<dyn Node>,
+    reader: EntityReader,
+}
+
+impl AmqpPlanner {
+    pub(super) fn new(node: Box<dyn Node>, budget: Arc<PeekBudget>) -> Self {
+        let state = EntityState { node, reader: EntityReader::new(budget) }.into();
+        let (reads, active_count, is_partitioned) = Default::default();
+        Self { state, reads, active_count, is_partitioned }
+    }
+
+    /// What the management API has just counted, if it could and that is not 0.
+    pub(crate) fn set_active_count(&self, count: Option<u32>) {
+        *self.active_count.lock() = count;
+    }
+
+    pub(crate) fn is_partitioned(&self) -> bool {
+        self.is_partitioned.load(Ordering::Relaxed)
+    }
+
+    async fn read(
+        &self,
+        entry: &Entry<Self>,
+        queue: &CredentialQueue,
+        demand: Demand,
+    ) -> Result<Peeked> {
+        let EntityState { node, reader } = &mut *self.state.lock().await;
+        let mut node = Metered { node: &mut **node, entry, queue, demand, is_counted: true };
+        let active_count = *self.active_count.lock();
+        let outcome = reader.read(&mut node, entry.name, active_count).await;
+        if reader.is_partitioned() && !self.is_partitioned.swap(true, Ordering::Relaxed) {
+            warn!("{PARTITIONED}. queue-scaler check says which entity");
+        }
+        outcome
+    }
+}
+
+impl Planner for AmqpPlanner {
+    type Scope = (Parent, Name);
+    type Name = Query;
+    type Value = Peeked;
+
+    const THROTTLED: &'static str = "Service Bus is throttling AMQP requests; lower the load on the namespace, lower peekLimit, or move to the Premium tier";
+    const SHARE_TIMEOUT: Duration = Duration::ZERO;
+
+    fn is_whole(value: &Peeked) -> bool {
+        value.gap.is_none()
+    }
+
+    fn read_alone(
+        group: &Arc<Group<Self>>,
+        entry: &Arc<Entry<Self>>,
+        demand: Demand,
+    ) -> BoxFuture<'static, ()> {
+        let start = || {
+            let (own, entry, started) = (group.clone(), entry.clone(), Instant::now());
+            let reading = entry.clone();
+            let read = async move { own.planner.read(&reading, &own.queue, demand).await };
+            group.queue.send(demand, Box::pin(read)).map(move |outcome| {
+                entry.record(outcome, started);
+                Ok(())
+            })
+        };
+        group
+            .planner
+            .reads
+            .lock()
+            .entry(entry.name)
+            .or_default()
+            .get(|_| true, start)
+            .map(drop)
+            .boxed()
+    }
+
+    fn share(_: &Arc<Group<Self>>, _: &Arc<Entry<Self>>, _: Demand) -> Option<SharedTask<()>> {
+        None
+    }
+
+    fn removed(&self, entry: &Arc<Entry<Self>>) {
+        self.reads.lock().remove(&entry.name);
+    }
+}
+
+/// Counts each request against the namespace's rate, and each reply as progress.
+struct Metered<'a> {
+    node: &'a mut dyn Node,
+    entry: &'a Entry<AmqpPlanner>,
+    queue: &'a CredentialQueue,
+    demand: Demand,
+    /// The first was counted when the read began.
+    is_counted: bool,
+}
+
+impl Metered<'_> {
+    fn count(&mut self) {
+        if !std::mem::take(&mut self.is_counted) {
+            self.entry.record_progress();
+            self.queue.count(self.demand);
+        }
+    }
+}
+
+#[async_trait::async_trait]
+impl Node for Metered<'_> {
+    async fn peek(
+        &mut self,
+        from: i64,
+        count: u32,
+    ) -> Result<Option<Vec<PeekedMessage>>, NodeError> {
+        self.count();
+        self.node.peek(from, count).await
+    }
+
+    async fn sessions(&mut self, skip: u32) -> Result<Option<SessionPage>, NodeError> {
+        self.count();
+        self.node.sessions(skip).await
+    }
+
+    fn attachments(&self) -> u32 {
+        self.node.attachments()
+    }
+}

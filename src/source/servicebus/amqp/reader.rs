@@ -1,0 +1,149 @@
+//! The three values that are read over AMQP, within the namespace's budget of peeked messages.
+
+use std::sync::Arc;
+
+use super::{
+    budget::PeekBudget,
+    errors::NodeError,
+    node::Node,
+    scan::{Scanned, Scanner, now_ms},
+    sessions,
+};
+use crate::{
+    base::{ErrorKind, Result},
+    poller::{Gap, Measured},
+    source::servicebus::Query,
+};
+
+pub(crate) const NO_SESSIONS: &str =
+    "the entity does not require sessions, so sessionCount has nothing to count; use messageCount";
+const SKIPPING: &str = "peeking has found only scheduled or deferred messages so far; it reads on at the next poll, and if this lasts, use messageCount with no peekLimit";
+const CUT_SHORT: &str = "the count stopped at its limit of requests, so it may be too low; if this lasts, use messageCount with no peekLimit";
+const BUDGET_SPENT: &str = "the namespace's budget of peeked messages is spent, so the count may be too low; lower peekLimit or raise --servicebus-rate";
+
+#[derive(PartialEq)]
+pub(crate) struct Peeked {
+    pub(crate) size: f64,
+    /// Why the size is only a lower bound.
+    pub(super) gap: Option<&'static str>,
+}
+
+impl Peeked {
+    fn whole(size: f64) -> Self {
+        Self { size, gap: None }
+    }
+
+    pub(super) fn measure(&self) -> Measured {
+        let gap = self.gap.map(|why| Gap::Failed(ErrorKind::Unavailable.error(why)));
+        Measured { size: self.size, gap }
+    }
+}
+
+pub(super) struct EntityReader {
+    scanner: Scanner,
+    budget: Arc<PeekBudget>,
+    /// What the last count came to.
+    last_count: u32,
+}
+
+impl EntityReader {
+    pub(super) fn new(budget: Arc<PeekBudget>) -> Self {
+        Self { scanner: Scanner::default(), budget, last_count: 0 }
+    }
+
+    pub(super) fn is_partitioned(&self) -> bool {
+        self.scanner.is_partitioned
+    }
+
+    /// `active_count` is the management API's, if it gave one.
+    pub(super) async fn read(
+        &mut self,
+        node: &mut dyn Node,
+        query: Query,
+        active_count: Option<u32>,
+    ) -> Result<Peeked> {
+        let outcome = match query {
+            Query::Messages(limit) => self.messages(node, limit, active_count).await,
+            Query::Sessions(limit) => self.sessions(node, limit, active_count).await,
+            Query::Age => self.age(node).await,
+        };
+        match outcome {
+            Err(NodeError::Disabled) => Ok(Peeked::whole(0.0)),
+            outcome => outcome.map_err(NodeError::into_error),
+        }
+    }
+
+    async fn age(&mut self, node: &mut dyn Node) -> Result<Peeked, NodeError> {
+        let oldest = self.first(node).await?.oldest;
+        Ok(Peeked::whole(oldest.map_or(0.0, |message| message.age_seconds(now_ms()))))
+    }
+
+    /// Sessions that hold only state are listed too, so there cannot be more than there are messages.
+    async fn sessions(
+        &mut self,
+        node: &mut dyn Node,
+        limit: u32,
+        active_count: Option<u32>,
+    ) -> Result<Peeked, NodeError> {
+        if active_count.is_none() {
+            let Some(oldest) = self.first(node).await?.oldest else {
+                return Ok(Peeked::whole(0.0));
+            };
+            if !oldest.has_session {
+                return Err(NodeError::Failed(ErrorKind::Unresolved.error(NO_SESSIONS)));
+            }
+        }
+        let (listed, is_whole) = sessions::count(node, active_count.unwrap_or(limit)).await?;
+        let mut peeked = Peeked::whole(listed.max(1).into());
+        if active_count.is_none() && listed > 1 {
+            peeked = self.messages(node, listed, Some(listed)).await?;
+        }
+        Ok(Peeked { gap: peeked.gap.or((!is_whole).then_some(CUT_SHORT)), ..peeked })
+    }
+
+    /// `expected` is about how many there are, if anything but the last count tells.
+    async fn messages(
+        &mut self,
+        node: &mut dyn Node,
+        limit: u32,
+        expected: Option<u32>,
+    ) -> Result<Peeked, NodeError> {
+        // An idle entity must reserve nothing, or a few of them would use up the budget.
+        let expected = match expected.or((self.last_count > 0).then_some(self.last_count)) {
+            Some(expected) => expected.min(limit),
+            None if self.first(node).await?.live == 0 => return Ok(Peeked::whole(0.0)),
+            None => limit,
+        };
+        if !self.budget.reserve(expected) {
+            let live = self.first(node).await?.live;
+            let gap = (0 < live && live < limit).then_some(BUDGET_SPENT);
+            return Ok(Peeked { size: live.into(), gap });
+        }
+        let scanned = self.scan(node, limit, expected, false).await?;
+        self.last_count = scanned.live;
+        Ok(Peeked { size: scanned.live.into(), gap: (!scanned.is_whole).then_some(CUT_SHORT) })
+    }
+
+    /// Looks for one live message, which the budget never forbids.
+    async fn first(&mut self, node: &mut dyn Node) -> Result<Scanned, NodeError> {
+        let is_frugal = !self.budget.reserve(0);
+        self.scan(node, 1, 0, is_frugal).await
+    }
+
+    async fn scan(
+        &mut self,
+        node: &mut dyn Node,
+        want: u32,
+        reserved: u32,
+        is_frugal: bool,
+    ) -> Result<Scanned, NodeError> {
+        let scanned = self.scanner.scan(node, want, is_frugal).await;
+        self.budget.settle(reserved, std::mem::take(&mut self.scanner.peeked));
+        match scanned? {
+            Scanned { live: 0, is_whole: false, .. } => {
+                Err(NodeError::Failed(ErrorKind::Unavailable.error(SKIPPING)))
+            }
+            scanned => Ok(scanned),
+        }
+    }
+}
