@@ -12,7 +12,7 @@ use crate::{
     migrate::Note,
     resolve::{Origin, Resolver},
     source::{Answer, SCHEMAS},
-    trigger::{Form, Key, Owner, Role, Settings},
+    trigger::{Form, Key, Owner, Role, Settings, Unit},
 };
 
 pub(super) const HIDDEN: &str = "(not shown)";
@@ -36,6 +36,8 @@ pub(super) struct Report {
     /// Whether KEDA reports a fault, however well the trigger reads from here.
     #[serde(skip)]
     pub(super) fails_in_keda: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) notes: Vec<String>,
     /// For a built-in trigger.
     pub(super) replacement: Option<Value>,
     pub(super) migration_notes: Vec<Note>,
@@ -53,6 +55,8 @@ pub(super) struct Setting {
 #[serde(rename_all = "camelCase")]
 pub(super) struct ReadingReport {
     pub(super) value: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) unit: Option<Unit>,
     pub(super) age_seconds: f64,
     /// For Pub/Sub, how old Monitoring's newest point is.
     pub(super) sample_age_seconds: Option<f64>,
@@ -95,11 +99,12 @@ impl Report {
                 report.add_origins(&readable, case);
             }
             report.warnings.extend(diagnosis.warnings);
+            report.notes = diagnosis.notes;
             let answer = diagnosis.outcome?;
             if let Some(error) = &answer.stale_because {
                 report.warnings.push(format!("Reads fail, so the last reading answers: {error}"));
             }
-            Ok(reading(&answer, diagnosis.settings?.target()?, &case.object, trigger))
+            reading(&answer, &diagnosis.settings?, &case.object, trigger)
         }
         .await;
         let is_active = outcome.as_ref().is_ok_and(|reading| reading.active);
@@ -187,19 +192,21 @@ fn object_warnings(case: &Case, trigger: &ScaleTrigger) -> impl Iterator<Item = 
 
 fn reading(
     answer: &Answer,
-    target: f64,
+    settings: &Settings,
     object: &Scalable,
     trigger: &ScaleTrigger,
-) -> ReadingReport {
+) -> Result<ReadingReport> {
+    let target = settings.target()?;
     let by_average = ["", "AverageValue"].contains(&&*trigger.metric_type) && !object.has_formula();
-    ReadingReport {
+    Ok(ReadingReport {
         value: answer.value,
+        unit: settings.target_keys().unit,
         age_seconds: answer.age.as_secs_f64(),
         sample_age_seconds: answer.sample_age.map(|age| age.as_secs_f64()),
         active: answer.active,
         target,
         replicas: by_average.then(|| object.replicas(answer.value / target, answer.active)),
-    }
+    })
 }
 
 /// From the metadata as written, because a credential is exposed even if the trigger does not use it.

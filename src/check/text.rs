@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use super::report::{HIDDEN, ReadingReport, Report};
-use crate::{base::quote, migrate::CommonNotes};
+use crate::{base::quote, migrate::CommonNotes, trigger::Unit};
 
 /// The reports that are `shown`, and a count of `all`.
 pub(super) fn full(shown: &[&Report], all: &[Report]) -> String {
@@ -62,6 +62,7 @@ fn one<'a>(report: &'a Report, common: &CommonNotes<'a>) -> String {
     }
     rows.extend(report.identity.clone().map(|identity| ("Identity", identity)));
     rows.extend(report.reading.iter().flat_map(reading));
+    rows.extend(report.notes.iter().map(|note| ("Note", note.clone())));
     rows.extend(report.error.iter().map(|error| ("Error", error.message.clone())));
     rows.extend(report.warnings.iter().map(|warning| ("Warning", warning.clone())));
     let notes = common.without(report.source.unwrap_or_default(), &report.migration_notes);
@@ -95,8 +96,17 @@ fn reading(reading: &ReadingReport) -> [(&'static str, String); 3] {
         Some(replicas) => format!("{replicas}, at a target of {} each", reading.target),
         None => "depend on metricType or scalingModifiers".into(),
     };
+    let unit = match reading.unit {
+        Some(Unit::Seconds) => " s of waiting",
+        Some(Unit::Sessions) if reading.value == 1.0 => " session",
+        Some(Unit::Sessions) => " sessions",
+        None => "",
+    };
     [
-        ("Reading", format!("{}, read {:.1} s ago{sampled}", reading.value, reading.age_seconds)),
+        (
+            "Reading",
+            format!("{}{unit}, read {:.1} s ago{sampled}", reading.value, reading.age_seconds),
+        ),
         ("Active", if reading.active { "yes" } else { "no" }.into()),
         ("Replicas", replicas),
     ]

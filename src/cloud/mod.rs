@@ -6,7 +6,7 @@ pub(crate) mod token;
 
 use crate::base::{ErrorKind, Result, root_cause};
 
-const MAX_REPLY: usize = 16 << 20;
+pub(crate) const MAX_REPLY: usize = 16 << 20;
 
 /// It follows no redirect, so a credential goes only to the host that policy has allowed.
 pub(crate) fn http_client() -> Result<reqwest::Client> {

@@ -110,8 +110,9 @@ impl Engine {
         let resolved = call.state.resolved.lock().clone().filter(|_| outcome.is_ok());
         let warnings =
             OptionFuture::from(resolved.as_ref().map(|found| found.source.warnings())).await;
+        let notes = resolved.map(|found| found.source.notes()).unwrap_or_default();
         let settings = self.resolver.resolve(&call.caller, Refetch::Never).await;
-        Ok(Diagnosis { settings, outcome, warnings: warnings.unwrap_or_default() })
+        Ok(Diagnosis { settings, outcome, notes, warnings: warnings.unwrap_or_default() })
     }
 
     /// A request that cannot be placed has no state of its own, so its error is shown for the first
@@ -223,6 +224,7 @@ pub(crate) struct EngineOptions {
 pub(crate) struct Diagnosis {
     pub(crate) settings: Result<Settings>,
     pub(crate) outcome: Result<Answer>,
+    pub(crate) notes: Vec<String>,
     /// What is amiss behind an answer.
     pub(crate) warnings: Vec<String>,
 }

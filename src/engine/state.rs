@@ -12,7 +12,7 @@ use crate::{
     cluster::{Match, Presence},
     resolve::{Caller, Trust},
     source::{MetricSpec, SCHEMAS},
-    trigger::{Metadata, Request, Settings, is_from_env},
+    trigger::{Metadata, Request, Settings, Unit, is_from_env},
 };
 
 pub(super) struct TriggerState {
@@ -21,6 +21,7 @@ pub(super) struct TriggerState {
     pub(super) source: Option<&'static str>,
     /// As GetMetricSpec gives it, so from literal metadata only.
     pub(super) metric: Box<str>,
+    pub(super) unit: Option<Unit>,
     /// Equal for requests that differ only in `FromEnv` keys, whether or not they were matched.
     pub(super) shape: Fingerprint,
     pub(super) has_from_env: bool,
@@ -50,11 +51,13 @@ impl TriggerState {
         let Request { namespace, name, metadata } = request;
         let fixed = metadata.iter().filter(|(key, _)| !is_from_env(key));
         let parts = [(namespace, name)].into_iter().chain(fixed);
+        let spec = MetricSpec::of(metadata);
         let usage = Usage { asked: Instant::now(), streams: 0, matched: None, withdrawn: false };
         Self {
             object: ObjectName::of(request),
             source: Metadata::parse(metadata, SCHEMAS).ok().map(|parsed| parsed.schema.name),
-            metric: MetricSpec::of(metadata).name.into(),
+            metric: spec.name.into(),
+            unit: spec.unit,
             shape: Fingerprint::of(parts.flat_map(|(key, value)| [&**key, value])),
             has_from_env: metadata.keys().any(|key| is_from_env(key)),
             resolved: Mutex::default(),

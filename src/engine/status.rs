@@ -9,6 +9,7 @@ use super::{
     health::Health,
     state::{TriggerState, Usage},
 };
+use crate::trigger::Unit;
 
 /// Ten of KEDA's default polling intervals.
 const STANDBY_AFTER: Duration = Duration::from_mins(5);
@@ -36,6 +37,8 @@ pub(crate) struct TriggerStatus {
     pub(crate) value: Option<f64>,
     pub(crate) active: Option<bool>,
     pub(crate) age_seconds: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) unit: Option<Unit>,
     pub(crate) error: Option<String>,
     /// Whether a stream is open.
     pub(crate) streamed: bool,
@@ -77,6 +80,7 @@ impl TriggerStatus {
             active: health.last.map(|last| last.active),
             age_seconds: health.last.map(|last| last.read_at.elapsed().as_millis() as f64 / 1e3),
             error: health.error().map(|error| error + hint),
+            unit: trigger.unit,
             streamed: usage.streams > 0,
         }
     }

@@ -98,7 +98,7 @@ proptest! {
         let message = if name_is_literal { message.split("The cloud said").next().unwrap() } else { &message };
         prop_assert!(!message.is_empty() && !message.contains(SECRET) && !message.contains('\n'), "{message}");
 
-        let MetricSpec { name, target } = MetricSpec::of(&metadata);
+        let MetricSpec { name, target, .. } = MetricSpec::of(&metadata);
         prop_assert!(name.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-'), "{name}");
         prop_assert!(!name.contains(SECRET) && target.is_finite() && target > 0.0, "{name} {target}");
     }

@@ -102,11 +102,10 @@ pub(super) fn extras(trigger: &Converted<'_>) -> Vec<Extra> {
 
 /// Whether the trigger's other keys leave this one anything to say.
 fn is_read(trigger: &Converted<'_>, key: Key) -> bool {
-    let (preview, mut targets) = (&trigger.preview, trigger.metadata.schema.targets.iter());
+    let (preview, schema) = (&trigger.preview, trigger.metadata.schema);
     preview.identity().reads(key)
         && !(trigger.built_in.is_overridden)(preview, key)
-        && (key.role != Role::Target
-            || targets.find(|target| preview.gives(**target)) == Some(&key))
+        && (key.role != Role::Target || schema.target(|key| preview.gives(key)).key == key)
 }
 
 fn needs(trigger: &Converted<'_>) -> Vec<String> {

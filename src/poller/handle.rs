@@ -56,6 +56,10 @@ impl<P: Planner> Handle<P> {
         Box::pin(Waiter::new(&self.group, &self.entry, view, version, deadline).wait()).await
     }
 
+    pub(crate) fn planner(&self) -> &P {
+        &self.group.planner
+    }
+
     /// The outcome of the newest read. It makes no request.
     pub(crate) fn latest(&self, max_stale: Duration) -> Option<Result<Reading<P::Value>>> {
         self.entry.state.lock().latest(&self.view(max_stale))

@@ -20,7 +20,7 @@ use std::{collections::HashMap, hash::Hash, sync::Arc, time::Duration};
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
-use self::scheduler::Scheduler;
+use self::scheduler::{Limiters, Scheduler};
 pub(crate) use self::{
     call::{ATTEMPT_TIMEOUT, RETRY_DELAYS},
     entry::Entry,
@@ -28,7 +28,7 @@ pub(crate) use self::{
     reading::{Gap, Measured, Reading},
     scheduler::{CredentialQueue, Demand, Due, Job, PollDelays, Ticket},
 };
-use crate::base::{Fingerprint, Pool, SharedTask};
+use crate::base::{Fingerprint, Pool, RateLimiter, SharedTask};
 
 /// How one cloud's entries are read. Whatever it reads, it gives to [`Entry::record`].
 pub(crate) trait Planner: Sized + Send + Sync + 'static {
@@ -98,6 +98,8 @@ pub(crate) struct Poller<P: Planner> {
     groups: Pool<(Arc<str>, Fingerprint, P::Scope), Group<P>>,
     refresh: Duration,
     rate: Option<f64>,
+    /// By endpoint.
+    limiters: Arc<Pool<Arc<str>, Mutex<RateLimiter>>>,
     delays: PollDelays,
 }
 
@@ -105,7 +107,14 @@ impl<P: Planner> Poller<P> {
     /// With a `rate`, in requests a second, all credentials at an endpoint share that and its
     /// throttles. Without one, each credential is throttled alone.
     pub(crate) fn new(refresh: Duration, rate: Option<f64>, delays: PollDelays) -> Self {
-        Self { schedulers: Pool::default(), groups: Pool::default(), refresh, rate, delays }
+        let (schedulers, groups, limiters) = Default::default();
+        Self { schedulers, groups, refresh, rate, limiters, delays }
+    }
+
+    /// A poller for another protocol at the same endpoints. The two share the rate, but no throttle.
+    pub(crate) fn sibling<Q: Planner>(&self) -> Poller<Q> {
+        let poller = Poller::new(self.refresh, self.rate, self.delays.clone());
+        Poller { limiters: self.limiters.clone(), ..poller }
     }
 
     /// The group lives as long as a handle on one of its entries does.
@@ -116,9 +125,13 @@ impl<P: Planner> Poller<P> {
     ) -> Arc<Group<P>> {
         let GroupKey { endpoint, credential, scope } = key;
         self.groups.share((endpoint.clone(), credential, scope), || {
-            let key = (endpoint, self.rate.is_none().then_some(credential));
-            let scheduler =
-                self.schedulers.share(key, || Scheduler::new(self.rate, self.delays.clone()));
+            let key = (endpoint.clone(), self.rate.is_none().then_some(credential));
+            let scheduler = self.schedulers.share(key, || {
+                let limiters = self.rate.map(|rate| {
+                    Limiters::new(rate, |whole| self.limiters.share(endpoint, || Mutex::new(whole)))
+                });
+                Scheduler::new(limiters, self.delays.clone())
+            });
             let queue = CredentialQueue::new(scheduler, credential);
             Group {
                 planner: planner(&queue),

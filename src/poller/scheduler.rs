@@ -99,12 +99,29 @@ pub(super) struct Scheduler {
 struct Schedule {
     credentials: BTreeMap<Fingerprint, Backlog>,
     arrivals: u64,
-    /// The whole rate, and the part of it that is reserved for background polls.
-    limiters: Option<[RateLimiter; 2]>,
+    limiters: Option<Limiters>,
     throttle: Throttle,
     running: bool,
     /// When the task next looks at the schedule, while it waits.
     wake_at: Option<Instant>,
+}
+
+pub(super) struct Limiters {
+    /// The endpoint's, over all protocols.
+    whole: Arc<Mutex<RateLimiter>>,
+    /// The part that this scheduler's background polls always get.
+    reserved: RateLimiter,
+}
+
+impl Limiters {
+    pub(super) fn new(
+        rate: f64,
+        share: impl FnOnce(RateLimiter) -> Arc<Mutex<RateLimiter>>,
+    ) -> Self {
+        let limiter =
+            |rate: f64| RateLimiter::new(Duration::from_secs_f64(1.0 / rate), rate as u32);
+        Self { whole: share(limiter(rate)), reserved: limiter(rate * RESERVED_SHARE) }
+    }
 }
 
 /// One credential's jobs. Of those with one weight, the first has waited longest.
@@ -129,10 +146,7 @@ enum Next {
 }
 
 impl Scheduler {
-    pub(super) fn new(rate: Option<f64>, PollDelays(family, source): PollDelays) -> Self {
-        let limiter =
-            |rate: f64| RateLimiter::new(Duration::from_secs_f64(1.0 / rate), rate as u32);
-        let limiters = rate.map(|rate| [rate, rate * RESERVED_SHARE].map(limiter));
+    pub(super) fn new(limiters: Option<Limiters>, PollDelays(family, source): PollDelays) -> Self {
         let delays = family.get_or_create_owned(&[("source", source)]);
         Self {
             state: Mutex::new(Schedule { limiters, ..Schedule::default() }),
@@ -183,9 +197,9 @@ impl Schedule {
     }
 
     fn ready_at(&self, due: Due) -> Instant {
-        let by_rate = self.limiters.map(|[whole, reserved]| {
+        let by_rate = self.limiters.as_ref().map(|Limiters { whole, reserved }| {
             let advance = if due.weight >= HEAVY { HEAVY_ADVANCE } else { Duration::ZERO };
-            whole.ready_at().checked_sub(advance).unwrap_or(due.at).min(reserved.ready_at())
+            whole.lock().ready_at().checked_sub(advance).unwrap_or(due.at).min(reserved.ready_at())
         });
         by_rate.max(self.throttle.background_from).map_or(due.at, |allowed| allowed.max(due.at))
     }
@@ -282,15 +296,11 @@ impl CredentialQueue {
         self.scheduler.state.lock().throttle.calls_from.filter(|end| *end > now)
     }
 
-    /// Counts a request against the rate at once, and later notes whether it was throttled.
-    pub(crate) fn send<T, F: Future<Output = Result<T>>>(
-        &self,
-        demand: Demand,
-        request: F,
-    ) -> impl Future<Output = Result<T>> + use<T, F> {
+    /// Counts a request against the rate.
+    pub(crate) fn count(&self, demand: Demand) {
         let (state, now) = (&mut *self.scheduler.state.lock(), Instant::now());
-        if let Some([whole, reserved]) = &mut state.limiters {
-            whole.force_acquire(now);
+        if let Some(Limiters { whole, reserved }) = &mut state.limiters {
+            whole.lock().force_acquire(now);
             if demand != Demand::Call {
                 reserved.try_acquire(now);
             }
@@ -300,6 +310,15 @@ impl CredentialQueue {
         {
             backlog.last_turn = Some(now);
         }
+    }
+
+    /// Counts a request at once, and later notes whether it was throttled.
+    pub(crate) fn send<T, F: Future<Output = Result<T>>>(
+        &self,
+        demand: Demand,
+        request: F,
+    ) -> impl Future<Output = Result<T>> + use<T, F> {
+        self.count(demand);
         let scheduler = self.scheduler.clone();
         async move {
             let reply = AssertUnwindSafe(timeout(REQUEST_TIMEOUT, request)).catch_unwind().await;

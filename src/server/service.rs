@@ -95,7 +95,7 @@ impl ExternalScaler for Service {
         request: tonic::Request<ScaledObjectRef>,
     ) -> GrpcReply<GetMetricSpecResponse> {
         let request: Request = request.into_inner().into();
-        let source::MetricSpec { name, target } = source::MetricSpec::of(&request.metadata);
+        let source::MetricSpec { name, target, .. } = source::MetricSpec::of(&request.metadata);
         let method = "GetMetricSpec";
         debug!(method, object = %ObjectName::of(&request), metric = name, target_size = target, "a call");
         let spec = MetricSpec {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{SCHEMAS, SourceType};
 use crate::{
     base::Result,
-    trigger::{Form, Key, Metadata, Preview, parse::target_in},
+    trigger::{Key, Metadata, Preview, Unit},
 };
 
 pub(crate) struct BuiltIn {
@@ -36,25 +36,29 @@ pub(crate) struct BuiltIn {
 pub(crate) struct MetricSpec {
     pub(crate) name: String,
     pub(crate) target: f64,
+    pub(crate) unit: Option<Unit>,
 }
 
 impl MetricSpec {
     pub(crate) fn of(raw: &BTreeMap<String, String>) -> Self {
         let Ok(metadata) = Metadata::parse(raw, SCHEMAS) else {
-            return Self { name: "queue-scaler".into(), target: SCHEMAS[0].default_target };
+            return Self {
+                name: "queue-scaler".into(),
+                target: SCHEMAS[0].default_target,
+                unit: None,
+            };
         };
         let schema = metadata.schema;
-        let given = schema
-            .targets
-            .iter()
-            .find_map(|key| metadata.get(*key, Form::Literal).or(metadata.get(*key, Form::Env)));
+        let (keys, given) = metadata.target();
+        let target = given.and_then(|text| keys.number_in(text)).filter(|target| *target > 0.0);
         let (prefix, entity) = SourceType::named(schema.name)
             .map(|source| (source.built_in.metric_name)(&metadata))
             .unwrap_or_default();
         let name = entity.map_or(prefix.into(), |entity| format!("{prefix}-{entity}"));
         Self {
             name: name.to_ascii_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "-"),
-            target: given.and_then(target_in).unwrap_or(schema.default_target),
+            target: target.unwrap_or(schema.default_target),
+            unit: keys.unit,
         }
     }
 }

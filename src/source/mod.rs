@@ -33,6 +33,11 @@ pub(crate) trait Source: Send + Sync {
     /// Makes an error from the cloud one about this trigger.
     fn explain(&self, error: Error) -> Error;
 
+    /// What a user should know about how the value is found.
+    fn notes(&self) -> Vec<String> {
+        Vec::new()
+    }
+
     /// Faults that an answer does not show.
     async fn warnings(&self) -> Vec<String> {
         Vec::new()
@@ -92,7 +97,7 @@ impl Thresholds {
         // GetMetricSpec has answered with the default, so this is where a bad target is reported.
         settings.target()?;
         Ok(Self {
-            activation: settings.get(settings.schema.activation).map_or(Ok(0.0), parse::number)?,
+            activation: settings.activation()?,
             max_stale: settings.get(keys::MAX_STALE).map_or(Ok(max_stale), parse::duration)?,
         })
     }

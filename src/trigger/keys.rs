@@ -1,5 +1,7 @@
 //! Trigger keys, those that every source has, and what lower layers need to know about a source.
 
+use serde::{Deserialize, Serialize};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Key {
     pub(crate) name: &'static str,
@@ -64,6 +66,22 @@ impl std::fmt::Display for Key {
     }
 }
 
+/// A key that gives the target, and so says what is measured.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Target {
+    pub(crate) key: Key,
+    pub(crate) activation: Key,
+    pub(crate) unit: Option<Unit>,
+}
+
+/// What a value is in, where it is not the source's usual count.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Unit {
+    Seconds,
+    Sessions,
+}
+
 #[derive(Debug)]
 pub(crate) struct Schema {
     /// The value of `source`, and the type of KEDA's built-in trigger.
@@ -72,10 +90,9 @@ pub(crate) struct Schema {
     pub(crate) keys: &'static [Key],
     /// Keys that are errors, each with what to do in its place.
     pub(crate) unsupported: &'static [(&'static str, &'static str)],
-    /// The keys that can give the target, first to last.
-    pub(crate) targets: &'static [Key],
+    /// The first that a trigger gives counts, and with none the first has the default.
+    pub(crate) targets: &'static [Target],
     pub(crate) default_target: f64,
-    pub(crate) activation: Key,
     /// A key that works only with an open stream.
     pub(crate) stream_key: Option<Key>,
     /// The value of `podIdentity` that asks for an identity.
@@ -99,6 +116,10 @@ impl Schema {
 
     pub(crate) fn key(&self, name: &str) -> Option<Key> {
         self.all_keys().find(|key| key.is_named(name))
+    }
+
+    pub(crate) fn target(&self, is_given: impl Fn(Key) -> bool) -> &'static Target {
+        self.targets.iter().find(|target| is_given(target.key)).unwrap_or(&self.targets[0])
     }
 
     pub(crate) fn accepts_provider(&self, provider: &str) -> bool {

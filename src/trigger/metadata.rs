@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Key, Piece, Schema, Schemas, keys, pieces};
+use super::{Key, Piece, Schema, Schemas, Target, keys, pieces};
 use crate::base::{Error, ErrorKind, Result, quote, text};
 
 const MAX_KEYS: usize = 128;
@@ -74,6 +74,13 @@ impl<'a> Metadata<'a> {
 
     pub(crate) fn get(&self, key: Key, form: Form) -> Option<&'a str> {
         self.given.get(&(key, form)).copied()
+    }
+
+    /// The target's keys, and its text if the request has one.
+    pub(crate) fn target(&self) -> (&'static Target, Option<&'a str>) {
+        let given = |key| self.get(key, Form::Literal).or(self.get(key, Form::Env));
+        let target = self.schema.target(|key| given(key).is_some());
+        (target, given(target.key))
     }
 
     /// A key's literal text, unless it holds a variable.

@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 
 pub(crate) use self::{
     identity::{Account, IdentityChoice, Owner},
-    keys::{Key, Role, Schema, Schemas},
+    keys::{Key, Role, Schema, Schemas, Target, Unit},
     metadata::{Form, Metadata, is_from_env},
     policy::{Policy, is_under},
     settings::{Preview, Settings},

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Value;
+use super::{Target, Unit, Value};
 use crate::base::{Result, text};
 
 pub(crate) fn number(value: &Value) -> Result<f64> {
@@ -10,13 +10,29 @@ pub(crate) fn number(value: &Value) -> Result<f64> {
     number.ok_or_else(|| value.invalid("is not a number; write one like 5 or 0.5"))
 }
 
-pub(crate) fn target(value: &Value) -> Result<f64> {
-    target_in(value.text())
-        .ok_or_else(|| value.invalid("is not a number above 0; write one like 5 or 0.5"))
-}
+impl Target {
+    pub(crate) fn parse(&self, value: &Value) -> Result<f64> {
+        let invalid = || value.invalid(format_args!("is not a number above 0; {}", self.advice()));
+        self.number_in(value.text()).filter(|target| *target > 0.0).ok_or_else(invalid)
+    }
 
-pub(crate) fn target_in(text: &str) -> Option<f64> {
-    text.parse().ok().filter(|target: &f64| target.is_finite() && *target > 0.0)
+    pub(crate) fn parse_activation(&self, value: &Value) -> Result<f64> {
+        let invalid = || value.invalid(format_args!("is not a number; {}", self.advice()));
+        self.number_in(value.text()).ok_or_else(invalid)
+    }
+
+    pub(crate) fn number_in(&self, given: &str) -> Option<f64> {
+        let number = given.parse().ok().filter(|number: &f64| number.is_finite());
+        let duration = || Some(text::duration(given).ok()?.as_secs_f64());
+        if self.unit == Some(Unit::Seconds) { number.or_else(duration) } else { number }
+    }
+
+    fn advice(&self) -> &'static str {
+        match self.unit {
+            Some(Unit::Seconds) => "write seconds like 30, or a duration like 2m",
+            _ => "write one like 5 or 0.5",
+        }
+    }
 }
 
 pub(crate) fn boolean(value: &Value) -> Result<bool> {

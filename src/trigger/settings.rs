@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::{
-    IdentityChoice, Key, Metadata, Owner, ResolvedText, Schema, Value, keys,
+    IdentityChoice, Key, Metadata, Owner, ResolvedText, Role, Schema, Target, Value, keys,
     metadata::{most_like, near_miss},
-    parse,
 };
 use crate::base::{Error, ErrorKind, Fingerprint, Result, quote};
 
@@ -40,9 +39,18 @@ impl Settings {
         }
     }
 
+    pub(crate) fn target_keys(&self) -> &'static Target {
+        self.schema.target(|key| self.get(key).is_some())
+    }
+
     pub(crate) fn target(&self) -> Result<f64> {
-        let given = self.schema.targets.iter().find_map(|key| self.get(*key));
-        given.map_or(Ok(self.schema.default_target), parse::target)
+        let keys = self.target_keys();
+        self.get(keys.key).map_or(Ok(self.schema.default_target), |value| keys.parse(value))
+    }
+
+    pub(crate) fn activation(&self) -> Result<f64> {
+        let keys = self.target_keys();
+        self.get(keys.activation).map_or(Ok(0.0), |value| keys.parse_activation(value))
     }
 
     pub(crate) fn get(&self, key: Key) -> Option<&Value> {
@@ -82,10 +90,10 @@ impl Settings {
         let like = absent.find(|key| most_like(**key, [typed].into_iter()).is_some());
         let is_target = like.map_or_else(
             || TARGETS.iter().any(|word| lower.contains(word)) && !lower.contains("activation"),
-            |key| schema.targets.contains(key),
+            |key| key.role == Role::Target,
         );
-        if is_target && schema.targets.iter().all(|key| self.get(*key).is_none()) {
-            let (default, key) = (schema.default_target, like.or(schema.targets.first())?);
+        if is_target && self.get(self.target_keys().key).is_none() {
+            let (default, key) = (schema.default_target, like.unwrap_or(&schema.targets[0].key));
             return Some(format!(", so the target is {default}, the default: was {key} meant?"));
         }
         like.map(|key| format!(": was {key} meant?"))
@@ -102,7 +110,14 @@ impl Settings {
         let ignored = streamed.map(|value| {
             format!("The {value} is ignored, because a ScaledJob would start empty Jobs")
         });
-        unknown.chain(self.skipped.iter().map(|(_, note)| note.clone())).chain(ignored)
+        let own = self.target_keys();
+        let others = self.schema.targets.iter().filter(|other| other.activation != own.activation);
+        let strays = others.filter_map(|other| {
+            let (value, key) = (self.get(other.activation)?, other.key);
+            Some(format!("The {value} is ignored without {key}: was {} meant?", own.activation))
+        });
+        let skipped = self.skipped.iter().map(|(_, note)| note.clone());
+        unknown.chain(skipped).chain(ignored).chain(strays)
     }
 
     /// Equal for settings that read the same thing in the same way.

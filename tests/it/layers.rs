@@ -27,6 +27,7 @@ const CONFINED: &[(&str, &[&str])] = &[
     ("axum", &["server"]),
     ("kube", &["cluster"]),
     ("azure_", &["cloud/azure"]),
+    ("fe2o3", &["source/servicebus/amqp"]),
     ("google_cloud", &["cloud/google", "source/pubsub", "secrets"]),
     ("std::env", &["base/environment.rs", "cli"]),
 ];

@@ -7,7 +7,6 @@ use crate::{
     base::{Error, ErrorKind, Result},
     cluster::{ApiServer, Match},
     engine::{Diagnosis, Engine},
-    trigger::parse,
 };
 
 /// A busy queue changes between two reads, so values disagree only if they do so this often.
@@ -91,7 +90,7 @@ async fn sample(
 
 fn scaler_value(diagnosis: Diagnosis) -> Result<ScalerValue> {
     let (value, settings) = (diagnosis.outcome?.value, diagnosis.settings?);
-    let activation = settings.get(settings.schema.activation).map_or(Ok(0.0), parse::number)?;
+    let activation = settings.activation()?;
     Ok(ScalerValue { value, target: settings.target()?, activation })
 }
 

@@ -1,6 +1,6 @@
 //! The keys of `source: gcp-pubsub`.
 
-use crate::trigger::{Key, Role, Schema, keys::MAX_STALE};
+use crate::trigger::{Key, Role, Schema, Target, keys::MAX_STALE};
 
 pub(super) const SUBSCRIPTION_NAME: Key = Key::for_name("subscriptionName", Role::Plain);
 pub(super) const TOPIC_NAME: Key = Key::for_name("topicName", Role::Plain);
@@ -37,9 +37,11 @@ pub(super) const SCHEMA: Schema = Schema {
         "credentialsFromEnvFile",
         "use credentialsFromFile, with the file under the scaler's --secrets-dir",
     )],
-    targets: &[VALUE, SUBSCRIPTION_SIZE],
+    targets: &[
+        Target { key: VALUE, activation: ACTIVATION_VALUE, unit: None },
+        Target { key: SUBSCRIPTION_SIZE, activation: ACTIVATION_VALUE, unit: None },
+    ],
     default_target: 10.0,
-    activation: ACTIVATION_VALUE,
     stream_key: Some(WAKE_SUBSCRIPTION),
     identity_provider: "gcp",
     credential: "a service-account key",

@@ -4,7 +4,7 @@ use super::{Measure, Name, Selection, access, keys};
 use crate::{
     base::{Result, quote, text},
     source::{BuiltIn, Thresholds},
-    trigger::{Form, IdentityChoice, Metadata, Preview, Value},
+    trigger::{Form, IdentityChoice, Metadata, Preview, Unit, Value},
 };
 
 pub(super) const BUILT_IN: BuiltIn = BuiltIn {
@@ -42,7 +42,12 @@ fn metric_name(metadata: &Metadata<'_>) -> (&'static str, Option<String>) {
             _ => Name::path(&name).is_ok().then_some(name),
         }
     });
-    ("azure-servicebus", entity)
+    let suffix = metadata.target().0.unit.map(|unit| match unit {
+        Unit::Sessions => "sessions",
+        Unit::Seconds => "age",
+    });
+    let parts = entity.into_iter().chain(suffix.map(Into::into));
+    ("azure-servicebus", parts.reduce(|entity, suffix| format!("{entity}-{suffix}")))
 }
 
 fn validate(trigger: &Preview) -> Result<()> {
@@ -64,7 +69,8 @@ fn validate(trigger: &Preview) -> Result<()> {
 
 fn lacks(trigger: &Preview) -> Option<&'static str> {
     let written = |key| trigger.get(key).map(Value::text);
-    let mut counts = [keys::MESSAGE_COUNT, keys::SCHEMA.activation].into_iter().filter_map(written);
+    let mut counts =
+        [keys::MESSAGE_COUNT, keys::ACTIVATION_MESSAGE_COUNT].into_iter().filter_map(written);
     let lacking = [
         (counts.any(|count| count.parse::<i64>().is_err()), "a count that is not a whole number"),
         (

@@ -1,6 +1,9 @@
 //! Which entities a trigger counts, and how. What passes here is safe to put into a request.
 
 mod pattern;
+mod query;
+
+pub(super) use self::query::Query;
 
 use super::{
     Count, Name, Parent, keys,
@@ -28,12 +31,19 @@ pub(super) struct Measure {
     use_regex: bool,
     counts: Vec<Count>,
     operation: Operation,
+    /// What is asked over AMQP, if the counts are not the value.
+    pub(super) query: Option<Query>,
 }
 
 impl Measure {
     #[cfg(test)]
     pub(super) fn sum_of_active() -> Self {
-        Self { use_regex: false, counts: vec![Count::Active], operation: Operation::Sum }
+        Self {
+            use_regex: false,
+            counts: vec![Count::Active],
+            operation: Operation::Sum,
+            query: None,
+        }
     }
 
     pub(super) fn parse(settings: &Settings) -> Result<Self> {
@@ -46,7 +56,8 @@ impl Measure {
             .get(keys::OPERATION)
             .map_or(Ok(Operation::Sum), |value| parse::choice(value, value.text(), &OPERATIONS))?;
         let counts = settings.get(keys::COUNT).map_or(Ok(vec![Count::Active]), counts)?;
-        Ok(Self { use_regex, counts, operation })
+        let query = Query::parse(settings, use_regex, &counts)?;
+        Ok(Self { use_regex, counts, operation, query })
     }
 
     /// No entity at all, which only a regex can give, is 0.

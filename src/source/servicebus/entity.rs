@@ -86,6 +86,25 @@ pub(crate) enum Parent {
     Topic(Name),
 }
 
+impl Parent {
+    pub(super) fn path(&self, name: &Name) -> String {
+        match self {
+            Self::Namespace => name.as_str().into(),
+            Self::Topic(topic) => format!("{}/Subscriptions/{}", topic.as_str(), name.as_str()),
+        }
+    }
+
+    /// For an entity that is not there.
+    pub(super) fn missing(&self) -> &'static str {
+        match self {
+            Self::Namespace => "there is no such queue; create it or correct queueName",
+            Self::Topic(_) => {
+                "there is no such subscription; create it or correct topicName and subscriptionName"
+            }
+        }
+    }
+}
+
 /// One of an entity's counters: <https://learn.microsoft.com/azure/service-bus-messaging/message-counters>
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Count {
@@ -115,6 +134,7 @@ pub(crate) struct Counts {
     pub(crate) refuses_receivers: bool,
     /// A partition is unavailable, and its messages are not counted.
     pub(crate) limited: bool,
+    pub(crate) requires_session: bool,
 }
 
 impl Counts {

@@ -1,34 +1,37 @@
 //! Azure Service Bus: the backlog of a queue or a subscription, or of all that match a regex.
 
 mod access;
+mod amqp;
 mod built_in;
 mod config;
 mod connection;
+mod counted;
 mod entity;
 mod keys;
 mod management;
+mod peeked;
+mod refusal;
 mod sas;
 mod warnings;
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::time::Instant;
-
-use self::entity::{Count, Counts, Name, PAGE_LIMIT, PAGE_SIZE, Page, Parent, TopicSize};
 use self::{
-    config::{Measure, Selection},
+    amqp::AmqpPoller,
+    config::{Measure, Query, Selection},
     connection::{Connection, Credential},
-    management::{Entities, ListPlanner, ManagementClient, ManagementPoller},
+    counted::CountedSource,
+    entity::{Count, Counts, Name, PAGE_LIMIT, PAGE_SIZE, Page, Parent, TopicSize},
+    management::{ManagementClient, ManagementPoller, Selector},
+    peeked::PeekedSource,
 };
-use super::{Answer, Connector, Shared, Source, SourceType, Thresholds, Watch};
+use super::{Connector, Shared, Source, SourceType, Thresholds};
 use crate::{
-    base::{Error, Metrics, Result, text},
+    base::{Metrics, Result, text},
     cloud::azure::Entra,
-    poller::{EntryWatch, GroupKey, Handle, Reading},
+    poller::{GroupKey, Handle},
     trigger::Settings,
 };
-
-const REREAD_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(super) static SOURCE: SourceType =
     SourceType { schema: keys::SCHEMA, built_in: built_in::BUILT_IN };
@@ -43,6 +46,10 @@ pub(super) struct ServiceBusOptions {
     /// Requests a second to one Service Bus namespace that background polls may fill up to
     #[arg(long, value_name = "RATE", default_value = "10", value_parser = rate)]
     servicebus_rate: f64,
+
+    /// The port for AMQP, whatever port a connection string has [default: 5671, or 5672 for the emulator]
+    #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
+    amqp_port: Option<u16>,
 }
 
 fn rate(given: &str) -> Result<f64, &'static str> {
@@ -55,14 +62,16 @@ fn rate(given: &str) -> Result<f64, &'static str> {
 }
 
 impl ServiceBusOptions {
-    pub(super) fn connector(self, shared: &Shared, _: &mut Metrics) -> Box<dyn Connector> {
+    pub(super) fn connector(self, shared: &Shared, metrics: &mut Metrics) -> Box<dyn Connector> {
         let entra = Entra::new(shared.http.clone(), &shared.policy.environment);
         let poller = ManagementPoller::new(
             self.refresh,
             self.servicebus_rate,
             shared.delays.of(SOURCE.schema.name),
         );
-        Box::new(ServiceBus { shared: shared.clone(), entra, poller })
+        let amqp =
+            AmqpPoller::new(&self, poller.poller.sibling(), shared.requests.clone(), metrics);
+        Box::new(ServiceBus { shared: shared.clone(), entra, poller, amqp })
     }
 }
 
@@ -70,6 +79,7 @@ struct ServiceBus {
     shared: Shared,
     entra: Entra,
     poller: ManagementPoller,
+    amqp: AmqpPoller,
 }
 
 #[async_trait::async_trait]
@@ -79,6 +89,13 @@ impl Connector for ServiceBus {
         let Connection { endpoint, credential, entity_path } =
             access::connection(settings, &self.shared.policy, &self.entra)?;
         let selection = Selection::parse(settings, &measure, entity_path.as_deref())?;
+        let peeks = match (measure.query, &selection.selector) {
+            (Some(query), Selector::Named(name)) => Some((
+                query,
+                self.amqp.open(&endpoint, &credential, &selection.parent, name, query),
+            )),
+            _ => None,
+        };
         let key = GroupKey {
             endpoint: endpoint.url().as_str().into(),
             credential: credential.fingerprint(),
@@ -91,66 +108,12 @@ impl Connector for ServiceBus {
         let own = measure.clone();
         let handle =
             Handle::open(group, selection.selector.clone(), move |entities| own.of(entities));
-        Ok(Arc::new(ServiceBusSource { measure, selection, thresholds, handle }))
-    }
-}
-
-struct ServiceBusSource {
-    measure: Measure,
-    selection: Selection,
-    thresholds: Thresholds,
-    handle: Arc<Handle<ListPlanner>>,
-}
-
-impl ServiceBusSource {
-    fn answer(&self, reading: Result<Reading<Entities>>) -> Result<Answer> {
-        let reading = reading.map_err(|error| self.explain(error))?;
-        Ok(self.thresholds.answer(self.measure.of(&reading.value).size, reading, self))
-    }
-}
-
-#[async_trait::async_trait]
-impl Source for ServiceBusSource {
-    async fn read(&self, deadline: Instant) -> Result<Answer> {
-        self.answer(self.handle.read(self.thresholds.max_stale, deadline).await)
-    }
-
-    fn latest(&self) -> Option<Result<Answer>> {
-        self.handle.latest(self.thresholds.max_stale).map(|reading| self.answer(reading))
-    }
-
-    fn watch(self: Arc<Self>) -> Box<dyn Watch> {
-        Box::new(ServiceBusWatch { entry: self.handle.watch(), source: self })
-    }
-
-    fn explain(&self, error: Error) -> Error {
-        self.selection.explain(error)
-    }
-
-    async fn warnings(&self) -> Vec<String> {
-        // The answer's own reading serves, unless it has just run out.
-        let reading = self.handle.read(self.thresholds.max_stale, Instant::now() + REREAD_TIMEOUT);
-        let entities = reading.await.map(|reading| reading.value);
-        entities.map(|found| warnings::of(&self.selection, &found)).unwrap_or_default()
-    }
-}
-
-struct ServiceBusWatch {
-    source: Arc<ServiceBusSource>,
-    entry: EntryWatch<ListPlanner>,
-}
-
-#[async_trait::async_trait]
-impl Watch for ServiceBusWatch {
-    fn observe(&mut self) -> (bool, Option<Result<Answer>>) {
-        let reading = self.entry.latest(self.source.thresholds.max_stale);
-        let outcome = reading.map(|reading| self.source.answer(reading));
-        let active = matches!(&outcome, Some(Ok(answer)) if answer.active);
-        self.entry.set_active(active);
-        (active, outcome)
-    }
-
-    async fn changed(&mut self) {
-        self.entry.changed().await;
+        let counted = CountedSource { measure, selection, thresholds, handle };
+        Ok(match peeks {
+            Some((query, peeks)) => {
+                Arc::new(PeekedSource::new(counted, query, peeks, settings.target()?))
+            }
+            None => Arc::new(counted),
+        })
     }
 }

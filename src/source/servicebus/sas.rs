@@ -7,7 +7,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use url::form_urlencoded::byte_serialize;
 
 /// Long enough to absorb a node's clock error.
-const LIFETIME: Duration = Duration::from_hours(1);
+pub(super) const LIFETIME: Duration = Duration::from_hours(1);
 
 /// An `Authorization` value for `audience`: the request's URL without its query, which suits a
 /// rule on the entity as well as one on the namespace.

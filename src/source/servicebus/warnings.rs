@@ -28,3 +28,12 @@ pub(super) fn of(selection: &Selection, entities: &Entities) -> Vec<String> {
     };
     vec![warning]
 }
+
+/// For a trigger that does not scale on sessions.
+pub(super) fn sessions(selection: &Selection, entities: &Entities) -> Option<String> {
+    let is_named = matches!(selection.selector, Selector::Named(_));
+    let applies = is_named && entities.found.iter().any(|(_, counts)| counts.requires_session);
+    let note = "The entity requires sessions, and only one replica at a time can work on a session; \
+                sessionCount scales on their number";
+    applies.then(|| note.into())
+}

@@ -82,6 +82,7 @@ enum Tag {
     Subscription,
     Status,
     Availability,
+    RequiresSession,
     Size,
     CountDetails,
     Count(Count),
@@ -102,6 +103,7 @@ impl Tag {
             "SubscriptionDescription" => Self::Subscription,
             "Status" => Self::Status,
             "EntityAvailabilityStatus" => Self::Availability,
+            "RequiresSession" => Self::RequiresSession,
             "SizeInBytes" => Self::Size,
             "CountDetails" => Self::CountDetails,
             "ActiveMessageCount" => Self::Count(Count::Active),
@@ -128,6 +130,7 @@ struct AtomEntry {
     kind: Tag,
     refuses_receivers: bool,
     limited: bool,
+    requires_session: bool,
     size: Option<i64>,
     counts: [Option<i64>; 5],
 }
@@ -186,6 +189,9 @@ impl Document {
             ([.., Tag::Content, _, Tag::Availability], Some(entry)) => {
                 entry.limited = text == "Limited";
             }
+            ([.., Tag::Content, _, Tag::RequiresSession], Some(entry)) => {
+                entry.requires_session = text == "true";
+            }
             ([.., Tag::Content, _, Tag::Size], Some(entry)) => entry.size = text.parse().ok(),
             ([.., Tag::Content, _, Tag::CountDetails, Tag::Count(count)], Some(entry)) => {
                 entry.counts[*count as usize] = text.parse().ok();
@@ -214,12 +220,12 @@ impl AtomEntry {
             (_, Tag::Subscription) => return Err(wrong_kind(ErrorKind::Invalid, "subscription")),
             _ => return Err(malformed()),
         }
-        let Self { refuses_receivers, limited, .. } = *self;
+        let Self { refuses_receivers, limited, requires_session, .. } = *self;
         let mut values = [0; 5];
         for (value, read) in values.iter_mut().zip(self.counts) {
             *value = read.or(refuses_receivers.then_some(0)).ok_or_else(countless)?;
         }
-        Ok(Counts { values, refuses_receivers, limited })
+        Ok(Counts { values, refuses_receivers, limited, requires_session })
     }
 }
 

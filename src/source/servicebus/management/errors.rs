@@ -5,7 +5,17 @@ use http::{HeaderMap, StatusCode};
 use super::atom;
 use crate::{
     base::{Error, ErrorKind, root_cause},
-    source::servicebus::{Credential, Parent},
+    source::servicebus::{
+        Credential, Parent,
+        refusal::{Rights, cloud_text, denial},
+    },
+};
+
+const COUNTING: Rights = Rights {
+    claim: "Manage",
+    missing: "reading counts needs the Manage right; use a shared access policy that has it, \
+              or add peekLimit: \"100\" to count with a Listen key",
+    role: "a custom role with Microsoft.ServiceBus/namespaces/*/read, or Azure Service Bus Data Owner",
 };
 
 /// No reply came, or it broke off.
@@ -17,15 +27,6 @@ pub(super) fn transport(error: reqwest::Error, host: &str) -> Error {
     ErrorKind::Unavailable.error(format!(
         "Service Bus cannot be reached ({cause}); check the namespace's name and the scaler's egress"
     ))
-}
-
-/// The host may be from a Secret, and Service Bus also names a namespace by its first label alone.
-fn without_namespace(text: &str, host: &str) -> String {
-    let namespace = host.split('.').next().unwrap_or(host);
-    let words = text
-        .split_whitespace()
-        .map(|word| if word.to_ascii_lowercase().contains(namespace) { "…" } else { word });
-    words.collect::<Vec<_>>().join(" ")
 }
 
 pub(super) struct Refusal<'a> {
@@ -44,7 +45,10 @@ impl Refusal<'_> {
         let (kind, message) = match self.status.as_u16() {
             401 | 403 => (
                 ErrorKind::Denied,
-                format!("Service Bus refused the credential ({status}): {}", self.denial(&detail)),
+                format!(
+                    "Service Bus refused the credential ({status}): {}",
+                    denial(self.credential, &detail, &COUNTING)
+                ),
             ),
             // The text of these adds only the namespace's name, which may be from a Secret.
             404 | 410 => return self.not_found(),
@@ -73,60 +77,17 @@ impl Refusal<'_> {
                 format!("Service Bus rejected the request ({status}); check the entity's name"),
             ),
         };
-        // What follows the tracking ID is the host and a time.
-        let text = detail.split(", SystemTracker").next().unwrap_or_default();
         kind.error(message)
-            .with_cloud_text(&without_namespace(text, self.host))
+            .with_cloud_text(&cloud_text(&detail, self.host))
             .with_retry_after(self.headers)
     }
 
     fn not_found(&self) -> Error {
-        let problem = match self.parent {
-            Parent::Namespace => "there is no such queue; create it or correct queueName",
-            Parent::Topic(_) => {
-                "there is no such subscription; create it or correct topicName and subscriptionName"
-            }
-        };
-        ErrorKind::NotFound.error(format!("{problem} (HTTP {})", self.status.as_u16()))
-    }
-
-    /// Service Bus answers 401 for a missing right as for a bad key, and sometimes with no body.
-    fn denial(&self, detail: &str) -> String {
-        let says = |words: &str| detail.to_ascii_lowercase().contains(words);
-        let fix = match self.credential {
-            _ if says("ip has been prevented") => {
-                "the namespace's firewall blocks the scaler; allow its address"
-            }
-            Credential::Identity(tokens) => {
-                return format!(
-                    "give the identity of {} a custom role with Microsoft.ServiceBus/namespaces/*/read, \
-                     or Azure Service Bus Data Owner, on the namespace and in its own tenant",
-                    tokens.identity.owner.principal()
-                );
-            }
-            _ if says("claims required") => {
-                "reading counts needs the Manage right; use a shared access policy that has it"
-            }
-            _ if says("localauthdisabled") => {
-                "the namespace has keys turned off; use podIdentity: azure-workload"
-            }
-            Credential::Signature(_) if says("expiredtoken") => {
-                "the SharedAccessSignature has expired; issue a new one, or use a key"
-            }
-            Credential::Key { .. } if says("expiredtoken") => {
-                "the signature counts as expired; correct the clock of the scaler's node"
-            }
-            _ if says("invalidaudience") => {
-                "it was issued for another entity or namespace; use one that covers this entity"
-            }
-            _ if says("invalidsignature") => {
-                "the key is wrong, or its policy is on another entity; copy the current connection string"
-            }
-            _ => {
-                "check that the key is current, that its policy has the Manage right, and that the namespace's firewall admits the scaler"
-            }
-        };
-        fix.into()
+        ErrorKind::NotFound.error(format!(
+            "{} (HTTP {})",
+            self.parent.missing(),
+            self.status.as_u16()
+        ))
     }
 }
 

@@ -51,11 +51,7 @@ pub(crate) struct ManagementClient {
 #[async_trait::async_trait]
 impl Management for ManagementClient {
     async fn entity(&self, parent: &Parent, name: &Name) -> Result<Counts> {
-        let path = match parent {
-            Parent::Namespace => &[name.as_str()][..],
-            Parent::Topic(topic) => &[topic.as_str(), "Subscriptions", name.as_str()],
-        };
-        self.send(parent, path, None, |body| atom::entity(body, parent)).await
+        self.send(parent, &[&parent.path(name)], None, |body| atom::entity(body, parent)).await
     }
 
     async fn page(&self, parent: &Parent, skip: usize) -> Result<Page<Result<Counts>>> {

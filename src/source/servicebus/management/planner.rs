@@ -51,7 +51,7 @@ impl Entities {
 
 /// The readings of all namespaces.
 pub(crate) struct ManagementPoller {
-    poller: Poller<ListPlanner>,
+    pub(crate) poller: Poller<ListPlanner>,
     hints: Pool<(Arc<str>, Fingerprint), TopicHints>,
     last_matches: Pool<(Arc<str>, Parent), LastMatches>,
 }
