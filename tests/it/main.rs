@@ -9,6 +9,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod amqp;
 mod answers;
 mod chart;
 mod check;

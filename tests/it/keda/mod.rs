@@ -5,6 +5,7 @@ mod beside;
 mod events;
 mod healing;
 mod scaling;
+mod sessions;
 mod status;
 mod switching;
 mod tls;

@@ -1,0 +1,144 @@
+//! Odd replies, lost links and hostile messages.
+
+use std::time::Duration;
+
+use futures::future::join_all;
+use tonic::Code;
+
+use super::{Observed, one_in_each_session, plain};
+use crate::support::{
+    Cases, assert_fails, eventually, free_port,
+    sim::{Mishap, Stored},
+};
+
+#[tokio::test]
+async fn short_pages_either_spelling_and_a_late_empty_reply_change_no_count() {
+    let cloud = Observed::start().await;
+    cloud.bus.store("orders", one_in_each_session(40));
+    cloud.bus.amqp.limit_pages(7);
+    cloud.bus.amqp.swap_spellings();
+    cloud.bus.amqp.mishap("", usize::MAX, Mishap::LateReply);
+    assert_eq!(cloud.scaler.value(&cloud.peeking("orders")).await.unwrap(), 40.0);
+    assert_eq!(cloud.scaler.value(&cloud.sessions("orders")).await.unwrap(), 40.0);
+}
+
+#[tokio::test]
+async fn a_lost_link_token_or_connection_is_replaced_within_the_call() {
+    let cloud = Observed::start().await;
+    let (amqp, trigger) = (&cloud.bus.amqp, cloud.peeking("orders").with("maxStale", "0s"));
+    let losses: [&dyn Fn(); 6] = [
+        &|| (),
+        &|| amqp.mishap("peek", 1, Mishap::Detach("amqp:link:detach-forced")),
+        &|| amqp.expire_tokens(),
+        &|| amqp.mishap("peek", 1, Mishap::Refusal(500, "amqp:internal-error")),
+        &|| amqp.mishap("peek", 1, Mishap::Delay(Duration::from_secs(7))),
+        &|| amqp.disconnect(),
+    ];
+    for (lose, expected) in losses.into_iter().zip(1..) {
+        lose();
+        cloud.bus.store("orders", plain(1));
+        let is_new = async || cloud.scaler.value(&trigger).await.unwrap() == f64::from(expected);
+        eventually("the new count", is_new).await;
+    }
+    assert_eq!(amqp.connections(), 2);
+    assert_eq!(cloud.scaler.gauge("amqp_connections").await, 1.0);
+}
+
+#[tokio::test]
+async fn each_refusal_has_its_class_and_none_is_a_zero() {
+    let cloud = Observed::start().await;
+    let cases = [
+        (Mishap::Refusal(404, "amqp:not-found"), Code::NotFound, "no such queue"),
+        (Mishap::Refusal(404, ""), Code::NotFound, "AMQP 404"),
+        (Mishap::Refusal(400, "amqp:not-allowed"), Code::FailedPrecondition, "requires sessions"),
+        (Mishap::Refusal(200, ""), Code::Unavailable, "not one that Service Bus gives"),
+        (Mishap::Refusal(408, "com.microsoft:timeout"), Code::Unavailable, "Resource health"),
+        (Mishap::Detach("amqp:link:detach-forced"), Code::Unavailable, "keeps closing"),
+        (
+            Mishap::Detach("amqp:resource-limit-exceeded"),
+            Code::ResourceExhausted,
+            "fewer credentials",
+        ),
+        (Mishap::Silence, Code::Unavailable, "in time"),
+    ];
+    let cloud = &cloud;
+    join_all(cases.into_iter().zip(0..).map(async |((mishap, code, words), number)| {
+        let queue = format!("queue-{number}");
+        cloud.bus.store(&queue, one_in_each_session(2));
+        cloud.bus.amqp.mishap(&queue, usize::MAX, mishap);
+        assert_fails(cloud.scaler.value(&cloud.sessions(&queue)).await, code, &[&queue, words]);
+    }))
+    .await;
+    cloud.bus.store("healthy", one_in_each_session(2));
+    assert_eq!(cloud.scaler.value(&cloud.sessions("healthy")).await.unwrap(), 2.0);
+    assert_eq!(cloud.bus.amqp.connections(), 1);
+}
+
+#[tokio::test]
+async fn a_missing_entity_is_an_error_and_a_disabled_one_is_zero() {
+    let (cloud, mut cases) = (Observed::start().await, Cases::default());
+    cloud.bus.store("closed", plain(5));
+    cloud.bus.edit("closed", |entity| entity.status = Some("Disabled"));
+    cases.reads(&cloud.scaler, &cloud.peeking("closed"), 0.0).await;
+    cases.fails(&cloud.scaler, &cloud.peeking("typo"), Code::NotFound, &["no such queue"]).await;
+}
+
+#[tokio::test]
+async fn a_throttle_over_amqp_does_not_pause_http_and_an_http_outage_does_not_stop_amqp() {
+    let cloud = Observed::start().await;
+    cloud.bus.store("orders", one_in_each_session(2));
+    cloud.bus.amqp.mishap(
+        "sessions",
+        usize::MAX,
+        Mishap::Refusal(503, "com.microsoft:server-busy"),
+    );
+    let (sessions, counted) = (cloud.sessions("orders"), cloud.queue("orders"));
+    let (throttled, ()) = tokio::join!(cloud.scaler.value(&sessions), async {
+        eventually("the throttle", async || cloud.bus.amqp.count("sessions") > 0).await;
+        // While paused, the scaler would answer with the last count and say that it is stale.
+        for expected in 3..10 {
+            cloud.bus.store("orders", one_in_each_session(1));
+            cloud.scaler.reaches(&counted, expected.into()).await;
+        }
+        assert_eq!(cloud.scaler.gauge("stale_answers_total").await, 0.0);
+    });
+    assert_fails(throttled, Code::Unavailable, &["throttling"]);
+
+    cloud.bus.amqp.heal();
+    cloud.bus.wire.fail(crate::support::sim::Fault::Stall);
+    cloud.scaler.reaches(&sessions, 2.0).await;
+}
+
+#[tokio::test]
+async fn a_blocked_port_is_named() {
+    let cloud = Observed::start().await;
+    let port = free_port().to_string();
+    let scaler = cloud.launch().args(&["--amqp-port", &port]).serve().await;
+    cloud.bus.store("orders", one_in_each_session(2));
+    let words = [&*format!("egress to port {port}"), "HTTPS_PROXY"];
+    assert_fails(scaler.value(&cloud.sessions("orders")).await, Code::Unavailable, &words);
+    assert_eq!(scaler.value(&cloud.queue("orders")).await.unwrap(), 2.0);
+}
+
+#[tokio::test]
+async fn a_deep_or_huge_body_gives_the_count_or_a_clear_error_and_harms_no_neighbour() {
+    let (cloud, mut cases) = (Observed::start().await, Cases::default());
+    let with_body = |section: Vec<u8>| Stored { body: Some(section.into()), ..Stored::default() };
+    let lists = (0..100_000_u32)
+        .rev()
+        .flat_map(|inner| [&[0xd0][..], &(inner * 9 + 5).to_be_bytes(), &[0, 0, 0, 1]].concat());
+    let data = |size: u32| {
+        [&[0, 0x53, 0x75, 0xb0][..], &size.to_be_bytes(), &vec![0; size as usize]].concat()
+    };
+    cloud.bus.store(
+        "deep",
+        [with_body([0, 0x53, 0x77].into_iter().chain(lists).chain([0x40]).collect())],
+    );
+    cloud.bus.store("large", vec![with_body(data(6_000_000)); 4]);
+    cloud.bus.store("huge", [with_body(data(100_000_000))]);
+    cases.reads(&cloud.scaler, &cloud.peeking("deep"), 1.0).await;
+    cases.reads(&cloud.scaler, &cloud.peeking("large"), 4.0).await;
+    cases.fails(&cloud.scaler, &cloud.peeking("huge"), Code::ResourceExhausted, &["16 MiB"]).await;
+    cloud.bus.store("deep", plain(1));
+    cloud.scaler.reaches(&cloud.peeking("deep"), 2.0).await;
+}
