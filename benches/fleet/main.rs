@@ -20,6 +20,7 @@ mod measure;
 mod migrate;
 mod pubsub;
 mod servicebus;
+mod sessions;
 mod status;
 
 use std::process::ExitCode;
@@ -43,6 +44,7 @@ async fn main() -> ExitCode {
         ("growth-keys", growth::run(Each::Key).boxed_local()),
         ("growth-topics", growth::run(Each::Topic).boxed_local()),
         ("growth-regexes", growth::run(Each::Regex).boxed_local()),
+        ("sessions", sessions::run().boxed_local()),
         ("monitoring", pubsub::monitoring().boxed_local()),
         ("google-keys", pubsub::google_keys().boxed_local()),
         ("calls", calls::run().boxed_local()),

@@ -10,6 +10,7 @@ pub(crate) enum Baseline {
     WorkedOut,
     BuiltIn,
     DirectReader,
+    PlainQueues,
     Undisturbed,
 }
 
@@ -19,6 +20,7 @@ impl fmt::Display for Baseline {
             Self::WorkedOut => "worked out from the polls",
             Self::BuiltIn => "the built-in trigger under KEDA",
             Self::DirectReader => "a direct reader",
+            Self::PlainQueues => "plain queues",
             Self::Undisturbed => "while nobody asks for the page",
         })
     }
