@@ -139,6 +139,15 @@ async fn a_deep_or_huge_body_gives_the_count_or_a_clear_error_and_harms_no_neigh
     cases.reads(&cloud.scaler, &cloud.peeking("deep"), 1.0).await;
     cases.reads(&cloud.scaler, &cloud.peeking("large"), 4.0).await;
     cases.fails(&cloud.scaler, &cloud.peeking("huge"), Code::ResourceExhausted, &["16 MiB"]).await;
+    cloud.bus.store("withheld", plain(1));
+    cloud.bus.amqp.mishap(
+        "peek-message withheld",
+        usize::MAX,
+        Mishap::Detach("amqp:link:message-size-exceeded"),
+    );
+    cases
+        .fails(&cloud.scaler, &cloud.peeking("withheld"), Code::ResourceExhausted, &["16 MiB"])
+        .await;
     cloud.bus.store("deep", plain(1));
     cloud.scaler.reaches(&cloud.peeking("deep"), 2.0).await;
 }

@@ -34,7 +34,7 @@ use super::{
     request::AmqpRequest,
 };
 use crate::{
-    base::{Cached, ErrorKind, GaugeGuard, Loaded, Metrics, Result, register, root_cause},
+    base::{Cached, Error, ErrorKind, GaugeGuard, Loaded, Metrics, Result, register, root_cause},
     cloud::azure::Endpoint,
     source::servicebus::Credential,
 };
@@ -75,14 +75,13 @@ impl Dialer {
     ) -> Result<Arc<AmqpConnection>> {
         let port = self.port.unwrap_or(if endpoint.is_plain() { 5672 } else { 5671 });
         let opened = timeout(DIAL_TIMEOUT, open(&endpoint, port)).await;
-        let handle = opened.unwrap_or_else(|_| Err("it did not answer in time".into())).map_err(|error| {
+        let opened = opened.unwrap_or_else(|_| Err("it did not answer in time".into()));
+        let handle = opened.map_err(|error| {
             if let Some(OpenError::RemoteClosedWithError(refusal)) = error.downcast_ref() {
-return AmqpFault::from(refusal.clone()).explain(endpoint.host(), &credential, None).into_error();
-}
-            let cause = root_cause(&*error).replace(endpoint.host(), "…");
-            ErrorKind::Unavailable.error(format!(
-                "Service Bus cannot be reached over AMQP ({cause}); allow the scaler's egress to port {port}, which does not go through HTTPS_PROXY"
-            ))
+                let fault = AmqpFault::from(refusal.clone());
+                return fault.explain(endpoint.host(), &credential, None).into_error();
+            }
+            unreachable(&root_cause(&*error).replace(endpoint.host(), "…"), port)
         })?;
         let connection = Arc::new(AmqpConnection {
             handle: Some((handle, GaugeGuard::on(&self.connections))).into(),
@@ -93,6 +92,12 @@ return AmqpFault::from(refusal.clone()).explain(endpoint.host(), &credential, No
         tokio::spawn(close_when_unused(Arc::downgrade(&connection)));
         Ok(connection)
     }
+}
+
+fn unreachable(cause: &str, port: u16) -> Error {
+    ErrorKind::Unavailable.error(format!(
+        "Service Bus cannot be reached over AMQP ({cause}); allow the scaler's egress to port {port}, which does not go through HTTPS_PROXY"
+    ))
 }
 
 async fn open(endpoint: &Endpoint, port: u16) -> Result<ConnectionHandle<()>, Cause> {

@@ -83,6 +83,7 @@ impl AmqpFault {
         let name = condition.rsplit(':').next().unwrap_or_default();
         let (kind, message) = match (name, status) {
             ("entity-disabled", _) => return NodeError::Disabled,
+            ("message-size-exceeded", _) => return NodeError::Oversized,
             ("server-busy", _) | (_, Some(429 | 503)) => (
                 ErrorKind::Throttled,
                 "Service Bus is busy or throttling; lower the load on the namespace, lower peekLimit, or move to the Premium tier".into(),

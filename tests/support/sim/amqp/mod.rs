@@ -164,7 +164,9 @@ impl Peer {
 
     async fn session(self, mut session: ListenerSessionHandle) {
         let mut links = JoinSet::new();
-        while let Some(attach) = session.next_incoming_attach().await {
+        while let Some(mut attach) = session.next_incoming_attach().await {
+            // The worse of what a server may do with a large reply is to send it.
+            attach.max_message_size = None;
             let target = attach.target.clone().and_then(|it| Target::try_from(*it).ok()?.address);
             let source = attach.source.as_ref().and_then(|it| it.address.clone());
             let node = if attach.role == Role::Sender { target.clone() } else { source };
