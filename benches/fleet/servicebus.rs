@@ -21,13 +21,15 @@ const WAKES: usize = 200;
 const NEVER: Duration = Duration::from_secs(45);
 /// Real KEDA, the HPA and the API server keep up with this many objects on two cores.
 const MOST_FOR_KEDA: usize = 500;
+const REFRESH_SECONDS: f64 = 2.0;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Scenario {
     fleet: Fleet,
     most_requests: Option<f64>,
-    /// `None` is the time to the next poll, here and for the worst.
+    /// `None` is the time to the next poll.
     most_median: Option<f64>,
+    /// The same plus one refresh, since a poll may be answered by a reading from just before the message.
     most_worst: Option<f64>,
     most_memory: Option<f64>,
     most_cpu: Option<f64>,
@@ -158,7 +160,7 @@ impl Scenario {
                 .at_most(self.most_median.unwrap_or(polling.wake.0))
                 .baseline(kind, baseline.wake.0),
             Figure::new("message to push, worst (s)", own.wake.1)
-                .at_most(self.most_worst.unwrap_or(polling.wake.1))
+                .at_most(self.most_worst.unwrap_or(polling.wake.1 + REFRESH_SECONDS))
                 .baseline(kind, baseline.wake.1),
         ]
     }

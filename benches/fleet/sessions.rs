@@ -53,7 +53,7 @@ async fn cost(state: State, target: &str) -> Cost {
         (clouds.queue(&name).of("shop", &name).with(target, "5"), state)
     });
     let scaler = clouds.launch().serve().await;
-    let load = Load::start(&scaler, triggers.collect()).await;
+    let mut load = Load::start(&scaler, triggers.collect()).await;
     sleep(WARM_UP).await;
     let requests = || clouds.bus.wire.count("") + clouds.bus.amqp.count("com.microsoft");
     let before = requests();

@@ -179,11 +179,11 @@ impl<'a, P: Planner> Waiter<'a, P> {
             }
 
             tokio::select! {
-            biased;
-                            () = changed => {}
-                            Some(_) = &mut shared => is_over = true,
-                            () = sleep_until(until.min(give_up_at)) => {}
-                        }
+                biased;
+                () = changed => {}
+                Some(_) = &mut shared => is_over = true,
+                () = sleep_until(until.min(give_up_at)) => {}
+            }
         }
     }
 
