@@ -1,0 +1,113 @@
+//! One request to a store, and the failures that all stores have. A store's own text is never
+//! passed on, since it may hold a secret.
+
+use std::time::Duration;
+
+use serde_json::Value;
+use url::Url;
+
+use crate::{
+    base::{Error, ErrorKind, Result, root_cause, text},
+    cloud::read_body,
+};
+
+const MAX_SIZE: usize = 256 << 10;
+/// Longer than a call: a slow read goes on, and answers a later one.
+const TIMEOUT: Duration = Duration::from_secs(20);
+
+/// A success, or a refusal that waiting will not cure.
+pub(super) struct StoreReply {
+    store: &'static str,
+    pub(super) status: u16,
+    /// Null if it is not JSON.
+    pub(super) body: Value,
+}
+
+impl StoreReply {
+    pub(super) async fn of(store: &'static str, request: reqwest::RequestBuilder) -> Result<Self> {
+        let broken = |error: reqwest::Error| match error.is_builder() {
+            true => ErrorKind::Invalid
+                .error("the token is not fit for a header; give it as it was issued"),
+            false => unavailable(store, &root_cause(&error.without_url())),
+        };
+        let mut response = request.timeout(TIMEOUT).send().await.map_err(broken)?;
+        let status = response.status().as_u16();
+        match status {
+            300..400 => Err(ErrorKind::Denied.error(format!(
+                "{store} redirects (HTTP {status}), and redirects are never followed; name the server that answers"
+            ))),
+            429 => Err(ErrorKind::Throttled.error(format!("{store} throttles the scaler (HTTP 429); raise its quota if this lasts")).with_retry_after(response.headers())),
+            // A Vault replica that lags answers 412.
+            408 | 412 | 500.. => Err(unavailable(store, &format!("HTTP {status}"))),
+            _ => {
+                let body = read_body(&mut response, MAX_SIZE).await.map_err(broken)?;
+                let body = body.ok_or_else(|| ErrorKind::Limit.error(format!("{store}'s reply is over the limit of 256 KiB; name the right secret")))?;
+                Ok(Self { store, status, body: serde_json::from_slice(&body).unwrap_or_default() })
+            }
+        }
+    }
+
+    /// The string at a JSON pointer, or an empty one.
+    pub(super) fn text(&self, pointer: &str) -> &str {
+        self.body.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+    }
+
+    /// `advice` names the cause and the fix.
+    pub(super) fn refusal(&self, advice: &str) -> Error {
+        let kind = if matches!(self.status, 401 | 403) {
+            ErrorKind::Denied
+        } else {
+            ErrorKind::Unresolved
+        };
+        kind.error(format!("{} answers HTTP {}: {advice}", self.store, self.status))
+    }
+
+    /// As from a proxy that answers in the store's place.
+    pub(super) fn garbled(&self) -> Error {
+        unavailable(self.store, "its reply held no secret")
+    }
+}
+
+pub(super) fn unavailable(store: &str, cause: &str) -> Error {
+    ErrorKind::Unavailable.error(format!("{store} cannot be read ({cause}); check that it is up, and the scaler's egress and CA roots"))
+}
+
+/// A store's address, which must be an origin and no more. An error does not repeat it, since a
+/// URL can hold a password.
+pub(super) fn origin(field: &str, given: &str, example: &str) -> Result<Url> {
+    let is_origin = |url: &Url| {
+        matches!(url.scheme(), "http" | "https")
+            && url.as_str() == url.origin().ascii_serialization() + "/"
+    };
+    Url::parse(text::trim(given)).ok().filter(is_origin).ok_or_else(|| {
+        ErrorKind::Invalid.error(format!(
+            "{field} is not a URL with only a host and a port; write it like {example}"
+        ))
+    })
+}
+
+/// `origin` with a path, in which each segment stays one.
+pub(super) fn with_path<'a>(origin: &Url, segments: impl IntoIterator<Item = &'a str>) -> Url {
+    let mut url = origin.clone();
+    if let Ok(mut path) = url.path_segments_mut() {
+        path.clear().extend(segments);
+    }
+    url
+}
+
+/// A secret's name or version in a cloud. It may be empty.
+pub(super) fn plain_name(field: &str, given: &str) -> Result<String> {
+    let name = text::trim(given);
+    if name.len() <= 255 && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b)) {
+        return Ok(name.into());
+    }
+    Err(ErrorKind::Invalid.error(format!(
+        "{field} may hold only letters, digits, '-' and '_'; give the bare {field}"
+    )))
+}
+
+pub(super) fn required(field: &str, text: String) -> Result<String> {
+    Some(text).filter(|text| !text.is_empty()).ok_or_else(|| {
+        ErrorKind::Invalid.error(format!("the secret's {field} is missing; give it"))
+    })
+}
