@@ -47,6 +47,7 @@ impl ErrorKind {
             object: None,
             cloud_text: None,
             shows_cloud_text: false,
+            is_local: false,
             retry_after: None,
         }
     }
@@ -64,6 +65,7 @@ pub(crate) struct Error {
     object: Option<Box<str>>,
     cloud_text: Option<Box<str>>,
     shows_cloud_text: bool,
+    is_local: bool,
     retry_after: Option<Duration>,
 }
 
@@ -75,6 +77,15 @@ impl Error {
     /// Whether the fault may end by itself, so that an earlier reading may stand in.
     pub(crate) fn is_transient(&self) -> bool {
         matches!(self.kind, ErrorKind::Unavailable | ErrorKind::Throttled)
+    }
+
+    /// Whether it may be due to this process's own identity or files, and so not be met elsewhere.
+    pub(crate) fn is_local(&self) -> bool {
+        self.is_local
+    }
+
+    pub(crate) fn local(self) -> Self {
+        Self { is_local: true, ..self }
     }
 
     pub(crate) fn retry_after(&self) -> Option<Duration> {

@@ -49,7 +49,11 @@ pub(super) async fn cases(
         input.place(object);
     }
     let authentications = input.authentications(objects.iter().map(|it| &**it), cluster).await;
-    let converter = Converter::new(Direction::To(&options.address), authentications.iter());
+    let converter = Converter::new(
+        Direction::To(&options.address),
+        &options.engine.policy,
+        authentications.iter(),
+    );
 
     let mut cases = Vec::new();
     for object in objects {

@@ -10,17 +10,13 @@ use std::{path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
 use futures::{StreamExt, stream};
 use serde_json::json;
 
-use self::{
-    input::Case,
-    report::{Checker, Report},
-};
+use self::{input::Case, report::Report};
 use crate::{
     base::{ErrorKind, Metrics, Result, output},
     cluster::{ApiServer, Cluster, WatchCache},
     engine::{self, Engine},
     manifest::{InputObjects, ScopeOptions, files},
     migrate,
-    resolve::Resolver,
     source::SCHEMAS,
     trigger::Schema,
 };
@@ -82,22 +78,14 @@ pub(crate) async fn run(options: CheckOptions) -> Result<ExitCode> {
             Schema::names(SCHEMAS)
         )));
     }
-    let policy = options.engine.policy.clone();
-    let checker = Checker {
-        engine: Engine::new(
-            options.engine.clone(),
-            Some(cluster.clone()),
-            &mut Metrics::default(),
-        )?,
-        resolver: Resolver { schemas: SCHEMAS, policy, cluster: Some(cluster) },
-    };
+    let engine = Engine::new(options.engine.clone(), Some(cluster), &mut Metrics::default())?;
 
-    let mut reports = round(&checker, &cases).await;
+    let mut reports = round(&engine, &cases).await;
     let shown = options.shown(&reports);
     output::print(&if options.json { as_json(&shown) } else { text::full(&shown, &reports) })?;
     if options.watch {
         tokio::select! {
-            failed = watch(&checker, &cases, &mut reports, &options) => failed?,
+            failed = watch(&engine, &cases, &mut reports, &options) => failed?,
             _ = tokio::signal::ctrl_c() => {}
         }
     }
@@ -117,20 +105,20 @@ impl CheckOptions {
     }
 }
 
-async fn round(checker: &Checker, cases: &[Case]) -> Vec<Report> {
-    stream::iter(cases).map(|case| Report::of(case, checker)).buffered(AT_ONCE).collect().await
+async fn round(engine: &Engine, cases: &[Case]) -> Vec<Report> {
+    stream::iter(cases).map(|case| Report::of(case, engine)).buffered(AT_ONCE).collect().await
 }
 
 /// Readings are reused as in the server, so the flags and not this loop set the cloud's load.
 async fn watch(
-    checker: &Checker,
+    engine: &Engine,
     cases: &[Case],
     reports: &mut Vec<Report>,
     options: &CheckOptions,
 ) -> Result<()> {
     loop {
         tokio::time::sleep(WATCH_INTERVAL).await;
-        let latest = round(checker, cases).await;
+        let latest = round(engine, cases).await;
         let changed = latest.iter().zip(&*reports).filter(|(new, old)| {
             let is_shown = !options.faults || new.error.is_some() || old.error.is_some();
             is_shown && text::outcome(new) != text::outcome(old)

@@ -10,18 +10,12 @@ use crate::{
     keda::{Scalable, ScaleTrigger},
     manifest::{self, text_at},
     migrate::Note,
-    resolve::{Origin, Resolver},
+    resolve::Origin,
     source::{Answer, SCHEMAS},
     trigger::{Form, Key, Owner, Role, Settings, Unit},
 };
 
 pub(super) const HIDDEN: &str = "(not shown)";
-
-pub(super) struct Checker {
-    pub(super) engine: Engine,
-    /// For the keys of a trigger that the engine cannot resolve.
-    pub(super) resolver: Resolver,
-}
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -76,7 +70,7 @@ pub(super) struct Fault {
 }
 
 impl Report {
-    pub(super) async fn of(case: &Case, checker: &Checker) -> Self {
+    pub(super) async fn of(case: &Case, engine: &Engine) -> Self {
         let trigger = &case.object.spec.triggers[case.index];
         let mut report = Self {
             trigger: if case.from_arguments {
@@ -91,11 +85,11 @@ impl Report {
         };
         let outcome: Result<_> = async {
             let matched = case.matched.clone()?;
-            let diagnosis = checker.engine.diagnose(&matched).await?;
+            let diagnosis = engine.diagnose(&matched).await?;
             if let Ok(settings) = &diagnosis.settings {
                 report.add_origins(settings, case);
                 report.add_identity_and_warnings(settings, case);
-            } else if let Some(readable) = checker.resolver.readable(&matched).await {
+            } else if let Some(readable) = engine.readable(&matched).await {
                 report.add_origins(&readable, case);
             }
             report.warnings.extend(diagnosis.warnings);

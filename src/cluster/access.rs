@@ -13,7 +13,9 @@ use serde::Deserialize;
 use super::{Cluster, Location, Match, Refetch};
 use crate::{
     base::{ErrorKind, Result, quote},
-    keda::{Authentication, AuthenticationRef, Kind, Parameter, ScaleTarget, Template, Workload},
+    keda::{
+        Authentication, AuthenticationRef, Kind, ParameterRef, ScaleTarget, Template, Workload,
+    },
     trigger::{Account, ResolvedText},
 };
 
@@ -79,21 +81,13 @@ impl<'a> Reader<'a> {
         cluster.cache.require(&kind.object(namespace, &reference.name)?, self.refetch).await
     }
 
-    pub(crate) async fn parameter(
+    /// A key of the Secret or ConfigMap that an authentication names.
+    pub(crate) async fn entry(
         self,
         authentication: &Authentication,
-        parameter: Parameter<'_>,
+        kind: Kind,
+        entry: &ParameterRef,
     ) -> Result<ResolvedText> {
-        let (kind, entry) = match parameter {
-            Parameter::Secret(entry) => (Kind::SECRET, entry),
-            Parameter::ConfigMap(entry) => (Kind::CONFIG_MAP, entry),
-            Parameter::Env(entry) => {
-                return self.variable(Some(&entry.container_name), &entry.name).await?.required();
-            }
-            Parameter::Unsupported(source) => {
-                return Err(ErrorKind::Unresolved.error(format!("{source} is not supported; sync the value into a Secret and use secretTargetRef")));
-            }
-        };
         let namespace = if authentication.is_cluster_wide() {
             &self.cluster().options.cluster_object_namespace
         } else {
@@ -136,10 +130,7 @@ impl<'a> Reader<'a> {
 
     /// The account comes from the pod template alone, so a trigger cannot choose one.
     pub(crate) async fn account(self) -> Result<Account> {
-        let cluster = self.cluster();
-        if !cluster.options.workload_identity {
-            return Err(ErrorKind::Denied.error("the scaler does not use workloads' identities; start it with --workload-identity, or remove the key"));
-        }
+        self.require_workload_identity()?;
         let (template, owner) = self.template().await?;
         let pod = &template.spec;
         if pod.containers.is_empty() {
@@ -148,7 +139,20 @@ impl<'a> Reader<'a> {
         let name = [&pod.service_account_name, &pod.service_account]
             .into_iter()
             .find(|name| !name.is_empty());
-        let name = name.map_or("default", String::as_str);
+        self.named_account(name.map_or("default", String::as_str)).await
+    }
+
+    fn require_workload_identity(self) -> Result<()> {
+        if self.cluster().options.workload_identity {
+            return Ok(());
+        }
+        Err(ErrorKind::Denied.error("the scaler does not use workloads' identities; start it with --workload-identity, or remove the key"))
+    }
+
+    /// In the object's own namespace, whichever kind of authentication names it.
+    pub(crate) async fn named_account(self, name: &str) -> Result<Account> {
+        self.require_workload_identity()?;
+        let cluster = self.cluster();
         let location = Kind::SERVICE_ACCOUNT.object(Some(self.namespace()), name)?;
         let found = cluster.cache.require::<ServiceAccount>(&location, self.refetch).await?;
         let annotation = |key: &str| {

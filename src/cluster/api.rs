@@ -8,7 +8,10 @@ use serde_json::{Value, json};
 use tokio::{sync::Semaphore, time::timeout};
 
 use super::{ClusterOptions, Location, Objects};
-use crate::base::{ErrorKind, Pool, Result, quote, root_cause};
+use crate::{
+    base::{ErrorKind, Pool, Result, quote, root_cause},
+    keda::Kind,
+};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// Keeps a start with thousands of triggers from opening as many connections.
@@ -19,6 +22,7 @@ const MAX_IN_FLIGHT_EACH: usize = 16;
 const TOKEN_SECONDS: u32 = 600;
 /// As kubectl's.
 const PAGE: usize = 500;
+const NARROW_RIGHTS: &str = "In the chart, that is rbac.secrets and rbac.secretNames. Or use a secret store, an identity, or a ClusterTriggerAuthentication";
 
 pub(crate) struct ApiServer {
     pub(super) client: kube::Client,
@@ -145,9 +149,12 @@ impl ApiServer {
                 }
                 code if self.is_users => format!("HTTP {code}, {}", quote(&status.message)),
                 403 => {
-                    return Err(ErrorKind::Unresolved.error(format!(
-                        "RBAC refuses the scaler access to {location}; grant its ServiceAccount {right}"
-                    )));
+                    let error = ErrorKind::Unresolved.error(format!("RBAC refuses the scaler access to {location}; grant its ServiceAccount {right}"));
+                    return Err(if location.resource == Kind::SECRET.resource() {
+                        error.hint(NARROW_RIGHTS)
+                    } else {
+                        error
+                    });
                 }
                 code => format!("HTTP {code}"),
             },

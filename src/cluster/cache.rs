@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
 use super::{Location, Objects};
-use crate::base::{Cached, Loaded, Pool, RateLimiter, Result};
+use crate::base::{Cached, ErrorKind, Loaded, Pool, RateLimiter, Result};
 
 /// A copy expires up to a third sooner, so that what a start read together is not read together again.
 const TTL: Duration = Duration::from_mins(1);
@@ -34,11 +34,23 @@ pub(crate) enum Refetch {
     Never,
     /// If the rate limits allow, because what is cached has led to an error.
     IfOlderThan(Instant),
+    /// The same, for an error that another credential could cure. Secret stores are read early too.
+    Refused(Instant),
 }
 
 impl Refetch {
     pub(crate) fn now() -> Self {
         Self::IfOlderThan(Instant::now())
+    }
+
+    /// For the attempt that follows an error of this kind.
+    pub(crate) fn after(self, kind: ErrorKind) -> Self {
+        match (self, kind) {
+            (Self::IfOlderThan(time), ErrorKind::Denied | ErrorKind::Invalid) => {
+                Self::Refused(time)
+            }
+            _ => self,
+        }
     }
 }
 
@@ -59,7 +71,7 @@ impl CachedObject {
     fn is_expired(&self, last: &Loaded<Option<AnyObject>>, refetch: Refetch) -> bool {
         let now = Instant::now();
         let is_wanted = match refetch {
-            Refetch::IfOlderThan(time) => last.started < time,
+            Refetch::IfOlderThan(time) | Refetch::Refused(time) => last.started < time,
             Refetch::Never => {
                 !matches!(last.outcome, Ok(Some(_))) && now > last.started + FAILURE_TTL
             }

@@ -20,7 +20,7 @@ pub(crate) enum Variable {
 }
 
 impl Variable {
-    pub(super) fn required(self) -> Result<ResolvedText> {
+    pub(crate) fn required(self) -> Result<ResolvedText> {
         match self {
             Self::Set(text) => Ok(text),
             Self::Unset(why) => Err(ErrorKind::Unresolved

@@ -32,8 +32,10 @@ pub(crate) use self::{
 use self::{metrics::EngineMetrics, registry::Registry, state::TriggerState};
 use crate::{
     base::{Error, ErrorKind, Fingerprint, Metrics, Result},
+    cloud::{Clouds, google::GoogleOptions},
     cluster::{Cluster, ClusterOptions, Match, Refetch},
     resolve::{Caller, Resolver, Trust},
+    secrets::{StoreOptions, Stores},
     source::{Answer, SCHEMAS, Source, SourceOptions, Sources},
     trigger::{Policy, Request, Schema, Settings},
 };
@@ -68,14 +70,16 @@ impl Engine {
         cluster: Option<Arc<Cluster>>,
         metrics: &mut Metrics,
     ) -> Result<Self> {
-        let EngineOptions { policy, sources, .. } = options;
+        let EngineOptions { policy, sources, google, stores, .. } = options;
         if let Some(folder) = policy.secrets_dir.as_ref().filter(|folder| !folder.is_dir()) {
             return Err(ErrorKind::Invalid
                 .error(format!("--secrets-dir {} is not a folder", folder.display())));
         }
+        let clouds = Clouds::new(google, &policy.environment)?;
+        let stores = Stores::new(stores, policy.clone(), clouds.clone(), metrics);
         Ok(Self {
-            sources: Sources::new(sources, policy.clone(), metrics)?,
-            resolver: Resolver { schemas: SCHEMAS, policy, cluster },
+            sources: Sources::new(sources, policy.clone(), clouds, metrics),
+            resolver: Resolver { schemas: SCHEMAS, policy, cluster, stores },
             registry: Registry::new(),
             streams: Arc::new(Semaphore::new(MAX_TRIGGERS)),
             metrics: EngineMetrics::register(metrics),
@@ -87,6 +91,7 @@ impl Engine {
         loop {
             tokio::time::sleep(EVICTION_INTERVAL).await;
             self.registry.evict_idle();
+            self.resolver.stores.evict_idle();
             self.resolver.cluster.iter().for_each(|cluster| cluster.evict_idle());
         }
     }
@@ -113,6 +118,11 @@ impl Engine {
         let notes = resolved.map(|found| found.source.notes()).unwrap_or_default();
         let settings = self.resolver.resolve(&call.caller, Refetch::Never).await;
         Ok(Diagnosis { settings, outcome, notes, warnings: warnings.unwrap_or_default() })
+    }
+
+    /// The keys that can be read, of a trigger that cannot be resolved as a whole.
+    pub(crate) async fn readable(&self, matched: &Match) -> Option<Settings> {
+        self.resolver.readable(matched).await
     }
 
     /// A request that cannot be placed has no state of its own, so its error is shown for the first
@@ -165,8 +175,11 @@ impl Call<'_> {
         let mut outcome: Result<Answer> = attempt(Refetch::Never).await;
         // A key may just have been rotated, or a Secret made. If nothing has changed, this finds
         // the remembered failure and makes no request to the cloud.
-        if outcome.as_ref().is_err_and(|error| !error.is_transient()) && !self.caller.is_static() {
-            outcome = attempt(refetch).await;
+        if let Err(error) = &outcome
+            && !error.is_transient()
+            && !self.caller.is_static()
+        {
+            outcome = attempt(refetch.after(error.kind())).await;
         }
         self.state.record_call(&outcome);
         if outcome.as_ref().is_ok_and(|answer| !answer.active) {
@@ -206,7 +219,7 @@ impl Call<'_> {
 }
 
 fn slow_references() -> Error {
-    ErrorKind::Unavailable.error("the trigger's references were not read in time; check the scaler's access to the Kubernetes API server")
+    ErrorKind::Unavailable.error("the trigger's references were not read in time; check the scaler's access to the Kubernetes API server, and to the secret store if there is one")
 }
 
 #[derive(clap::Args, Clone)]
@@ -218,6 +231,10 @@ pub(crate) struct EngineOptions {
     pub(crate) policy: Policy,
     #[command(flatten)]
     pub(super) sources: SourceOptions,
+    #[command(flatten)]
+    google: GoogleOptions,
+    #[command(flatten)]
+    stores: StoreOptions,
 }
 
 /// One call's whole story, for `check`.

@@ -154,7 +154,8 @@ impl ActivationStream {
 
     async fn reload(&mut self) {
         let Some(reload) = &mut self.reload else { return };
-        let refetch = if reload.refused { Refetch::now() } else { Refetch::Never };
+        let refetch =
+            if reload.refused { Refetch::Refused(Instant::now()) } else { Refetch::Never };
         // A request that cannot be told from its rivals just now keeps what it has.
         let reloaded = match self.engine.admit(&reload.request, Refetch::Never).await {
             Ok(call) => Some((call.resolve(refetch).await, call.state)),

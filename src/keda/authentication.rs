@@ -1,13 +1,15 @@
 //! TriggerAuthentications and their cluster-wide kind.
 
-use std::{collections::HashMap, fmt};
+use std::fmt;
 
 use serde::{Deserialize, Deserializer};
 
-use super::{Kind, scalable::ObjectMeta};
+use super::{
+    CloudStoreSpec, Kind, PodIdentity, StoreCaller, StoreRef, VaultSpec, scalable::ObjectMeta,
+};
 use crate::{
     base::{ErrorKind, Result, quote},
-    trigger::Key,
+    trigger::{Key, Role},
 };
 
 #[derive(Clone, Default, PartialEq, Eq, Hash, Deserialize)]
@@ -49,24 +51,25 @@ pub(crate) struct Authentication {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct AuthenticationSpec {
-    pod_identity: HashMap<String, serde_json::Value>,
+    pod_identity: PodIdentity,
     env: Vec<ParameterRef>,
     config_map_target_ref: Vec<ParameterRef>,
     secret_target_ref: Vec<ParameterRef>,
-    hashi_corp_vault: SecretStore,
-    azure_key_vault: SecretStore,
-    gcp_secret_manager: SecretStore,
-    aws_secret_manager: SecretStore,
+    hashi_corp_vault: VaultSpec,
+    azure_key_vault: CloudStoreSpec,
+    gcp_secret_manager: CloudStoreSpec,
+    aws_secret_manager: UnreadStore,
     bound_service_account_token: Vec<ParameterRef>,
     file_path: String,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct SecretStore {
+struct UnreadStore {
     secrets: Vec<ParameterRef>,
 }
 
+/// An entry of any source. Each source uses some of the fields.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct ParameterRef {
@@ -74,6 +77,11 @@ pub(crate) struct ParameterRef {
     pub(crate) name: String,
     pub(crate) key: String,
     pub(crate) container_name: String,
+    pub(crate) path: String,
+    #[serde(rename = "type")]
+    pub(crate) kind: String,
+    pub(crate) id: String,
+    pub(crate) version: String,
 }
 
 /// Where an authentication says that a parameter's value is.
@@ -82,6 +90,9 @@ pub(crate) enum Parameter<'a> {
     Secret(&'a ParameterRef),
     ConfigMap(&'a ParameterRef),
     Env(&'a ParameterRef),
+    Stored(StoreRef<'a>),
+    /// `filePath`. Only the file tells whether it has the parameter.
+    File(&'a str),
     Unsupported(&'static str),
 }
 
@@ -92,20 +103,47 @@ impl Authentication {
             entries.iter().rfind(|entry| key.is_named(entry.parameter.trim()))
         };
         let spec = &self.spec;
-        let unsupported = [
-            ("boundServiceAccountToken", &spec.bound_service_account_token),
-            ("awsSecretManager", &spec.aws_secret_manager.secrets),
-            ("gcpSecretManager", &spec.gcp_secret_manager.secrets),
-            ("azureKeyVault", &spec.azure_key_vault.secrets),
-            ("hashiCorpVault", &spec.hashi_corp_vault.secrets),
-        ];
-        let unsupported = unsupported.into_iter().find(|(_, entries)| last(entries).is_some());
-        let listed = (unsupported.map(|(source, _)| Parameter::Unsupported(source)))
-            .or_else(|| last(&spec.secret_target_ref).map(Parameter::Secret))
-            .or_else(|| last(&spec.config_map_target_ref).map(Parameter::ConfigMap))
-            .or_else(|| last(&spec.env).map(Parameter::Env))?;
         // With a file, KEDA reads nothing else.
-        Some(if self.has_file_path() { Parameter::Unsupported("filePath") } else { listed })
+        if let Some(path) = self.file_path() {
+            return Some(Parameter::File(path));
+        }
+        let (google, azure, vault) =
+            (&spec.gcp_secret_manager, &spec.azure_key_vault, &spec.hashi_corp_vault);
+        let strongest_first = [
+            last(&spec.bound_service_account_token)
+                .map(|_| Parameter::Unsupported("boundServiceAccountToken")),
+            last(&spec.aws_secret_manager.secrets)
+                .map(|_| Parameter::Unsupported("awsSecretManager")),
+            last(&google.secrets)
+                .map(|entry| Parameter::Stored(StoreRef::SecretManager(google, entry))),
+            last(&azure.secrets).map(|entry| Parameter::Stored(StoreRef::KeyVault(azure, entry))),
+            last(&vault.secrets).map(|entry| Parameter::Stored(StoreRef::Vault(vault, entry))),
+            last(&spec.secret_target_ref).map(Parameter::Secret),
+            last(&spec.config_map_target_ref).map(Parameter::ConfigMap),
+            last(&spec.env).map(Parameter::Env),
+        ];
+        strongest_first.into_iter().flatten().next()
+    }
+
+    /// Who reads `store` for `key`. Any other key's value can be learnt, by making it a queue's name.
+    /// So what the scaler's identity reads fills only a credential, unless an administrator wrote this.
+    pub(crate) fn caller<'a>(&self, store: StoreRef<'a>, key: Key) -> Result<StoreCaller<'a>> {
+        match store.caller()? {
+StoreCaller::Scaler if key.role != Role::Credential && !self.is_cluster_wide() => Err(ErrorKind::Denied.error(
+"what the scaler's own identity reads from a store may fill only a credential; use a ClusterTriggerAuthentication, or another caller for the store")),
+caller => Ok(caller),
+}
+    }
+
+    /// Whether KEDA would read a store for any trigger that refers to this.
+    pub(crate) fn has_store(&self) -> bool {
+        let spec = &self.spec;
+        let lists = [
+            &spec.hashi_corp_vault.secrets,
+            &spec.azure_key_vault.secrets,
+            &spec.gcp_secret_manager.secrets,
+        ];
+        self.file_path().is_none() && lists.iter().any(|secrets| !secrets.is_empty())
     }
 
     /// As they are written.
@@ -124,44 +162,28 @@ impl Authentication {
         lists.into_iter().flatten().map(|entry| &*entry.parameter)
     }
 
-    /// Ignoring a field of `podIdentity` could mean reading as someone else than the user meant.
     pub(crate) fn require_known_identity(&self) -> Result<()> {
-        // KEDA uses the last two only for AWS.
-        const KNOWN: [&str; 7] = [
-            "provider",
-            "identityId",
-            "identityTenantId",
-            "identityAuthorityHost",
-            "identityOwner",
-            "roleArn",
-            "externalID",
-        ];
-        let given =
-            self.spec.pod_identity.iter().filter(|(_, value)| !value.is_null() && *value != "");
-        let unknown = given.map(|(field, _)| &**field).filter(|field| !KNOWN.contains(field)).min();
-        match unknown.filter(|_| self.identity_key("podIdentity") != Some("none")) {
-            Some(field) => Err(ErrorKind::Unresolved.error(format!(
-                "{self} has the field {} in podIdentity, which is not supported; remove it, or use identityOwner: workload",
-                quote(field)
-            ))),
-            None => Ok(()),
-        }
+        self.spec.pod_identity.require_known(self)
     }
 
-    /// What `podIdentity` gives for a trigger key. KEDA once wrote empty strings here, which are unset.
     pub(crate) fn identity_key(&self, key: &str) -> Option<&str> {
-        let field = if key == "podIdentity" { "provider" } else { key };
-        self.spec.pod_identity.get(field)?.as_str().filter(|text| !text.trim().is_empty())
+        self.spec.pod_identity.get(key)
     }
 
-    /// KEDA refuses a trigger that refers to such an authentication.
     pub(crate) fn has_empty_identity_id(&self) -> bool {
-        self.spec.pod_identity.get("identityId").is_some_and(|id| id == "")
+        self.spec.pod_identity.has_empty_id()
     }
 
-    /// Which parameters such a file holds cannot be known from here.
-    pub(crate) fn has_file_path(&self) -> bool {
-        !self.spec.file_path.is_empty()
+    pub(crate) fn file_path(&self) -> Option<&str> {
+        Some(self.spec.file_path.trim()).filter(|path| !path.is_empty())
+    }
+
+    /// KEDA takes a `filePath` only from an administrator.
+    pub(crate) fn require_file_allowed(&self) -> Result<()> {
+        if self.is_cluster_wide() {
+            return Ok(());
+        }
+        Err(ErrorKind::Denied.error("only a ClusterTriggerAuthentication may have a filePath; use that kind, or a FromFile key"))
     }
 
     pub(crate) fn is_cluster_wide(&self) -> bool {
@@ -183,6 +205,8 @@ impl fmt::Display for Parameter<'_> {
             Self::Secret(entry) => ("Secret", entry),
             Self::ConfigMap(entry) => ("ConfigMap", entry),
             Self::Env(entry) => return write!(f, "variable {}", quote(&entry.name)),
+            Self::Stored(store) => return store.fmt(f),
+            Self::File(path) => return write!(f, "filePath {}", quote(path)),
             Self::Unsupported(source) => return f.write_str(source),
         };
         write!(f, "{kind} {} key {}", quote(&entry.name), quote(&entry.key))

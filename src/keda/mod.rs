@@ -1,19 +1,23 @@
 //! KEDA's objects, and the parts of Kubernetes' that they lead to, with only the fields in use.
 
 mod authentication;
+mod identity;
 mod pod;
 mod scalable;
 mod status;
+mod stores;
 
 use std::borrow::Cow;
 
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 
 pub(crate) use self::{
-    authentication::{Authentication, AuthenticationRef, Parameter},
+    authentication::{Authentication, AuthenticationRef, Parameter, ParameterRef},
+    identity::PodIdentity,
     pod::{Container, Template, Workload},
     scalable::{ObjectMeta, Scalable, ScalableSpec, ScaleTarget, ScaleTrigger},
     status::{Annotations, KedaStatus},
+    stores::{CloudStoreSpec, StoreCaller, StoreRef, VaultSpec},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -5,6 +5,7 @@ use crate::{
     base::{ErrorKind, Result},
     keda::{Authentication, Parameter},
     resolve::Origin,
+    secrets,
     trigger::{Key, Role, Value, keys},
 };
 
@@ -39,13 +40,19 @@ fn unreadable(trigger: &Converted<'_>, key: Key) -> Option<String> {
         (Some(Origin::Parameter(..)), ..) if key.role == Role::Target => {
             format!("{key} comes from the authentication; give it as a literal")
         }
+        (Some(Origin::Parameter(found, parameter)), ..) => {
+            let checked = match parameter {
+                Parameter::Stored(store) => {
+                    found.caller(store, key).and(secrets::locate(store)).map(drop)
+                }
+                Parameter::File(_) => found.require_file_allowed(),
+                _ => Ok(()),
+            };
+            format!("{key} comes from {parameter}: {}", checked.err()?)
+        }
         (Some(_), ..) => return None,
         (.., None) if key.role != Role::Credential => return None,
-        (_, Some(found), _) if found.has_file_path() => {
-            format!(
-                "{key} can only come from a filePath, which is not supported; use secretTargetRef"
-            )
-        }
+
         (_, None, _) if trigger.reference.is_some() => return None,
         (.., Some((_, what))) => format!("nothing gives {key}; an identity needs {what}"),
         (.., None) => {

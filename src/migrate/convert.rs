@@ -11,7 +11,7 @@ use crate::{
     manifest::{self, text_at},
     resolve::{Origin, first_origin, preview},
     source::{BuiltIn, SCHEMAS, SourceType},
-    trigger::{Key, Metadata, Preview, keys},
+    trigger::{Key, Metadata, Policy, Preview, keys},
 };
 
 pub(super) const ADDRESS: &str = "scalerAddress";
@@ -27,6 +27,7 @@ pub(crate) enum Direction<'a> {
 
 pub(crate) struct Converter<'a> {
     pub(super) direction: Direction<'a>,
+    policy: &'a Policy,
     /// The input's authentications, by how they are referred to, and then by namespace.
     authentications: HashMap<AuthenticationRef, HashMap<String, Authentication>>,
     /// The names of the input's objects that have a formula. One of them may be a patch of another.
@@ -64,10 +65,12 @@ impl Converted<'_> {
 impl<'a> Converter<'a> {
     pub(crate) fn new<'v>(
         direction: Direction<'a>,
+        policy: &'a Policy,
         objects: impl Iterator<Item = &'v Value>,
     ) -> Self {
         let mut converter = Self {
             direction,
+            policy,
             authentications: HashMap::new(),
             formulas: HashSet::new(),
             from: None,
@@ -123,7 +126,7 @@ impl<'a> Converter<'a> {
             conversions.push(Conversion { index, source: source.schema.name, outcome });
         }
         if self.direction != Direction::Back && before.spec.triggers.len() > 1 {
-            name_twins(object, &mut conversions);
+            self.name_twins(object, &mut conversions);
         }
         conversions
     }
@@ -201,17 +204,60 @@ impl<'a> Converter<'a> {
         let (strings, reference) =
             (manifest::metadata(&replacement)?, trigger.authentication_ref.as_ref());
         let converted = self.inspect(source, [&strings, &original], reference, &object.metadata)?;
+        self.policy.require_keys(&source.schema, &strings)?;
         blockers::find(&converted)?;
         let mut notes = notes::of(&converted);
-        if converted.authentication.is_some_and(Authentication::has_empty_identity_id)
-            && let Some(reference) = reference
+        if let (Some(reference), Some((why, otherwise))) =
+            (reference, converted.authentication.and_then(unfit_for_keda))
         {
-            let key = name_authentication(&mut replacement, reference);
-            replacement.as_object_mut().map(|fields| fields.shift_remove("authenticationRef"));
-            notes.push(Note::Remark(format!("{key} replaces authenticationRef: its identityId is empty, which KEDA refuses for azure-workload")));
+            notes.push(match self.name_authentication(&mut replacement, reference) {
+                Ok(key) => {
+                    replacement
+                        .as_object_mut()
+                        .map(|fields| fields.shift_remove("authenticationRef"));
+                    Note::Remark(format!("{key} replaces authenticationRef: {why}"))
+                }
+                Err(key) => Note::Warning(format!(
+                    "{key} is in --deny-key, so authenticationRef stays, and {otherwise}"
+                )),
+            });
         }
         *written = replacement;
         Ok(notes)
+    }
+
+    fn name_twins(&self, object: &mut Value, conversions: &mut [Conversion]) {
+        // Found before any is changed, because naming one twin's authentication hides it from the other.
+        let after = manifest::scalable(object);
+        let twins = manifest::twins(&after);
+        for Conversion { index, outcome, .. } in conversions.iter_mut().filter(|it| twins[it.index])
+        {
+            if let (Ok(notes), Some(reference)) =
+                (outcome, &after.spec.triggers[*index].authentication_ref)
+            {
+                notes.push(match self.name_authentication(&mut object["spec"]["triggers"][*index], reference) {
+Ok(key) => Note::Remark(format!("added {key}: a request could not tell this trigger from one with another authentication")),
+Err(key) => Note::Warning(format!("{key} is in --deny-key, so a request cannot tell this trigger from one with another authentication, and both fail; give one a key that the other lacks, such as maxStale")),
+});
+            }
+        }
+    }
+
+    /// Repeats a trigger's `authenticationRef` in its metadata. Gives the key for that, as an error if it is denied.
+    fn name_authentication(
+        &self,
+        trigger: &mut Value,
+        reference: &AuthenticationRef,
+    ) -> Result<Key, Key> {
+        let key = match reference.is_cluster_wide() {
+            true => keys::CLUSTER_TRIGGER_AUTHENTICATION,
+            false => keys::TRIGGER_AUTHENTICATION,
+        };
+        if SCHEMAS.iter().any(|schema| self.policy.denies_key(schema, key.name)) {
+            return Err(key);
+        }
+        trigger["metadata"][key.name] = reference.name.as_str().into();
+        Ok(key)
     }
 }
 
@@ -219,31 +265,21 @@ pub(super) fn points_at(trigger: &ScaleTrigger, address: &str) -> bool {
     trigger.metadata.get(ADDRESS).is_some_and(|given| text::trim(given) == address)
 }
 
-fn name_twins(object: &mut Value, conversions: &mut [Conversion]) {
-    // Found before any is changed, because naming one twin's authentication hides it from the other.
-    let after = manifest::scalable(object);
-    let twins = manifest::twins(&after);
-    for Conversion { index, outcome, .. } in conversions.iter_mut().filter(|it| twins[it.index]) {
-        if let (Ok(notes), Some(reference)) =
-            (outcome, &after.spec.triggers[*index].authentication_ref)
-        {
-            let key = name_authentication(&mut object["spec"]["triggers"][*index], reference);
-            notes.push(Note::Remark(format!("added {key}: a request could not tell this trigger from one with another authentication")));
-        }
+/// Why KEDA should not see this authentication, and what happens if it does.
+fn unfit_for_keda(authentication: &Authentication) -> Option<(&'static str, &'static str)> {
+    if authentication.has_empty_identity_id() {
+        return Some((
+            "its identityId is empty, which KEDA refuses for azure-workload",
+            "KEDA refuses its empty identityId; remove that field",
+        ));
     }
+    authentication.has_store().then_some((
+        "KEDA would otherwise go on reading the secret store",
+        "KEDA still reads the store; keep its access",
+    ))
 }
 
 /// Where an authentication of this kind is, if it is beside `object`.
 fn namespace<'a>(reference: &AuthenticationRef, object: &'a ObjectMeta) -> &'a str {
     if reference.is_cluster_wide() { "" } else { &object.namespace }
-}
-
-/// Repeats a trigger's `authenticationRef` in its metadata, and gives the key that now has it.
-fn name_authentication(trigger: &mut Value, reference: &AuthenticationRef) -> Key {
-    let key = match reference.is_cluster_wide() {
-        true => keys::CLUSTER_TRIGGER_AUTHENTICATION,
-        false => keys::TRIGGER_AUTHENTICATION,
-    };
-    trigger["metadata"][key.name] = reference.name.as_str().into();
-    key
 }

@@ -1,14 +1,19 @@
 //! What a user should know before applying a migrated trigger.
 
-use std::fmt;
+use std::{collections::HashSet, fmt};
 
 use super::convert::Converted;
 use crate::{
     base::quote,
-    keda::Authentication,
+    keda::{Authentication, Parameter, StoreCaller},
     resolve::{Origin, origins},
+    secrets,
     trigger::{Form, IdentityChoice, Key, Role, keys},
 };
+
+const SCALERS_ACCOUNT: &str =
+    "the scaler's ServiceAccount (already so if the scaler runs as KEDA's)";
+const WORKLOADS_ACCOUNT: &str = "the workload's ServiceAccount";
 
 #[derive(Clone, PartialEq)]
 pub(crate) enum Note {
@@ -52,20 +57,20 @@ pub(super) fn of(trigger: &Converted<'_>) -> Vec<Note> {
     let extras = extras(trigger).into_iter().map(|Extra { what, counts }| {
         format!("{}: {what}", if counts { "now counts" } else { "still ignored" })
     });
-    let needs = needs(trigger).into_iter().map(|need| format!("needs: {need}"));
+    let mut seen = HashSet::new();
+    let needs = needs(trigger)
+        .into_iter()
+        .chain(store_needs(trigger))
+        .filter(|need| seen.insert(need.clone()))
+        .map(|need| format!("needs: {need}"));
     let remarks = differences.chain(extras).chain(needs).map(Note::Remark);
     warning(trigger).map(|text| Note::Warning(text.into())).into_iter().chain(remarks).collect()
 }
 
 fn warning(trigger: &Converted<'_>) -> Option<&'static str> {
-    if trigger.reference.is_some() && trigger.authentication.is_none() {
-        return Some(
+    (trigger.reference.is_some() && trigger.authentication.is_none()).then_some(
             "the authentication was not found, so it was not looked at. If it or its Secret is missing, or it uses a source that the scaler lacks, the trigger stops working, even where the built-in made do with FromEnv. To find out, add it to the input, or run migrate --kubernetes with the right to read it",
-        );
-    }
-    trigger.authentication.is_some_and(Authentication::has_file_path).then_some(
-        "the scaler does not read the authentication's filePath. If that file has the credential, another one now takes its place",
-    )
+)
 }
 
 pub(super) fn extras(trigger: &Converted<'_>) -> Vec<Extra> {
@@ -86,7 +91,8 @@ pub(super) fn extras(trigger: &Converted<'_>) -> Vec<Extra> {
     }
     let mut parameters =
         trigger.authentication.into_iter().flat_map(Authentication::parameter_names);
-    let has_credential = parameters.any(|name| name == trigger.built_in.parameter);
+    let has_credential = parameters.any(|name| name == trigger.built_in.parameter)
+        || trigger.authentication.is_some_and(|found| found.file_path().is_some());
     for key in schema.keys.iter().filter(|key| key.role != Role::Credential || !has_credential) {
         if matches!(origin(*key), Some(Origin::Parameter(..))) {
             let what = format!("the authentication's parameter {key}");
@@ -124,10 +130,36 @@ fn needs(trigger: &Converted<'_>) -> Vec<String> {
     let flags = flags.into_iter().filter(|(applies, _)| *applies).map(|(_, need)| need.to_owned());
     let account = match identity {
         IdentityChoice::None => return flags.collect(),
-        IdentityChoice::Scaler => {
-            "the scaler's ServiceAccount (already so if the scaler runs as KEDA's)"
-        }
-        IdentityChoice::Workload => "the workload's ServiceAccount",
+        IdentityChoice::Scaler => SCALERS_ACCOUNT,
+        IdentityChoice::Workload => WORKLOADS_ACCOUNT,
     };
     flags.chain((trigger.built_in.identity_needs)(&trigger.preview, account)).collect()
+}
+
+/// For the keys that come from a secret store or a `filePath`.
+fn store_needs(trigger: &Converted<'_>) -> Vec<String> {
+    let mut needs = Vec::new();
+    for key in trigger.metadata.schema.keys.iter().filter(|key| is_read(trigger, **key)) {
+        match trigger.origin(*key) {
+            Some(Origin::Parameter(_, Parameter::File(_))) => needs.push(
+                "--secrets-dir, with the file that KEDA has under --filepath-auth-root-path".into(),
+            ),
+            Some(Origin::Parameter(_, Parameter::Stored(store))) => {
+                let (Ok(caller), Ok(store)) = (store.caller(), secrets::locate(store)) else {
+                    continue;
+                };
+                let account = match caller {
+                    StoreCaller::Workload => Some(WORKLOADS_ACCOUNT.to_owned()),
+                    StoreCaller::Account(name) => {
+                        Some(format!("the ServiceAccount {}", quote(name)))
+                    }
+                    _ => None,
+                };
+                needs.extend(account.is_some().then(|| "--workload-identity".into()));
+                needs.extend(store.needs(caller, account.as_deref().unwrap_or(SCALERS_ACCOUNT)));
+            }
+            _ => {}
+        }
+    }
+    needs
 }

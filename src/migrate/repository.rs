@@ -32,8 +32,9 @@ pub(super) fn run(
     let mut files = files::read(paths)?;
     let parsed = files.iter_mut().filter_map(|file| file.parsed.as_mut().ok());
     let objects = parsed.flat_map(|parsed| manifest::objects(&mut parsed.documents));
-    let converter = Converter::new(direction, objects.map(|object| &*object))
-        .only_from(options.address.as_deref());
+    let converter =
+        Converter::new(direction, &options.engine.policy, objects.map(|object| &*object))
+            .only_from(options.address.as_deref());
 
     let mut rewriter = Rewriter::new(&converter)?;
     let (mut stream, mut staged) = (String::new(), Vec::new());

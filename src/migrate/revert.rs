@@ -52,7 +52,8 @@ pub(super) fn replace(
         return Err(ErrorKind::Invalid
             .error(format!("the built-in would not read {what}; change that first")));
     }
-    let refused = inspected.authentication.is_some_and(Authentication::has_empty_identity_id);
+    let notes =
+        warnings(inspected.authentication, trigger.authentication_ref.is_none() && named.is_some());
 
     written["type"] = source.schema.name.into();
     if let Some(metadata) = written["metadata"].as_object_mut() {
@@ -68,8 +69,30 @@ pub(super) fn replace(
     if let Some(named) = named.filter(|named| Some(named) != trigger.authentication_ref.as_ref()) {
         written["authenticationRef"] = as_written(&named);
     }
-    let warning = "KEDA refuses an azure-workload authentication whose identityId is empty; remove that field";
-    Ok(refused.then(|| Note::Warning(warning.into())).into_iter().collect())
+    Ok(notes)
+}
+
+/// `was_hidden` says that KEDA has not seen the authentication while the scaler served the trigger.
+fn warnings(authentication: Option<&Authentication>, was_hidden: bool) -> Vec<Note> {
+    let warnings = [
+        (
+            authentication.is_some_and(Authentication::has_empty_identity_id),
+            "KEDA refuses an azure-workload authentication whose identityId is empty; remove that field",
+        ),
+        (
+            authentication.is_some_and(Authentication::has_store),
+            "KEDA reads the secret store itself, and needs its own access again; check that it still has it",
+        ),
+        (
+            authentication.is_none() && was_hidden,
+            "the authentication was not found. If it names a secret store, KEDA needs its own access to that again",
+        ),
+    ];
+    warnings
+        .into_iter()
+        .filter(|(applies, _)| *applies)
+        .map(|(_, text)| Note::Warning(text.into()))
+        .collect()
 }
 
 /// The first thing that the trigger depends on, and that only this scaler has.

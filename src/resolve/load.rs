@@ -1,15 +1,16 @@
 //! Reads each key's origin, as far as the caller may.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use secrecy::ExposeSecret;
+use tokio::sync::OnceCell;
 
 use super::{
     Caller, Resolver, Trust,
     origins::{FROM_ENV_DROPPED, Origin, origins, settings_without_cluster, unknown_parameters},
 };
 use crate::{
-    base::{ErrorKind, Result, text::trim},
+    base::{Error, ErrorKind, Result, text::trim},
     cluster::{Reader, Refetch, Variable},
     keda::{Authentication, AuthenticationRef},
     secrets::file,
@@ -20,19 +21,30 @@ use crate::{
 };
 
 pub(super) struct Loader<'a> {
-    resolver: &'a Resolver,
+    pub(super) resolver: &'a Resolver,
     caller: &'a Caller<'a>,
-    refetch: Refetch,
+    pub(super) refetch: Refetch,
     metadata: Metadata<'a>,
     authentication: Option<Arc<Authentication>>,
+    /// What the authentication's `filePath` holds.
+    pub(super) file_parameters: OnceCell<BTreeMap<String, String>>,
     settings: Settings,
 }
 
 impl<'a> Loader<'a> {
     fn new(resolver: &'a Resolver, caller: &'a Caller<'a>, refetch: Refetch) -> Result<Self> {
         let metadata = Metadata::parse(caller.metadata(), resolver.schemas)?;
-        let settings = settings_without_cluster(&metadata);
-        Ok(Self { resolver, caller, refetch, metadata, authentication: None, settings })
+        resolver.policy.require_keys(metadata.schema, caller.metadata())?;
+        let (settings, file_parameters) = (settings_without_cluster(&metadata), OnceCell::new());
+        Ok(Self {
+            resolver,
+            caller,
+            refetch,
+            metadata,
+            authentication: None,
+            file_parameters,
+            settings,
+        })
     }
 
     /// Goes on past each key that fails.
@@ -80,13 +92,7 @@ impl<'a> Loader<'a> {
             }
             Trust::Matched(matched) => {
                 settings.of_scaled_job = matched.object.is_job();
-                let with_file = loader.authentication.filter(|found| found.has_file_path());
-                settings.missing_key_hint = with_file.map(|authentication| {
-                    let advice = "use secretTargetRef, or a FromFile key";
-                    ErrorKind::Unresolved.error(format!(
-                        "The filePath of {authentication}, which {matched} uses, is not supported; {advice}"
-                    ))
-                });
+                settings.missing_key_hint = None;
             }
         }
         Ok(loader.settings)
@@ -154,6 +160,7 @@ impl<'a> Loader<'a> {
     async fn find(&mut self, key: Key) -> Result<Option<Value>> {
         for origin in origins(key, &self.metadata, self.authentication.as_deref()) {
             let note = match self.load(key, &origin).await? {
+                None if matches!(origin, Origin::Parameter(..)) => continue,
                 None => format!(
                     "The literal {key} is only a variable's name, as KEDA 1 took it, and is passed over; use {key}FromEnv"
                 ),
@@ -181,16 +188,20 @@ impl<'a> Loader<'a> {
             (Origin::Env(name), Ok(reader)) => {
                 reader.sent_variable(self.caller.request, name).await
             }
-            _ if key.role == Role::Target => Err(ErrorKind::Invalid.error(format!(
-                "the HPA keeps its target, so give it as a literal or as {key}FromEnv"
-            ))),
+            (Origin::Parameter(authentication, parameter), _) => {
+                let Some(text) = self.parameter(key, authentication, *parameter).await.transpose()
+                else {
+                    return Ok(None);
+                };
+                text.and_then(|text| {
+                    if key.role == Role::Target { Err(fixed_target(key)) } else { Ok(text) }
+                })
+            }
+            _ if key.role == Role::Target => Err(fixed_target(key)),
             (Origin::Template(_, pieces), _) => self.expand(pieces).await,
             (Origin::File(path), _) => self.file(path).await,
             (_, Err(no_cluster)) => Err(no_cluster),
             (Origin::Secret(reference), Ok(reader)) => reader.secret_reference(reference).await,
-            (Origin::Parameter(authentication, parameter), Ok(reader)) => {
-                reader.parameter(authentication, *parameter).await
-            }
         };
         let reference = origin.reference(key).unwrap_or_default();
         let text = text.map_err(|error| match origin {
@@ -201,7 +212,7 @@ impl<'a> Loader<'a> {
         Ok(Some(Value::new(key, text, Some(reference))))
     }
 
-    async fn file(&self, path: &str) -> Result<ResolvedText> {
+    pub(super) async fn file(&self, path: &str) -> Result<ResolvedText> {
         self.require_trust("files")?;
         file::read(self.resolver.policy.secrets_dir.as_deref(), path)
             .await
@@ -257,7 +268,7 @@ impl<'a> Loader<'a> {
     }
 
     /// The cluster, as far as this trigger may read it.
-    fn reader(&self) -> Result<Reader<'a>> {
+    pub(super) fn reader(&self) -> Result<Reader<'a>> {
         match &self.caller.trust {
             Trust::Matched(matched) => Ok(matched.reader(self.refetch)),
             Trust::Unmatched(why) => Err(why.clone()),
@@ -267,10 +278,15 @@ impl<'a> Loader<'a> {
     }
 
     /// Refuses a trigger that may not use the scaler's own `asset`.
-    fn require_trust(&self, asset: &str) -> Result<()> {
+    pub(super) fn require_trust(&self, asset: &str) -> Result<()> {
         match &self.caller.trust {
             Trust::Unmatched(why) => Err(why.clone()),
             _ => self.resolver.policy.trust(&self.caller.request.namespace, asset),
         }
     }
+}
+
+fn fixed_target(key: Key) -> Error {
+    ErrorKind::Invalid
+        .error(format!("the HPA keeps its target, so give it as a literal or as {key}FromEnv"))
 }

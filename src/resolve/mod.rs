@@ -2,6 +2,7 @@
 
 mod load;
 mod origins;
+mod parameter;
 #[cfg(test)]
 mod tests;
 
@@ -12,6 +13,7 @@ pub(crate) use self::origins::{Origin, first_origin, origins, preview};
 use crate::{
     base::{Error, ErrorKind, Fingerprint, Result},
     cluster::{Cluster, Match, Refetch, closest},
+    secrets::Stores,
     trigger::{Form, Policy, Request, Schemas, Settings},
 };
 
@@ -58,6 +60,7 @@ pub(crate) struct Resolver {
     pub(crate) schemas: Schemas,
     pub(crate) policy: Policy,
     pub(crate) cluster: Option<Arc<Cluster>>,
+    pub(crate) stores: Stores,
 }
 
 impl Resolver {

@@ -45,13 +45,17 @@ pub(crate) fn origins<'a>(
     in_order.into_iter().flatten()
 }
 
-/// The place that counts, if no value turns out to be empty.
+/// The place that counts, if no value turns out to be empty and a `filePath` has only the credential.
 pub(crate) fn first_origin<'a>(
     key: Key,
     metadata: &Metadata<'a>,
     authentication: Option<&'a Authentication>,
 ) -> Option<Origin<'a>> {
-    origins(key, metadata, authentication).find(|origin| !matches!(origin, Origin::VariableName))
+    origins(key, metadata, authentication).find(|origin| match origin {
+        Origin::VariableName => false,
+        Origin::Parameter(_, Parameter::File(_)) => key.role == Role::Credential,
+        _ => true,
+    })
 }
 
 pub(crate) fn preview(metadata: &Metadata<'_>, authentication: Option<&Authentication>) -> Preview {

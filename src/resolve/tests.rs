@@ -9,7 +9,10 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::{
+    base::Metrics,
+    cloud::{Clouds, google::GoogleOptions},
     cluster::{ClusterOptions, Location, Objects, WatchCache},
+    secrets::StoreOptions,
     trigger::{Key, Owner, Role, Schema},
 };
 
@@ -34,6 +37,10 @@ struct TestFlags {
     cluster: ClusterOptions,
     #[command(flatten)]
     policy: Policy,
+    #[command(flatten)]
+    stores: StoreOptions,
+    #[command(flatten)]
+    google: GoogleOptions,
 }
 
 #[derive(Default)]
@@ -103,10 +110,12 @@ impl FakeCluster {
         namespace: &str,
         keys: &[(&str, &str)],
     ) -> Result<Settings> {
-        let TestFlags { cluster, policy } =
+        let TestFlags { cluster, policy, stores, google } =
             TestFlags::parse_from(["", "--kubernetes"].iter().chain(flags));
         let cluster = Some(Cluster::new(cluster, self.clone(), WatchCache::default()));
-        let resolver = Resolver { schemas: SCHEMAS, policy, cluster };
+        let clouds = Clouds::new(google, &policy.environment)?;
+        let stores = Stores::new(stores, policy.clone(), clouds, &mut Metrics::default());
+        let resolver = Resolver { schemas: SCHEMAS, policy, cluster, stores };
         let request = Request {
             namespace: namespace.into(),
             name: "worker".into(),

@@ -1,4 +1,4 @@
-//! `FromFile`: files under `--secrets-dir`, and nothing outside it.
+//! `FromFile` and `filePath`: files under `--secrets-dir`, and nothing outside it.
 
 use std::{
     fs, io,

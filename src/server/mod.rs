@@ -6,6 +6,7 @@ mod grpc;
 mod handshake;
 mod service;
 mod tls;
+mod warnings;
 
 use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
@@ -62,6 +63,7 @@ pub(crate) async fn run(options: ServerOptions) -> Result<()> {
     }
     let mut signals = stop_signals()
         .map_err(|error| ErrorKind::Unavailable.error(format!("cannot handle signals: {error}")))?;
+    warnings::about(&options.engine.policy).for_each(|warning| warn!("{warning}"));
     let mut metrics = Metrics::with_prefix("queue_scaler");
     let tls = tls::Tls::load(options.tls).await?;
     let api = ApiServer::configure(&options.engine.cluster).await?;

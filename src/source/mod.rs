@@ -15,6 +15,7 @@ pub(crate) use self::{
 };
 use crate::{
     base::{Error, Outcomes, Result},
+    cloud::Clouds,
     poller::{PollDelays, Reading},
     trigger::{Policy, Schema, Settings, keys, parse},
 };
@@ -68,7 +69,7 @@ pub(crate) struct SourceType {
 /// What every connector is made from.
 #[derive(Clone)]
 struct Shared {
-    http: reqwest::Client,
+    clouds: Arc<Clouds>,
     requests: Outcomes,
     delays: PollDelays,
     policy: Policy,

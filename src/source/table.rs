@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use super::{Connector, Shared, Source, SourceType, Thresholds, pubsub, servicebus};
 use crate::{
     base::{Metrics, Outcomes, Result, text},
-    cloud::http_client,
+    cloud::Clouds,
     poller::PollDelays,
     trigger::{Policy, Schemas, Settings},
 };
@@ -54,17 +54,13 @@ impl Sources {
     pub(crate) fn new(
         options: SourceOptions,
         policy: Policy,
+        clouds: Arc<Clouds>,
         metrics: &mut Metrics,
-    ) -> Result<Self> {
+    ) -> Self {
         let help = "Requests to a cloud, by API and outcome";
         let requests = Outcomes::register(metrics, "cloud_requests", "api", help);
-        let shared = Shared {
-            http: http_client()?,
-            requests,
-            delays: PollDelays::register(metrics),
-            policy,
-        };
-        Ok(Self { max_stale: options.max_stale, connectors: connectors(options, &shared, metrics) })
+        let shared = Shared { clouds, requests, delays: PollDelays::register(metrics), policy };
+        Self { max_stale: options.max_stale, connectors: connectors(options, &shared, metrics) }
     }
 
     pub(crate) async fn open(&self, settings: &Settings) -> Result<Arc<dyn Source>> {

@@ -12,7 +12,7 @@ use crate::base::Result;
 pub(crate) type Mint =
     Arc<dyn Fn(String) -> BoxFuture<'static, Result<SecretString>> + Send + Sync>;
 
-/// The ServiceAccount that a scaled workload runs as.
+/// A ServiceAccount in a scaled workload's namespace.
 #[derive(Clone)]
 pub(crate) struct Account {
     /// `system:serviceaccount:NAMESPACE:NAME`, which is what a cloud is told to trust.
@@ -45,6 +45,13 @@ impl Owner {
             Self::Scaler => "the scaler's ServiceAccount",
             Self::Workload(account) => &account.subject,
         }
+    }
+
+    /// The cloud identities that its ServiceAccount's annotations name.
+    pub(crate) fn annotations(&self) -> [&str; 3] {
+        let Self::Workload(account) = self else { return [""; 3] };
+        [&account.azure_client_id, &account.azure_tenant_id, &account.google_email]
+            .map(|annotation| annotation.as_deref().unwrap_or_default())
     }
 
     /// What keeps one owner's tokens and readings from another's.

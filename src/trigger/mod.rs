@@ -15,7 +15,7 @@ pub(crate) use self::{
     identity::{Account, IdentityChoice, Owner},
     keys::{Key, Role, Schema, Schemas, Target, Unit},
     metadata::{Form, Metadata, is_from_env},
-    policy::{Policy, is_under},
+    policy::{HostPattern, Policy, is_under},
     settings::{Preview, Settings},
     template::{Piece, is_variable_name, pieces},
     value::{ErrorContext, ResolvedText, Value},

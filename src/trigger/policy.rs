@@ -1,8 +1,10 @@
-//! What the operator lets triggers reach: hosts, and the scaler's own identity, variables and files.
+//! What the operator lets triggers reach: hosts, stores, keys, and the scaler's own identity,
+//! variables and files.
 
-use std::{path::PathBuf, str::FromStr};
+use std::{collections::BTreeMap, path::PathBuf, str::FromStr};
 
-use crate::base::{Environment, ErrorKind, Result, quote};
+use super::{Form, Schema};
+use crate::base::{Environment, ErrorKind, Result, quote, text};
 
 #[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "Trust")]
@@ -22,6 +24,15 @@ pub(crate) struct Policy {
     /// A namespace that may use the scaler's own identity, variables and files [default: all]
     #[arg(long, value_name = "NS", value_delimiter = ',', value_parser = super::namespace_flag)]
     pub(crate) trust_namespace: Vec<String>,
+
+    /// A secret store that may be read: an exact origin such as https://vault.example:8200, or projects/ID
+    #[arg(long, value_name = "STORE", value_delimiter = ',', value_parser = store_flag)]
+    #[allow(clippy::doc_markdown, rustdoc::bare_urls, reason = "it is the flag's help")]
+    pub(crate) allow_store: Vec<String>,
+
+    /// A key that a trigger's metadata may not have, in any form; `*FromSecret` is all of that form
+    #[arg(long, value_name = "KEY", value_delimiter = ',', value_parser = key_flag)]
+    pub(crate) deny_key: Vec<String>,
 
     #[arg(skip = Environment::read())]
     pub(crate) environment: Environment,
@@ -44,6 +55,42 @@ impl Policy {
         })
     }
 
+    /// `store` is an origin as [`url::Origin`] writes it, or `projects/ID`.
+    pub(crate) fn require_store(&self, store: &str) -> Result<()> {
+        if self.allow_store.iter().any(|allowed| allowed == store) {
+            return Ok(());
+        }
+        Err(ErrorKind::Denied
+            .error(format!("the scaler may not read this store; add {store} to its --allow-store")))
+    }
+
+    /// Refuses metadata that sets a key of `--deny-key`.
+    pub(crate) fn require_keys(
+        &self,
+        schema: &Schema,
+        metadata: &BTreeMap<String, String>,
+    ) -> Result<()> {
+        let mut given = metadata.iter().filter(|(_, value)| !text::trim(value).is_empty());
+        match given.find(|(typed, _)| self.denies_key(schema, typed)) {
+            Some((typed, _)) => Err(ErrorKind::Denied.error(format!(
+                "the key {} is in the scaler's --deny-key; remove it, and refer to a TriggerAuthentication with authenticationRef",
+                quote(typed)
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn denies_key(&self, schema: &Schema, typed: &str) -> bool {
+        let (stem, form) = Form::split(text::trim(typed));
+        self.deny_key.iter().any(|pattern| {
+            let (denied, denied_form) = Form::split(pattern);
+            let is_same = denied == "*"
+                || denied.eq_ignore_ascii_case(stem)
+                || schema.key(stem).is_some_and(|key| key.is_named(denied));
+            is_same && [Form::Literal, form].contains(&denied_form)
+        })
+    }
+
     /// Refuses a namespace that may not use the scaler's own `asset`.
     pub(crate) fn trust(&self, namespace: &str, asset: &str) -> Result<()> {
         if self.trust_namespace.is_empty() || self.trust_namespace.iter().any(|n| n == namespace) {
@@ -53,6 +100,23 @@ impl Policy {
             "namespace {} may not use the scaler's own {asset}; add it to --trust-namespace",
             quote(namespace)
         )))
+    }
+}
+
+fn store_flag(given: &str) -> Result<String, &'static str> {
+    let given = given.trim().to_ascii_lowercase();
+    let store = match given.strip_prefix("projects/") {
+        Some(id) => (!id.is_empty() && !id.contains('/')).then(|| given.clone()),
+        None => text::url_flag(&given).ok(),
+    };
+    store.filter(|store| !store.contains('*')).ok_or("give an origin with no path or wildcard, such as https://vault.example:8200, or projects/ID")
+}
+
+fn key_flag(given: &str) -> Result<String, &'static str> {
+    match Form::split(given.trim()) {
+        ("*", form) if form != Form::Literal => Ok(given.trim().into()),
+        (stem, _) if text::is_code(stem) => Ok(given.trim().into()),
+        _ => Err("give a key's name, or *FromSecret, *FromFile or *FromEnv"),
     }
 }
 
@@ -99,6 +163,27 @@ mod tests {
         }
         for host in ["a.bus.example", "corp.example", "xcorp.example", "a.corp.example.net"] {
             assert!(!policy.allows_host(host), "{host}");
+        }
+    }
+
+    #[test]
+    fn a_store_is_one_exact_origin_or_project_however_it_is_typed() {
+        for (typed, store) in [
+            (" HTTPS://Vault.Example:443/", "https://vault.example"),
+            ("http://vault.example:8200", "http://vault.example:8200"),
+            ("Projects/Shop", "projects/shop"),
+        ] {
+            assert_eq!(store_flag(typed).as_deref(), Ok(store));
+        }
+        for typed in [
+            "vault.example",
+            "https://*.vault.azure.net",
+            "https://a/v1",
+            "projects/*",
+            "projects/",
+            "projects/a/secrets/b",
+        ] {
+            assert!(store_flag(typed).is_err(), "{typed}");
         }
     }
 

@@ -123,15 +123,11 @@ impl Settings {
     /// Equal for settings that read the same thing in the same way.
     pub(crate) fn fingerprint(&self) -> Fingerprint {
         let values = self.values.values().flat_map(|value| [value.key.name, value.text()]);
-        let annotations = match &self.identity {
-            Some(Owner::Workload(account)) => {
-                [&account.azure_client_id, &account.azure_tenant_id, &account.google_email]
-            }
-            _ => [&None; 3],
-        };
-        let annotations = annotations.map(|annotation| annotation.as_deref().unwrap_or_default());
+        let owner = self.identity.iter();
         Fingerprint::of(
-            values.chain(self.identity.iter().flat_map(Owner::cache_key)).chain(annotations),
+            values
+                .chain(owner.clone().flat_map(Owner::cache_key))
+                .chain(owner.flat_map(Owner::annotations)),
         )
     }
 

@@ -9,6 +9,8 @@ pub(crate) struct AzureCloud {
     names: &'static [&'static str],
     pub(crate) servicebus_suffix: &'static str,
     pub(crate) authority: &'static str,
+    key_vault_suffix: &'static str,
+    pub(crate) key_vault_scope: &'static str,
 }
 
 static CLOUDS: [AzureCloud; 4] = [
@@ -16,21 +18,29 @@ static CLOUDS: [AzureCloud; 4] = [
         names: &["AzurePublicCloud", "AzureCloud"],
         servicebus_suffix: "servicebus.windows.net",
         authority: "login.microsoftonline.com",
+        key_vault_suffix: "vault.azure.net",
+        key_vault_scope: "https://vault.azure.net/.default",
     },
     AzureCloud {
         names: &["AzureUSGovernmentCloud", "AzureUSGovernment"],
         servicebus_suffix: "servicebus.usgovcloudapi.net",
         authority: "login.microsoftonline.us",
+        key_vault_suffix: "vault.usgovcloudapi.net",
+        key_vault_scope: "https://vault.usgovcloudapi.net/.default",
     },
     AzureCloud {
         names: &["AzureChinaCloud"],
         servicebus_suffix: "servicebus.chinacloudapi.cn",
         authority: "login.chinacloudapi.cn",
+        key_vault_suffix: "vault.azure.cn",
+        key_vault_scope: "https://vault.azure.cn/.default",
     },
     AzureCloud {
         names: &["AzureGermanCloud"],
         servicebus_suffix: "servicebus.cloudapi.de",
         authority: "login.microsoftonline.de",
+        key_vault_suffix: "vault.microsoftazure.de",
+        key_vault_scope: "https://vault.microsoftazure.de/.default",
     },
 ];
 
@@ -52,6 +62,17 @@ impl AzureCloud {
     /// The cloud whose Service Bus suffix `host` is under.
     pub(crate) fn hosting(host: &str) -> Option<&'static Self> {
         CLOUDS.iter().find(|cloud| is_under(host, cloud.servicebus_suffix))
+    }
+
+    pub(crate) fn of_key_vault(host: &str) -> Option<&'static Self> {
+        CLOUDS.iter().find(|cloud| is_under(host, cloud.key_vault_suffix))
+    }
+
+    /// Whether every Service Bus namespace of a cloud is under `suffix`, whoever owns it.
+    pub(crate) fn is_all_under(suffix: &str) -> bool {
+        CLOUDS.iter().any(|cloud| {
+            cloud.servicebus_suffix == suffix || is_under(cloud.servicebus_suffix, suffix)
+        })
     }
 
     pub(crate) fn is_authority(host: &str) -> bool {

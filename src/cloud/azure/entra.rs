@@ -1,5 +1,5 @@
-//! Microsoft Entra workload identity: a Kubernetes token, sent as a client assertion, buys an
-//! access token.
+//! Microsoft Entra: a Kubernetes token, sent as a client assertion, buys an access token. So does a
+//! client secret.
 //!
 //! <https://learn.microsoft.com/entra/workload-id/workload-identity-federation>
 
@@ -16,11 +16,12 @@ use azure_core::{
 };
 use azure_identity::{
     ClientAssertion, ClientAssertionCredential, ClientAssertionCredentialOptions,
+    ClientSecretCredential, ClientSecretCredentialOptions,
 };
 use secrecy::{ExposeSecret, SecretString};
 use tokio::time::{Instant, timeout};
 
-use super::EntraIdentity;
+use super::{ClientProof, EntraIdentity};
 use crate::{
     base::{Environment, Error, ErrorKind, Fingerprint, Pool, Result, root_cause},
     cloud::token::{TOKEN_TIMEOUT, Token, TokenCache, own_error},
@@ -70,23 +71,31 @@ impl EntraTokens {
     }
 
     async fn exchange(self: Arc<Self>) -> Result<Token> {
-        let EntraIdentity { owner, client_id, tenant_id, authority } = &self.identity;
+        let EntraIdentity { proof, client_id, tenant_id, authority } = &self.identity;
         let mut cloud = CustomConfiguration::default();
         cloud.authority_host = authority.url().to_string();
         let client_options = ClientOptions {
             cloud: Some(Arc::new(cloud.into())),
-            per_call_policies: vec![Arc::new(ExplainRefusal(owner.clone()))],
+            per_call_policies: vec![Arc::new(ExplainRefusal(proof.clone()))],
             retry: RetryOptions::none(),
             transport: Some(Transport::new(Arc::new(self.http.clone()))),
             ..ClientOptions::default()
         };
         let exchange = async {
-            let credential = ClientAssertionCredential::new(
-                tenant_id.clone(),
-                client_id.clone(),
-                Assertion(owner.clone(), self.token_file.clone()),
-                Some(ClientAssertionCredentialOptions { client_options }),
-            )?;
+            let credential: Arc<dyn TokenCredential> = match proof {
+                ClientProof::Federated(owner) => ClientAssertionCredential::new(
+                    tenant_id.clone(),
+                    client_id.clone(),
+                    Assertion(owner.clone(), self.token_file.clone()),
+                    Some(ClientAssertionCredentialOptions { client_options }),
+                )?,
+                ClientProof::Secret(secret) => ClientSecretCredential::new(
+                    tenant_id,
+                    client_id.clone(),
+                    secret.expose_secret().to_owned().into(),
+                    Some(ClientSecretCredentialOptions { client_options }),
+                )?,
+            };
             credential.get_token(&[self.scope], None).await
         };
         let explain = |error| {
@@ -113,7 +122,7 @@ impl EntraTokens {
 /// Classes Entra's error replies before the SDK sees them. The SDK fails to parse a description
 /// that holds a JSON escape, as real ones do, and the status and code are lost with it.
 #[derive(Debug)]
-struct ExplainRefusal(Owner);
+struct ExplainRefusal(ClientProof);
 
 #[async_trait::async_trait]
 impl Policy for ExplainRefusal {
@@ -158,14 +167,19 @@ impl ExplainRefusal {
             Some(90_002 | 900_023) => {
                 "there is no such tenant; check the tenant ID and the authority".into()
             }
+            _ if matches!(self.0, ClientProof::Secret(_)) => {
+                "its secret may be wrong or expired; store a current secret's value, not its ID"
+                    .into()
+            }
             _ => format!(
                 "give the identity a federated credential with that subject, this cluster's issuer \
                  and the audience {AUDIENCE}"
             ),
         };
+        let what = if matches!(self.0, ClientProof::Secret(_)) { "" } else { "the token of " };
         let code = code.map(|code| format!(", AADSTS{code}")).unwrap_or_default();
         ErrorKind::Denied.error(format!(
-            "Microsoft Entra refused the token of {} (HTTP {status}{code}): {fix}",
+            "Microsoft Entra refused {what}{} (HTTP {status}{code}): {fix}",
             self.0.principal()
         ))
     }

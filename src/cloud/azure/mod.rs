@@ -4,6 +4,10 @@
 mod clouds;
 mod entra;
 
+use std::collections::BTreeMap;
+
+use secrecy::{ExposeSecret, SecretString};
+
 pub(crate) use self::{
     clouds::{AzureCloud, Endpoint},
     entra::{Entra, EntraTokens},
@@ -11,7 +15,7 @@ pub(crate) use self::{
 
 use crate::{
     base::{ErrorKind, Fingerprint, Result},
-    trigger::{Key, Owner, Policy, Role, Settings},
+    trigger::{Key, Owner, Policy, Role, Value},
 };
 
 pub(crate) const IDENTITY_ID: Key = Key::new("identityId", Role::Identity);
@@ -23,9 +27,28 @@ const CLIENT_VARIABLE: &str = "AZURE_CLIENT_ID";
 const TENANT_VARIABLE: &str = "AZURE_TENANT_ID";
 const AUTHORITY_VARIABLE: &str = "AZURE_AUTHORITY_HOST";
 
+/// The identity keys that a trigger or a secret store gives.
+type IdentityKeys = BTreeMap<Key, Value>;
+
+/// What a client shows Microsoft Entra.
+#[derive(Clone, Debug)]
+pub(crate) enum ClientProof {
+    Federated(Owner),
+    Secret(SecretString),
+}
+
+impl ClientProof {
+    pub(crate) fn principal(&self) -> &str {
+        match self {
+            Self::Federated(owner) => owner.principal(),
+            Self::Secret(_) => "the client",
+        }
+    }
+}
+
 #[derive(Clone)]
 pub(crate) struct EntraIdentity {
-    pub(crate) owner: Owner,
+    pub(crate) proof: ClientProof,
     pub(crate) client_id: String,
     pub(crate) tenant_id: String,
     pub(crate) authority: Endpoint,
@@ -36,7 +59,7 @@ impl EntraIdentity {
     pub(crate) fn choose(
         owner: &Owner,
         cloud: &AzureCloud,
-        settings: &Settings,
+        keys: &IdentityKeys,
         policy: &Policy,
     ) -> Result<Self> {
         let client = policy.environment.setting(CLIENT_VARIABLE);
@@ -63,27 +86,52 @@ impl EntraIdentity {
             ),
         };
         Ok(Self {
-            owner: owner.clone(),
-            client_id: id(settings, IDENTITY_ID, client, &client_origin)?,
-            tenant_id: id(settings, IDENTITY_TENANT_ID, tenant, &tenant_origin)?,
-            authority: authority(owner, cloud, settings, policy)?,
+            proof: ClientProof::Federated(owner.clone()),
+            client_id: id(keys, IDENTITY_ID, client, &client_origin)?,
+            tenant_id: id(keys, IDENTITY_TENANT_ID, tenant, &tenant_origin)?,
+            authority: authority(owner, cloud, keys, policy)?,
         })
     }
 
+    /// The authority is that of `cloud`, and the scaler's own for a host in none.
+    pub(crate) fn with_secret(
+        [client, tenant]: [&str; 2],
+        secret: SecretString,
+        cloud: Option<&AzureCloud>,
+        policy: &Policy,
+    ) -> Result<Self> {
+        if !is_id(client) || !is_id(tenant) {
+            return Err(
+                ErrorKind::Invalid.error("clientId or tenantId is not an ID; give the GUIDs")
+            );
+        }
+        let authority = match cloud.and_then(|cloud| Endpoint::https(cloud.authority)) {
+            Some(authority) => authority,
+            None => own_authority(AzureCloud::public(), policy)?,
+        };
+        let (client_id, tenant_id) = (client.to_ascii_lowercase(), tenant.to_ascii_lowercase());
+        Ok(Self { proof: ClientProof::Secret(secret), client_id, tenant_id, authority })
+    }
+
     pub(crate) fn fingerprint(&self) -> Fingerprint {
+        let proof = match &self.proof {
+            ClientProof::Federated(owner) => owner.cache_key(),
+            ClientProof::Secret(secret) => ["secret", secret.expose_secret()],
+        };
         let rest = [&self.client_id, &self.tenant_id, self.authority.url().as_str()];
-        Fingerprint::of(self.owner.cache_key().into_iter().chain(rest))
+        Fingerprint::of(proof.into_iter().chain(rest))
     }
 }
 
-/// A client or tenant ID: the trigger's, else `default`, which `origin` describes.
-fn id(settings: &Settings, key: Key, default: Option<&str>, origin: &str) -> Result<String> {
-    // A tenant goes into the token endpoint's path.
-    let is_id = |id: &str| {
-        id.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && id.bytes().all(|b| b.is_ascii_alphanumeric() || b"-.".contains(&b))
-    };
-    match (settings.get(key), default) {
+/// A tenant goes into the token endpoint's path.
+fn is_id(id: &str) -> bool {
+    id.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && id.bytes().all(|b| b.is_ascii_alphanumeric() || b"-.".contains(&b))
+}
+
+/// A client or tenant ID: the one given, else `default`, which `origin` describes.
+fn id(keys: &IdentityKeys, key: Key, default: Option<&str>, origin: &str) -> Result<String> {
+    match (keys.get(&key), default) {
         (Some(given), _) if is_id(given.text()) => Ok(given.text().to_ascii_lowercase()),
         (Some(given), _) => Err(given.invalid("is not an ID; give the GUID")),
         (None, Some(default)) if is_id(default) => Ok(default.to_ascii_lowercase()),
@@ -93,19 +141,24 @@ fn id(settings: &Settings, key: Key, default: Option<&str>, origin: &str) -> Res
     }
 }
 
+fn own_authority(cloud: &AzureCloud, policy: &Policy) -> Result<Endpoint> {
+    let operators = policy.environment.setting(AUTHORITY_VARIABLE);
+    Endpoint::https(operators.unwrap_or(cloud.authority)).ok_or_else(|| {
+        ErrorKind::Unresolved
+            .error(format!("the scaler's {AUTHORITY_VARIABLE} is not an https URL; correct it"))
+    })
+}
+
 fn authority(
     owner: &Owner,
     cloud: &AzureCloud,
-    settings: &Settings,
+    keys: &IdentityKeys,
     policy: &Policy,
 ) -> Result<Endpoint> {
-    let operators = policy.environment.setting(AUTHORITY_VARIABLE);
-    let Some(given) = settings.get(IDENTITY_AUTHORITY_HOST) else {
-        return Endpoint::https(operators.unwrap_or(cloud.authority)).ok_or_else(|| {
-            ErrorKind::Unresolved
-                .error(format!("the scaler's {AUTHORITY_VARIABLE} is not an https URL; correct it"))
-        });
+    let Some(given) = keys.get(&IDENTITY_AUTHORITY_HOST) else {
+        return own_authority(cloud, policy);
     };
+    let operators = policy.environment.setting(AUTHORITY_VARIABLE);
     let authority =
         Endpoint::https(given.text()).ok_or_else(|| given.invalid("is not an https URL"))?;
     let is_known = AzureCloud::is_authority(authority.host())

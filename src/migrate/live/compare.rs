@@ -98,7 +98,9 @@ fn scaler_value(diagnosis: Diagnosis) -> Result<ScalerValue> {
 /// about the scaler's.
 fn fails_only_here(diagnosis: &Diagnosis, built_in_reads: bool) -> bool {
     match (&diagnosis.settings, &diagnosis.outcome) {
-        (Err(error), _) => error.is_transient() || error.kind() == ErrorKind::Denied,
+        (Err(error), _) => {
+            error.is_transient() || error.is_local() || error.kind() == ErrorKind::Denied
+        }
         (Ok(settings), Err(error)) => {
             let is_absent = matches!(error.kind(), ErrorKind::NotFound | ErrorKind::WrongEntity);
             // As by a firewall that admits the cluster alone.

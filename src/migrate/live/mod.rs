@@ -71,8 +71,8 @@ pub(super) async fn run(options: &MigrateOptions, direction: Direction<'_>) -> R
     }
     output::note(format_args!("Objects to read: {}.", objects.len()));
     let authentications = input.authentications(objects.iter(), &cluster).await;
-    let converter =
-        Converter::new(direction, authentications.iter()).only_from(options.address.as_deref());
+    let converter = Converter::new(direction, &options.engine.policy, authentications.iter())
+        .only_from(options.address.as_deref());
     let planning =
         Planning { api: &api, cluster: &cluster, engine: &engine, converter, force: &apply.force };
     let planned = stream::iter(objects).map(|object| planning.plan(object)).buffered(AT_ONCE);

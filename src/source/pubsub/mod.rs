@@ -27,7 +27,7 @@ use self::{
 use super::{Connector, Shared, Source, SourceType, Thresholds};
 use crate::{
     base::{ErrorKind, Fingerprint, Metrics, Pool, Result, text},
-    cloud::google::{Google, GoogleOptions, GoogleTokens},
+    cloud::google::{Google, GoogleTokens},
     poller::{GroupKey, Handle, Poller},
     trigger::Settings,
 };
@@ -56,8 +56,6 @@ pub(super) struct PubSubOptions {
 
     #[arg(skip)]
     emulator_host: Option<String>,
-    #[command(flatten)]
-    google: GoogleOptions,
 }
 
 impl PubSubOptions {
@@ -66,15 +64,15 @@ impl PubSubOptions {
         shared: &Shared,
         metrics: &mut Metrics,
     ) -> Box<dyn Connector> {
-        let Shared { http, requests, delays, policy } = shared.clone();
+        let Shared { clouds, requests, delays, policy } = shared.clone();
         let emulator = policy.environment.setting("PUBSUB_EMULATOR_HOST");
         self.emulator_host = emulator.map(|host| host.trim_start_matches("http://").into());
         Box::new(PubSub {
-            google: Arc::new(Google::new(self.google.clone(), http.clone(), policy.environment)),
+            google: clouds.google.clone(),
             clients: Pool::default(),
             poller: Poller::new(self.pubsub_refresh, None, delays.of(SOURCE.schema.name)),
             listeners: WakeListeners::new(self.wake_hold, metrics),
-            transport: Arc::new(GoogleTransport::new(self, http, requests)),
+            transport: Arc::new(GoogleTransport::new(self, clouds.http.clone(), requests)),
         })
     }
 }

@@ -28,7 +28,6 @@ use self::{
 use super::{Connector, Shared, Source, SourceType, Thresholds};
 use crate::{
     base::{Metrics, Result, text},
-    cloud::azure::Entra,
     poller::{GroupKey, Handle},
     trigger::Settings,
 };
@@ -63,7 +62,6 @@ fn rate(given: &str) -> Result<f64, &'static str> {
 
 impl ServiceBusOptions {
     pub(super) fn connector(self, shared: &Shared, metrics: &mut Metrics) -> Box<dyn Connector> {
-        let entra = Entra::new(shared.http.clone(), &shared.policy.environment);
         let poller = ManagementPoller::new(
             self.refresh,
             self.servicebus_rate,
@@ -71,13 +69,13 @@ impl ServiceBusOptions {
         );
         let amqp =
             AmqpPoller::new(&self, poller.poller.sibling(), shared.requests.clone(), metrics);
-        Box::new(ServiceBus { shared: shared.clone(), entra, poller, amqp })
+        Box::new(ServiceBus { shared: shared.clone(), poller, amqp })
     }
 }
 
 struct ServiceBus {
     shared: Shared,
-    entra: Entra,
+
     poller: ManagementPoller,
     amqp: AmqpPoller,
 }
@@ -87,7 +85,7 @@ impl Connector for ServiceBus {
     async fn open(&self, settings: &Settings, thresholds: Thresholds) -> Result<Arc<dyn Source>> {
         let measure = Measure::parse(settings)?;
         let Connection { endpoint, credential, entity_path } =
-            access::connection(settings, &self.shared.policy, &self.entra)?;
+            access::connection(settings, &self.shared.policy, &self.shared.clouds.entra)?;
         let selection = Selection::parse(settings, &measure, entity_path.as_deref())?;
         let peeks = match (measure.query, &selection.selector) {
             (Some(query), Selector::Named(name)) => Some((
@@ -101,7 +99,7 @@ impl Connector for ServiceBus {
             credential: credential.fingerprint(),
             scope: selection.parent.clone(),
         };
-        let (http, requests) = (self.shared.http.clone(), self.shared.requests.clone());
+        let (http, requests) = (self.shared.clouds.http.clone(), self.shared.requests.clone());
         let group = self
             .poller
             .group(key, Arc::new(ManagementClient { http, requests, endpoint, credential }));

@@ -19,7 +19,7 @@ pub(super) fn denial(credential: &Credential, detail: &str, rights: &Rights) -> 
             "the namespace's firewall blocks the scaler; allow its address"
         }
         Credential::Identity(tokens) => {
-            let (owner, role) = (tokens.identity.owner.principal(), rights.role);
+            let (owner, role) = (tokens.identity.proof.principal(), rights.role);
             return format!(
                 "give the identity of {owner} {role}, on the namespace and in its own tenant"
             );

@@ -13,7 +13,7 @@ use url::Url;
 use super::{Query, TIMEOUT, timestamp};
 use crate::{
     base::{ErrorKind, Result},
-    cloud::read_body,
+    cloud::{MAX_REPLY, read_body},
     source::pubsub::{PubSubClient, client::unbuildable, errors::LIST_SERIES},
 };
 
@@ -55,7 +55,7 @@ impl PubSubClient {
         let request = self.transport.http.get(url).headers(self.authorization().await?);
         let page = async {
             let mut response = request.timeout(TIMEOUT).send().await.map_err(broken)?;
-            let Some(body) = read_body(&mut response).await.map_err(broken)? else {
+            let Some(body) = read_body(&mut response, MAX_REPLY).await.map_err(broken)? else {
                 let fault = "the reply is over the limit of 16 MiB; shorten timeHorizon";
                 return Err(SdkError::deser(ErrorKind::Limit.error(fault)));
             };

@@ -24,7 +24,7 @@ pub(crate) use self::planner::{Entities, ListPlanner, ManagementPoller, Selector
 use super::{Counts, Credential, Name, PAGE_SIZE, Page, Parent, TopicSize, sas};
 use crate::{
     base::{ErrorKind, Outcomes, Result},
-    cloud::{azure::Endpoint, read_body},
+    cloud::{MAX_REPLY, azure::Endpoint, read_body},
 };
 
 const API_VERSION: &str = "2021-05";
@@ -114,8 +114,9 @@ impl ManagementClient {
         let host = self.endpoint.host();
         let request = self.http.get(url).header(AUTHORIZATION, authorization).timeout(TIMEOUT);
         let mut response = request.send().await.map_err(|error| errors::transport(error, host))?;
-        let body =
-            read_body(&mut response).await.map_err(|error| errors::transport(error, host))?;
+        let body = read_body(&mut response, MAX_REPLY)
+            .await
+            .map_err(|error| errors::transport(error, host))?;
         let Some(body) = body else {
             return Err(ErrorKind::Limit.error("the reply is over the limit of 16 MiB; check that the host is a Service Bus namespace"));
         };
