@@ -7,7 +7,7 @@ use super::pki;
 #[derive(Clone)]
 pub struct Api {
     http: reqwest::Client,
-    url: String,
+    pub(super) url: String,
     token: &'static str,
 }
 

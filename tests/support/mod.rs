@@ -20,6 +20,7 @@ pub mod objects;
 pub mod pki;
 mod process;
 pub mod sim;
+mod vault;
 
 use self::sim::{Entra, Google, ServiceBus};
 pub use self::{
@@ -30,6 +31,7 @@ pub use self::{
     keda::{Keda, Pushes, Trigger, proto},
     keda_cluster::{KedaCluster, Kind, Via, Workload},
     process::{Ended, Launch, Scaler, terminate},
+    vault::Vault,
 };
 
 /// Both simulated clouds.
@@ -67,6 +69,7 @@ impl Clouds {
             .env("QUEUE_SCALER_MONITORING_ENDPOINT", &google)
             .env("QUEUE_SCALER_PUBSUB_ENDPOINT", &google)
             .env("QUEUE_SCALER_STS_ENDPOINT", &google)
+            .env("QUEUE_SCALER_SECRET_MANAGER_ENDPOINT", &google)
             .env("QUEUE_SCALER_IAM_CREDENTIALS_ENDPOINT", &google)
             .env("QUEUE_SCALER_AMQP_PORT", self.bus.amqp.port.to_string())
             .env("QUEUE_SCALER_ALLOW_HOST", "127.0.0.1")

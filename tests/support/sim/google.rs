@@ -1,4 +1,5 @@
-//! Simulated Google APIs on one port: Monitoring, Pub/Sub without messages, and the token endpoints.
+//! Simulated Google APIs on one port: Monitoring, Pub/Sub without messages, Secret Manager, and the
+//! token endpoints.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -6,6 +7,7 @@ use std::{
 };
 
 use axum::{body::Body, response::Response};
+use base64::{Engine, prelude::BASE64_STANDARD};
 use futures::{StreamExt, stream};
 use http::Method;
 use parking_lot::Mutex;
@@ -16,6 +18,7 @@ use tonic_prost::ProstCodec;
 use super::{
     Fault, Series, Wire,
     google_tokens::TokenService,
+    key_vault::pick,
     monitoring::Monitoring,
     server::{Call, Server, json_reply},
 };
@@ -25,6 +28,7 @@ use crate::support::pki::GOOGLE_KEY;
 pub enum Role {
     MonitoringViewer,
     PubSubViewer,
+    SecretAccessor,
 }
 
 pub struct Google {
@@ -40,6 +44,8 @@ struct State {
     tokens: TokenService,
     /// Subscriptions and topics, by full path.
     resources: HashMap<String, Value>,
+    /// Each secret's versions, by its full path.
+    secrets: HashMap<String, Vec<String>>,
     grants: HashSet<(String, Role)>,
     pull_refusal: Option<tonic::Code>,
     /// Each open pull holds a clone.
@@ -122,6 +128,12 @@ impl Google {
         self.state.lock().resources.insert(name, fields);
     }
 
+    /// Adds a version to a secret of [`Self::PROJECT`].
+    pub fn put_secret(&self, id: &str, value: &str) {
+        let name = format!("projects/{}/secrets/{id}", Self::PROJECT);
+        self.state.lock().secrets.entry(name).or_default().push(value.into());
+    }
+
     /// Ends each new pull with this code, after its headers. Otherwise it stays open and empty.
     pub fn refuse_pulls(&self, code: tonic::Code) {
         self.state.lock().pull_refusal = Some(code);
@@ -164,11 +176,19 @@ impl State {
             (&Method::GET, _) if is_list && may(Role::MonitoringViewer) => {
                 self.monitoring.list(call)
             }
-            (&Method::GET, Some(name)) if may(Role::PubSubViewer) => match self.resources.get(name)
+            (&Method::GET, Some(name))
+                if name.ends_with(":access") && may(Role::SecretAccessor) =>
             {
-                Some(resource) => json_reply(200, resource),
-                None => error(404, "NOT_FOUND", &format!("Resource not found (resource={name}).")),
-            },
+                self.access(name)
+            }
+            (&Method::GET, Some(name)) if !name.ends_with(":access") && may(Role::PubSubViewer) => {
+                match self.resources.get(name) {
+                    Some(resource) => json_reply(200, resource),
+                    None => {
+                        error(404, "NOT_FOUND", &format!("Resource not found (resource={name})."))
+                    }
+                }
+            }
             (&Method::GET, _) => {
                 error(403, "PERMISSION_DENIED", &format!("Permission denied on {}.", call.path))
             }
@@ -176,6 +196,20 @@ impl State {
             (&Method::POST, _) if call.path.ends_with("/StreamingPull") => self.pull(),
             _ => error(400, "INVALID_ARGUMENT", "The simulator does not know this request."),
         }
+    }
+
+    fn access(&self, name: &str) -> Response {
+        let named = name.trim_end_matches(":access").split_once("/versions/");
+        let Some(value) =
+            named.and_then(|(secret, version)| pick(self.secrets.get(secret)?, version, "latest"))
+        else {
+            return error(404, "NOT_FOUND", &format!("Secret [{name}] not found."));
+        };
+        let checksum = crc32c::crc32c(value.as_bytes()).to_string();
+        json_reply(
+            200,
+            &json!({ "name": name, "payload": { "data": BASE64_STANDARD.encode(value), "dataCrc32c": checksum } }),
+        )
     }
 
     fn pull(&self) -> Response {

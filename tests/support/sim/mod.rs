@@ -8,6 +8,7 @@ mod dead_end;
 mod entra;
 mod google;
 mod google_tokens;
+mod key_vault;
 mod monitoring;
 mod server;
 mod servicebus;
@@ -21,6 +22,7 @@ pub use self::{
     dead_end::DeadEnd,
     entra::Entra,
     google::{Google, Role},
+    key_vault::KeyVault,
     monitoring::Series,
     servicebus::ServiceBus,
     servicebus_auth::Rule,
