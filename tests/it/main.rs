@@ -33,5 +33,6 @@ mod secrecy;
 mod servicebus;
 mod simulator;
 mod status;
+mod stores;
 mod streams;
 mod wake;

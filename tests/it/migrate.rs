@@ -152,11 +152,11 @@ async fn the_notes_say_what_will_differ_and_which_leftovers_count() {
 
 #[tokio::test]
 async fn a_trigger_that_will_not_work_is_left_with_the_reason() {
-    let vault = json!({ "hashiCorpVault": { "secrets": [{ "parameter": "connection", "key": "k", "path": "p" }] } });
+    let aws = json!({ "awsSecretManager": { "secrets": [{ "parameter": "connection", "name": "bus" }] } });
     let bare = json!({ "type": "azure-servicebus", "metadata": { "queueName": "orders" } });
     let key_file = json!({ "type": "gcp-pubsub", "metadata": { "subscriptionName": "orders", "credentialsFromEnvFile": "PATH" } });
     for (trigger, spec, reason) in [
-        (referring(queue(), "auth"), vault, "hashiCorpVault"),
+        (referring(queue(), "auth"), aws, "awsSecretManager"),
         (referring(bare.clone(), "auth"), json!({ "filePath": "bus.json" }), "filePath"),
         (
             referring(queue(), "auth"),
