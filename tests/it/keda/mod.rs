@@ -7,6 +7,7 @@ mod healing;
 mod scaling;
 mod sessions;
 mod status;
+mod stores;
 mod switching;
 mod tls;
 

@@ -157,18 +157,11 @@ async fn an_authentication_with_an_unsupported_store_or_a_mangled_key_is_named()
     let world = World::start().await;
     let entries = json!([{ "parameter": "connection", "name": "a" }]);
     let unsupported = [
-        (
-            "hashiCorpVault",
-            json!({ "address": "unused", "authentication": "token", "secrets": [{ "parameter": "connection", "path": "a", "key": "b" }] }),
-        ),
-        ("azureKeyVault", json!({ "vaultUri": "unused", "secrets": entries })),
         ("awsSecretManager", json!({ "secrets": entries })),
-        ("gcpSecretManager", json!({ "secrets": [{ "parameter": "connection", "id": "a" }] })),
         (
             "boundServiceAccountToken",
             json!([{ "parameter": "connection", "serviceAccountName": "a" }]),
         ),
-        ("filePath", json!("a.json")),
     ];
     let stores = unsupported
         .each_ref()

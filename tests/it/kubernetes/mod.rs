@@ -6,6 +6,7 @@ mod missing;
 mod outages;
 mod rights;
 mod status;
+mod stores;
 mod values;
 mod workload_identity;
 
