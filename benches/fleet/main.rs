@@ -22,6 +22,7 @@ mod pubsub;
 mod servicebus;
 mod sessions;
 mod status;
+mod stores;
 
 use std::process::ExitCode;
 
@@ -51,6 +52,7 @@ async fn main() -> ExitCode {
         ("status", status::run().boxed_local()),
         ("edits", edits::run().boxed_local()),
         ("kubernetes", kubernetes::run().boxed_local()),
+        ("stores", stores::run().boxed_local()),
         ("migrate", migrate::run().boxed_local()),
         ("wake", pubsub::wake().boxed_local()),
         ("wake-flood", pubsub::wake_flood().boxed_local()),
