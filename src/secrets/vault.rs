@@ -1,4 +1,4 @@
-//! HashiCorp Vault's key-value engine, versions 1 and 2. No `VAULT_*` variable is read.
+//! Vault's key-value engine, versions 1 and 2. No `VAULT_*` variable is read.
 //!
 //! <https://developer.hashicorp.com/vault/api-docs/secret/kv>
 

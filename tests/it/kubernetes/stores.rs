@@ -65,11 +65,10 @@ async fn a_workloads_identity_reads_only_what_that_workload_may() {
         cases
             .fails(&scaler, &other, Code::PermissionDenied, &["system:serviceaccount:other:worker"])
             .await;
-        match name {
-            "azure" => {
-                cases.fails(&unlisted, &own, Code::PermissionDenied, &["--allow-store"]).await
-            }
-            _ => cases.reads(&unlisted, &own, 4.0).await,
+        if name == "azure" {
+            cases.fails(&unlisted, &own, Code::PermissionDenied, &["--allow-store"]).await;
+        } else {
+            cases.reads(&unlisted, &own, 4.0).await;
         }
     }
 }
@@ -204,7 +203,8 @@ async fn with_no_right_to_secrets_stores_and_identities_work_and_a_secret_names_
     ];
     world.plane.apply(&world.plane.run("helm", &render, "").await.unwrap()).await;
 
-    let stored = world.trigger_with("shop/stored", &stores.azure(identity("azure-workload"))).await;
+    let in_store =
+        world.trigger_with("shop/stored", &stores.azure(identity("azure-workload"))).await;
     let plain = world.trigger_with("shop/plain", &from_secret("bus", &["connection"])).await;
     let identified = identity::queue(&world.clouds).of("shop", "identified");
     world
@@ -216,7 +216,7 @@ async fn with_no_right_to_secrets_stores_and_identities_work_and_a_secret_names_
     let launch = on_azure(&world.clouds, world.launch().await);
     let (scaler, mut cases) =
         (serve(launch.args(&["--allow-store", &stores.key_vault.url()])).await, Cases::default());
-    cases.reads(&scaler, &stored, 4.0).await;
+    cases.reads(&scaler, &in_store, 4.0).await;
     cases.reads(&scaler, &identified, 4.0).await;
     let words =
         ["connection (from", "Secret \"shop/bus\"", "rbac.secrets", "ClusterTriggerAuthentication"];
