@@ -8,8 +8,8 @@
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
-mod built_in;
 mod calls;
+mod chart;
 mod direct;
 mod edits;
 mod fleets;
@@ -23,6 +23,7 @@ mod servicebus;
 mod sessions;
 mod status;
 mod stores;
+mod under_keda;
 
 use std::process::ExitCode;
 
@@ -36,6 +37,7 @@ async fn main() -> ExitCode {
     rlimit::increase_nofile_limit(u64::MAX).unwrap();
     let scenarios: [(&str, LocalBoxFuture<'_, Vec<Figure>>); _] = [
         ("half-busy", Scenario::HALF_BUSY.run().boxed_local()),
+        ("under-keda", under_keda::both(Scenario::HALF_BUSY.fleet).boxed_local()),
         ("thousand", Scenario::THOUSAND.run().boxed_local()),
         ("ten-thousand", Scenario::TEN_THOUSAND.run().boxed_local()),
         ("own-keys", Scenario::OWN_KEYS.run().boxed_local()),
@@ -59,6 +61,10 @@ async fn main() -> ExitCode {
     ];
     let wanted: Vec<String> =
         std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
+    if wanted == ["chart"] {
+        print!("{}", chart::draw(&std::io::read_to_string(std::io::stdin()).unwrap()));
+        return ExitCode::SUCCESS;
+    }
     let names = scenarios.each_ref().map(|(name, _)| *name);
     assert!(
         wanted.iter().all(|name| names.contains(&name.as_str())),

@@ -6,12 +6,12 @@ use futures::future::join_all;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::{
-    built_in,
     direct::DirectReader,
     fleets::{Deployed, Each, Fleet, Member},
     keda::{Load, POLLING_INTERVAL, State, WARM_UP},
     measure::{Baseline, Figure, cpu_time, peak_memory, spread},
     support::{Clouds, KedaCluster, sim::ServiceBus},
+    under_keda,
 };
 
 const WINDOW: Duration = Duration::from_mins(1);
@@ -25,7 +25,7 @@ const REFRESH_SECONDS: f64 = 2.0;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Scenario {
-    fleet: Fleet,
+    pub(crate) fleet: Fleet,
     most_requests: Option<f64>,
     /// `None` is the time to the next poll.
     most_median: Option<f64>,
@@ -149,7 +149,7 @@ impl Scenario {
     async fn compare(self, own: Outcome, polling: Outcome) -> [Figure; 3] {
         let fits = self.fleet.size + self.fleet.broken <= MOST_FOR_KEDA;
         let (kind, baseline) = match fits && KedaCluster::is_configured() {
-            true => (Baseline::BuiltIn, built_in::run(self.fleet).await),
+            true => (Baseline::BuiltIn, under_keda::run(self.fleet, false).await),
             false => (Baseline::WorkedOut, polling),
         };
         [
