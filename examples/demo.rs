@@ -6,13 +6,18 @@ mod support;
 use std::{error::Error, io::IsTerminal, process::ExitCode, time::Duration};
 
 use serde_json::json;
-use support::{Clouds, Scaler, Trigger, sim::Google};
+use support::{
+    Clouds, Scaler, Trigger,
+    sim::{Google, Role, ServiceBus, Stored},
+};
+use tokio::time::{Instant, sleep};
 
-/// The backlog at each step: the queue's, then the subscription's.
-const STEPS: [(u32, u32); 8] =
-    [(0, 0), (3, 0), (18, 25), (42, 90), (30, 140), (11, 60), (0, 8), (0, 0)];
+type Outcome<T = ()> = Result<T, Box<dyn Error>>;
 
-fn main() -> Result<ExitCode, Box<dyn Error>> {
+/// Past the scaler's default `--refresh`, so that the next poll reads anew.
+const REFRESH: Duration = Duration::from_millis(2_100);
+
+fn main() -> Outcome<ExitCode> {
     // The server is this same program, started again as `queue-scaler serve` would be.
     if std::env::args().nth(1).as_deref() == Some("serve") {
         return Ok(queue_scaler::main());
@@ -21,43 +26,27 @@ fn main() -> Result<ExitCode, Box<dyn Error>> {
     Ok(ExitCode::SUCCESS)
 }
 
-async fn demo() -> Result<(), Box<dyn Error>> {
+async fn demo() -> Outcome {
     let clouds = Clouds::start().await;
-    // The Pub/Sub trigger uses the scaler's own identity, to keep a long key out of its grpcurl line.
-    clouds.google.grant(Google::NODE_ACCOUNT, support::sim::Role::MonitoringViewer);
-    let scaler = clouds.serve().await;
-    let queue = clouds.queue("orders").with("messageCount", "5");
-    let subscription = Trigger::new("gcp-pubsub").and(&[
-        ("subscriptionName", "emails"),
-        ("value", "20"),
-        ("podIdentity", "gcp"),
-    ]);
-    let fill = |in_queue: u32, in_subscription: u32| {
-        clouds.bus.set("orders", in_queue.into());
-        clouds.google.set("emails", in_subscription.into());
-    };
-
+    let scaler = clouds.launch().serve().await;
     println!(
-        "The real queue-scaler is serving on {}. Both clouds are SIMULATED, on this machine.\n",
+        "The real queue-scaler is serving on {}. Both clouds are SIMULATED, on this machine.",
         scaler.grpc
     );
-    println!("{:<36}Pub/Sub subscription \"emails\"", "Service Bus queue \"orders\"");
-    println!("{:<36}target 20 a replica", "target 5 a replica");
-    println!("{0:<36}{0}", "GetMetrics  IsActive  replicas");
-    for (in_queue, in_subscription) in STEPS {
-        fill(in_queue, in_subscription);
-        tokio::time::sleep(Duration::from_millis(500)).await;
-        println!("{:<36}{}", told(&scaler, &queue).await?, told(&scaler, &subscription).await?);
-    }
-
-    fill(12, 70);
-    println!(
-        "\nThe backlogs are now 12 and 70. Ask the server yourself:\n\ngrpcurl -plaintext {} list",
-        scaler.grpc
+    let orders = clouds.queue("orders").of("shop", "orders");
+    wake(&clouds, &scaler, &orders).await?;
+    sessions(&clouds, &scaler).await?;
+    let emails = subscription(&clouds, &scaler).await?;
+    faults(&clouds, &scaler, &orders).await?;
+    print!(
+        "\n5. `queue-scaler status` shows every trigger, worst first.\n\n{}",
+        scaler.status(&[]).await
     );
+
+    println!("\nAsk the server yourself:\n\ngrpcurl -plaintext {} list", scaler.grpc);
     for (method, request) in [
-        ("GetMetrics", json!({ "scaledObjectRef": { "scalerMetadata": queue.scaler_metadata } })),
-        ("IsActive", json!({ "scalerMetadata": subscription.scaler_metadata })),
+        ("GetMetrics", json!({ "scaledObjectRef": { "scalerMetadata": orders.scaler_metadata } })),
+        ("IsActive", json!({ "scalerMetadata": emails.scaler_metadata })),
     ] {
         println!(
             "grpcurl -plaintext -d '{request}' {} externalscaler.ExternalScaler/{method}",
@@ -73,10 +62,64 @@ async fn demo() -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
+async fn wake(clouds: &Clouds, scaler: &Scaler, orders: &Trigger) -> Outcome {
+    println!(
+        "\n1. A message wakes a workload without waiting for KEDA's poll, which comes every 30 seconds."
+    );
+    clouds.bus.set("orders", 0);
+    let mut pushes = scaler.stream(orders).await?;
+    show(scaler, "an empty Service Bus queue", orders).await?;
+    sleep(Duration::from_secs(1)).await;
+    clouds.bus.set("orders", 12);
+    let sent = Instant::now();
+    pushes.next().await.ok_or("the stream ended")?;
+    println!(
+        "   12 messages arrive, and KEDA is told {:.1} seconds later",
+        sent.elapsed().as_secs_f64()
+    );
+    show(scaler, "messageCount: 5", orders).await
+}
+
+async fn sessions(clouds: &Clouds, scaler: &Scaler) -> Outcome {
+    println!("\n2. Only one replica can work on a session. This queue has 620 messages in two.");
+    clouds.bus.store("chats", ["a", "b"].map(|id| vec![Stored::of_session(id); 310]).concat());
+    let chats = clouds.queue("chats").of("shop", "chats");
+    show(scaler, "messageCount: 5", &chats).await?;
+    show(scaler, "sessionCount: 1", &chats.with("sessionCount", "1")).await
+}
+
+async fn subscription(clouds: &Clouds, scaler: &Scaler) -> Outcome<Trigger> {
+    println!("\n3. A Pub/Sub subscription is read with an identity, from Cloud Monitoring.");
+    clouds.google.grant(Google::NODE_ACCOUNT, Role::MonitoringViewer);
+    clouds.google.set("emails", 70);
+    let keys = [("subscriptionName", "emails"), ("value", "20"), ("podIdentity", "gcp")];
+    let emails = Trigger::new("gcp-pubsub").of("shop", "emails").and(&keys);
+    show(scaler, "value: 20", &emails).await?;
+    Ok(emails)
+}
+
+async fn faults(clouds: &Clouds, scaler: &Scaler, orders: &Trigger) -> Outcome {
+    println!("\n4. A fault is never a zero, and harms no neighbour.");
+    clouds.bus.set("invoices", 8);
+    let invoices = clouds.queue("invoices").of("shop", "invoices");
+    scaler.poll(&invoices).await?;
+    for failing in ["/invoices", "Resources"] {
+        clouds.bus.wire.fail_on(failing, ServiceBus::error(500, "Internal error"));
+    }
+    clouds.bus.set("orders", 40);
+    sleep(REFRESH).await;
+    show(scaler, "HTTP 500, so the last count", &invoices).await?;
+    show(scaler, "its neighbour, which has grown", orders).await?;
+    let misspelt = scaler.poll(&clouds.queue("refnds").of("shop", "refunds")).await;
+    println!("   a misspelt name: {}", misspelt.err().ok_or("it was found")?.message());
+    Ok(())
+}
+
 /// What KEDA is told in one poll, and the replicas that follow.
-async fn told(scaler: &Scaler, trigger: &Trigger) -> Result<String, tonic::Status> {
+async fn show(scaler: &Scaler, what: &str, trigger: &Trigger) -> Outcome {
     let (value, active) = scaler.poll(trigger).await?;
     let replicas =
         if active { (value / scaler.spec(trigger).await?.target_size_float).ceil() } else { 0.0 };
-    Ok(format!("{value:>10}  {active:<8}  {replicas:>8}"))
+    println!("   {what:<32} value {value:>3}, replicas {replicas:>3}");
+    Ok(())
 }
