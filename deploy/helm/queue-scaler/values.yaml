@@ -33,6 +33,12 @@ repairHpa: false
 rbac:
   # Off, the ServiceAccount must get its rights elsewhere.
   create: true
+  # The Secrets that the scaler may get. "all" is those of every namespace that it serves.
+  # "clusterObjects" is those in keda.namespace, for ClusterTriggerAuthentications. "none" leaves
+  # triggers with identities and secret stores.
+  secrets: all
+  # Narrows that right to Secrets of these names. Empty is every name.
+  secretNames: []
   # Scale targets to read beside Deployments and StatefulSets:
   #   - {apiGroup: argoproj.io, resource: rollouts}
   extraWorkloads: []
@@ -48,6 +54,10 @@ trust:
   # Hosts that credentials may go to. An Azure identity needs each Service Bus namespace here:
   #   - shop-bus.servicebus.windows.net
   allowHosts: []
+  # Secret stores that TriggerAuthentications may read, each an exact origin or a Google project:
+  #   - https://vault.example:8200
+  #   - projects/example-project
+  allowStores: []
   # The scaler's own variables (see extraEnv) that %NAME% may read. A trailing * is a prefix.
   allowEnv: []
   # Volumes for FromFile keys, by folder. With this one, a trigger says connectionFromFile: bus/KEY.
@@ -55,6 +65,15 @@ trust:
   files: {}
   # Who may use the scaler's own identity, variables and files. Empty is every namespace.
   namespaces: []
+  # Keys that no trigger's metadata may have. "*FromSecret" is every key of that form.
+  denyKeys: []
+
+# For TriggerAuthentications that log in to HashiCorp Vault with Kubernetes tokens.
+vault:
+  # The audience of those tokens. Empty is "vault".
+  audience: ""
+  # Mounts a 10-minute token of the scaler's own ServiceAccount, for logins that name no account.
+  projectToken: false
 
 # The scaler's own cloud identity, for triggers with podIdentity.
 podIdentity:
@@ -95,6 +114,7 @@ googleEndpoints:
   pubsub: ""
   sts: ""
   iamCredentials: ""
+  secretManager: ""
 
 log:
   # text or json

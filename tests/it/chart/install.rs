@@ -193,6 +193,45 @@ async fn namespaced_rbac_serves_the_listed_namespaces_and_no_other() {
 
 #[tokio::test]
 #[ignore = "needs helm, etcd, kube-apiserver and kubectl"]
+async fn secrets_can_be_read_only_where_and_by_the_names_that_the_values_give() {
+    let (clouds, plane) = start().await;
+    let release = Release(&plane);
+    let own = authenticated(&plane, &clouds, "shop", "TriggerAuthentication").await;
+    let shared = authenticated(&plane, &clouds, "shop", "ClusterTriggerAuthentication").await;
+    release.install(&json!({})).await;
+    let secrets = [("shop", "bus"), ("keda", "bus"), ("keda", "kedaorg-certs")];
+    for (watched, rbac, expected) in [
+        (json!([]), json!({ "secretNames": ["bus"] }), [true, true, false]),
+        (json!([]), json!({ "secrets": "clusterObjects" }), [false, true, true]),
+        (
+            json!(["shop", "keda"]),
+            json!({ "secrets": "clusterObjects", "secretNames": ["bus"] }),
+            [false, true, false],
+        ),
+        (json!([]), json!({ "secrets": "none" }), [false; 3]),
+    ] {
+        let values = json!({
+            "kubernetes": { "watchNamespaces": watched },
+            "trust": { "allowHosts": ["127.0.0.1"] },
+            "rbac": rbac,
+        });
+        release.upgrade(&values).await;
+        for ((namespace, name), expected) in secrets.into_iter().zip(expected) {
+            let allowed = may(&plane, namespace, &format!("get secrets/{name}")).await;
+            assert_eq!(allowed, expected, "{values}: {namespace}/{name}");
+        }
+        let scaler = release.run(&clouds).await;
+        for (trigger, expected) in [&own, &shared].into_iter().zip(expected) {
+            let value = scaler.value(trigger).await.map_err(|status| status.code());
+            let expected = if expected { Ok(12.0) } else { Err(Code::FailedPrecondition) };
+            assert_eq!(value, expected, "{values}: {}", trigger.name);
+        }
+    }
+    release.uninstall().await;
+}
+
+#[tokio::test]
+#[ignore = "needs helm, etcd, kube-apiserver and kubectl"]
 async fn with_no_rbac_it_runs_as_an_existing_account_or_without_the_cluster() {
     let (clouds, plane) = start().await;
     let release = Release(&plane);

@@ -3,6 +3,7 @@
 
 mod extra_objects;
 mod install;
+mod trust;
 mod values;
 
 use std::process::Stdio;
@@ -47,6 +48,11 @@ async fn offline(args: &[&str], values: &str) -> Result<String, String> {
 pub(crate) async fn render(values: &str) -> Result<Vec<Value>, String> {
     let text = offline(&["template", "queue-scaler", CHART], values).await?;
     Ok(documents(&text))
+}
+
+fn of_kind<'a>(objects: &'a [Value], kind: &str) -> &'a Value {
+    let found = objects.iter().find(|object| object["kind"] == kind);
+    found.unwrap_or_else(|| panic!("there is no {kind}"))
 }
 
 pub(crate) fn items(list: &Value) -> &[Value] {
@@ -128,16 +134,21 @@ impl Release<'_> {
         serde_json::from_str(&self.0.kubectl(&args, "").await).unwrap()
     }
 
-    /// Starts the binary with the Deployment's arguments, variables, Secret volumes and token.
+    /// Starts the binary with the Deployment's arguments, variables, volumes and token.
     /// Only the listen addresses and the root of the mounts differ from a pod's.
     pub(crate) async fn run(&self, clouds: &Clouds) -> Scaler {
         let deployment = self.get("deployment/queue-scaler").await;
         let pod = &deployment["spec"]["template"]["spec"];
         let container = &pod["containers"][0];
+        let account = text(&pod["serviceAccountName"]);
         for mount in items(&container["volumeMounts"]) {
             let mut volumes = items(&pod["volumes"]).iter();
             let volume = volumes.find(|volume| volume["name"] == mount["name"]);
-            self.mount(clouds, &volume.unwrap()["secret"], text(&mount["mountPath"])).await;
+            let (volume, folder) = (volume.unwrap(), text(&mount["mountPath"]));
+            match &volume["projected"]["sources"][0]["serviceAccountToken"] {
+                Value::Null => self.mount(clouds, &volume["secret"], folder).await,
+                token => self.project(clouds, token, account, folder).await,
+            }
         }
         let (subcommand, args) = items(&container["args"]).split_first().unwrap();
         assert_eq!(subcommand, "serve");
@@ -157,12 +168,19 @@ impl Release<'_> {
             launch = launch.env(text(&variable["name"]), text(&variable["value"]));
         }
         if pod["automountServiceAccountToken"] == true {
-            let account = text(&pod["serviceAccountName"]);
             launch = launch.env("KUBECONFIG", self.0.kubeconfig("keda", account).await);
         }
         let scaler = launch.serve().await;
         scaler.ready().await;
         scaler
+    }
+
+    async fn project(&self, clouds: &Clouds, source: &Value, account: &str, folder: &str) {
+        let audience = format!("--audience={}", text(&source["audience"]));
+        let duration = format!("--duration={}s", source["expirationSeconds"]);
+        let args = ["create", "token", account, "--namespace=keda", &audience, &duration];
+        let token = self.0.kubectl(&args, "").await;
+        clouds.file(&format!(".{folder}/{}", text(&source["path"])), token);
     }
 
     async fn mount(&self, clouds: &Clouds, source: &Value, folder: &str) {
@@ -205,10 +223,13 @@ fn everything(clouds: &Clouds) -> Value {
         "serviceAccount": { "annotations": { "team": "platform" } },
         "trust": {
             "allowHosts": ["127.0.0.1", "*.corp.example"],
+            "allowStores": ["https://vault.example:8200", "projects/example-project"],
+            "denyKeys": ["clusterTriggerAuthentication", "*FromSecret"],
             "allowEnv": ["SHARED_*"],
             "files": { "bus": { "secret": { "secretName": "shared-bus" } } },
             "namespaces": ["shop"],
         },
+        "vault": { "audience": "vault.example", "projectToken": true },
         "podIdentity": {
             "azure": { "enabled": true, "clientId": "client", "tenantId": "tenant" },
             "gcp": { "serviceAccount": "scaler@example-project.iam.gserviceaccount.com" },
@@ -217,7 +238,9 @@ fn everything(clouds: &Clouds) -> Value {
         "readings": {
             "refresh": "1s", "pubsubRefresh": "1m30s", "maxStale": "0s", "servicebusRate": 2.5, "wakeHold": "5m",
         },
-        "googleEndpoints": { "monitoring": google, "pubsub": google, "sts": google, "iamCredentials": google },
+        "googleEndpoints": {
+            "monitoring": google, "pubsub": google, "sts": google, "iamCredentials": google, "secretManager": google,
+        },
         "log": { "format": "json", "filter": "debug" },
         "tls": {
             "enabled": true,

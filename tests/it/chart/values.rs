@@ -5,13 +5,8 @@ use std::collections::BTreeSet;
 use regex::Regex;
 use serde_json::{Value, json};
 
-use super::{CHART, documents, everything, items, offline, render, text};
+use super::{CHART, documents, everything, items, of_kind, offline, render, text};
 use crate::support::{Clouds, sim::Google};
-
-fn of_kind<'a>(objects: &'a [Value], kind: &str) -> &'a Value {
-    let found = objects.iter().find(|object| object["kind"] == kind);
-    found.unwrap_or_else(|| panic!("there is no {kind}"))
-}
 
 #[tokio::test]
 #[ignore = "needs helm"]
@@ -176,6 +171,15 @@ async fn a_typo_or_a_contradiction_is_refused_by_name() {
         ("tls: {mutual: {enable: true}}", "enable"),
         ("rbac: {extraWorkloads: [{apiGroup: '*', resource: '*'}]}", "extraWorkloads"),
         ("trust: {allowHosts: ['https://bus.example']}", "allowHosts"),
+        ("trust: {allowStores: ['https://*.vault.azure.net']}", "allowStores"),
+        ("trust: {allowStores: [vault.example]}", "allowStores"),
+        ("trust: {denyKeys: ['a,b']}", "denyKeys"),
+        ("rbac: {secrets: None}", "secrets"),
+        ("rbac: {secretNames: ['']}", "secretNames"),
+        ("rbac: {secrets: none, secretNames: [bus]}", "all or clusterObjects"),
+        ("rbac: {create: false, secrets: none}", "rbac.create is off"),
+        ("{rbac: {secrets: clusterObjects}, kubernetes: {watchNamespaces: [shop]}}", "in keda"),
+        ("{kubernetes: {enabled: false}, vault: {projectToken: true}}", "need kubernetes.enabled"),
         ("readings: {maxStale: 0}", "maxStale"),
         ("readings: {refresh: '2'}", "refresh"),
         ("readings: {servicebusRate: 0}", "servicebusRate"),

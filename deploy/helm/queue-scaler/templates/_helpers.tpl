@@ -38,6 +38,8 @@ labels:
 {{/* The arguments of the container. */}}
 {{- define "queue-scaler.args" -}}
 {{- $v := .Values -}}
+{{- /* `helm upgrade --reuse-values` of an older release brings no defaults for newer values. */ -}}
+{{- $vault := $v.vault | default dict -}}
 {{- $flags := dict
   "listen" (printf "%s:9090" $v.listenHost)
   "admin-listen" (printf "%s:9091" $v.listenHost)
@@ -45,6 +47,10 @@ labels:
   "watch-namespace" (join "," $v.kubernetes.watchNamespaces)
   "cluster-object-namespace" (ternary $v.keda.namespace "" $v.kubernetes.enabled)
   "allow-host" (join "," $v.trust.allowHosts)
+  "allow-store" (join "," $v.trust.allowStores)
+  "deny-key" (join "," $v.trust.denyKeys)
+  "vault-audience" $vault.audience
+  "vault-token-file" (ternary "" "/etc/queue-scaler/vault/token" (empty $vault.projectToken))
   "allow-env" (join "," $v.trust.allowEnv)
   "secrets-dir" (ternary "" "/etc/queue-scaler/files" (empty $v.trust.files))
   "trust-namespace" (join "," $v.trust.namespaces)

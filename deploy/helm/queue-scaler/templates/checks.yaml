@@ -6,6 +6,19 @@
 {{- if and (not $v.kubernetes.enabled) (or $watched $v.workloadIdentity.enabled $v.repairHpa) }}
   {{- fail "kubernetes.watchNamespaces, workloadIdentity.enabled and repairHpa need kubernetes.enabled" }}
 {{- end }}
+{{- if and (not $v.kubernetes.enabled) (or $v.trust.allowStores ($v.vault).projectToken) }}
+  {{- fail "trust.allowStores and vault.projectToken need kubernetes.enabled" }}
+{{- end }}
+{{- $secrets := $v.rbac.secrets | default "all" }}
+{{- if and (not $v.rbac.create) (or (ne $secrets "all") $v.rbac.secretNames) }}
+  {{- fail "rbac.secrets and rbac.secretNames narrow only the chart's own roles, and rbac.create is off" }}
+{{- end }}
+{{- if and (eq $secrets "none") $v.rbac.secretNames }}
+  {{- fail "rbac.secretNames needs rbac.secrets to be all or clusterObjects" }}
+{{- end }}
+{{- if and (eq $secrets "clusterObjects") $watched (not (has $v.keda.namespace $watched)) }}
+  {{- fail (printf "rbac.secrets: clusterObjects reads Secrets in %s; add it to kubernetes.watchNamespaces" $v.keda.namespace) }}
+{{- end }}
 {{- range $v.workloadIdentity.namespaces }}
   {{- if and $watched (not (has . $watched)) }}
     {{- fail (printf "workloadIdentity.namespaces has %s; add it to kubernetes.watchNamespaces" .) }}

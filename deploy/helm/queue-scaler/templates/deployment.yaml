@@ -1,4 +1,5 @@
 {{- $v := .Values -}}
+{{- $vault := $v.vault | default dict -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -92,13 +93,16 @@ spec:
             {{- toYaml $v.resources | nindent 12 }}
           securityContext:
             {{- toYaml $v.securityContext | nindent 12 }}
-      {{- if or $v.tls.enabled $v.trust.files $v.extraVolumes $v.extraVolumeMounts }}
+      {{- if or $v.tls.enabled $vault.projectToken $v.trust.files $v.extraVolumes $v.extraVolumeMounts }}
           volumeMounts:
             {{- if $v.tls.enabled }}
             - {name: tls, mountPath: /etc/queue-scaler/tls, readOnly: true}
             {{- end }}
             {{- if $v.tls.mutual.enabled }}
             - {name: client-ca, mountPath: /etc/queue-scaler/client-ca, readOnly: true}
+            {{- end }}
+            {{- if $vault.projectToken }}
+            - {name: vault-token, mountPath: /etc/queue-scaler/vault, readOnly: true}
             {{- end }}
             {{- range $folder, $_ := $v.trust.files }}
             - {name: files-{{ $folder }}, mountPath: /etc/queue-scaler/files/{{ $folder }}, readOnly: true}
@@ -118,6 +122,16 @@ spec:
             secretName: {{ $v.tls.mutual.caSecretName | default (include "queue-scaler.tlsSecretName" .) | quote }}
             {{- /* A CA's Secret may hold its private key too. */}}
             items: [{key: ca.crt, path: ca.crt}]
+        {{- end }}
+        {{- if $vault.projectToken }}
+        - name: vault-token
+          projected:
+            sources:
+              {{- /* With an audience of its own, a Vault that receives it cannot use it on the API server. */}}
+              - serviceAccountToken:
+                  path: token
+                  audience: {{ $vault.audience | default "vault" | quote }}
+                  expirationSeconds: 600
         {{- end }}
         {{- range $folder, $source := $v.trust.files }}
         - name: files-{{ $folder }}

@@ -41,8 +41,11 @@ subjects:
     {{- end }}
   verbs: [get, list, watch]
 - apiGroups: [""]
-  resources: [secrets, configmaps]
+  resources: [configmaps]
   verbs: [get]
+{{- if eq (.Values.rbac.secrets | default "all") "all" }}
+{{ include "queue-scaler.secretRules" . }}
+{{- end }}
 - apiGroups: [apps]
   resources: [deployments, statefulsets]
   verbs: [get]
@@ -51,6 +54,21 @@ subjects:
   resources: [{{ quote .resource }}]
   verbs: [get]
 {{- end }}
+{{- end }}
+
+{{- define "queue-scaler.secretRules" -}}
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [get]
+  {{- with .Values.rbac.secretNames }}
+  resourceNames: {{ toJson . }}
+  {{- end }}
+{{- end }}
+
+{{- define "queue-scaler.clusterObjectRules" -}}
+- apiGroups: [keda.sh]
+  resources: [clustertriggerauthentications]
+  verbs: [get]
 {{- end }}
 
 {{- define "queue-scaler.repairRules" -}}
@@ -73,6 +91,13 @@ subjects:
 {{- if and .Values.kubernetes.enabled .Values.rbac.create }}
 {{- $watched := .Values.kubernetes.watchNamespaces }}
 {{- include "queue-scaler.grant" (dict "root" . "suffix" "" "rules" "queue-scaler.readRules" "namespaces" $watched) }}
+{{- if eq (.Values.rbac.secrets | default "all") "clusterObjects" }}
+{{- include "queue-scaler.grant" (dict "root" . "suffix" ".secrets" "rules" "queue-scaler.secretRules" "namespaces" (list .Values.keda.namespace)) }}
+{{- /* Those Secrets are reached through a cluster-wide kind, which no Role can grant. */}}
+{{- if $watched }}
+{{- include "queue-scaler.grant" (dict "root" . "suffix" ".cluster-objects" "rules" "queue-scaler.clusterObjectRules") }}
+{{- end }}
+{{- end }}
 {{- if .Values.repairHpa }}
 {{- include "queue-scaler.grant" (dict "root" . "suffix" ".repair" "rules" "queue-scaler.repairRules" "namespaces" $watched) }}
 {{- end }}
