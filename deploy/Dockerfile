@@ -1,18 +1,17 @@
 # From the repository's root: docker build --file deploy/Dockerfile .
+# It uses nothing of BuildKit's, which `az acr build` lacks.
 
 # Both stages are the same Debian release, because the binary links to its C library.
 FROM docker.io/library/rust:1.95-trixie AS build
 WORKDIR /src
 COPY . .
-RUN --mount=type=cache,target=/usr/local/cargo/registry,sharing=locked \
-    --mount=type=cache,target=/src/target,sharing=locked \
-    cargo build --release --locked --bin queue-scaler \
-    && cp target/release/queue-scaler /queue-scaler
+RUN cargo install --locked --path . --root /out \
+    && bash deploy/linked-crates >/out/crates.cdx.json
 
 # glibc, libgcc and CA roots, and no shell.
 FROM gcr.io/distroless/cc-debian13:nonroot
-COPY --from=build /queue-scaler /usr/local/bin/queue-scaler
-COPY LICENSE /usr/share/doc/queue-scaler/LICENSE
+COPY --from=build /out/bin/queue-scaler /usr/local/bin/queue-scaler
+COPY --from=build /src/LICENSE /out/crates.cdx.json /usr/share/doc/queue-scaler/
 # A number, so that the kubelet can check runAsNonRoot.
 USER 65532:65532
 EXPOSE 9090 9091
