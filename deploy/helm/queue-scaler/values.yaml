@@ -14,6 +14,9 @@ imagePullSecrets: []
 # added unless it has those words.
 fullnameOverride: ""
 
+# For every object of the chart but extraObjects, and for the pods. No selector uses them.
+commonLabels: {}
+
 keda:
   # Where KEDA's operator runs, and so where a ClusterTriggerAuthentication's Secrets are.
   namespace: keda
@@ -154,6 +157,9 @@ networkPolicy:
   extraGrpcFrom: []
   # The only peers to admit to the admin port. Empty is everyone.
   adminFrom: []
+  # NetworkPolicy egress rules. Empty leaves outgoing traffic open. With any rule, DNS, the API
+  # server and the clouds must all be allowed here.
+  egress: []
 
 # Adds series that name each object with a stale or failing trigger, for alerts that go to its team.
 # Whoever reaches the admin port can read those names.
@@ -183,6 +189,7 @@ resources:
   limits:
     memory: 256Mi
 
+deploymentAnnotations: {}
 podLabels: {}
 podAnnotations: {}
 priorityClassName: ""

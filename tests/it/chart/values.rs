@@ -56,6 +56,61 @@ async fn a_map_or_list_that_is_left_blank_is_empty() {
     assert_eq!(render(blank).await.unwrap().len(), render("{}").await.unwrap().len());
 }
 
+/// `helm upgrade --reuse-values` renders the new templates with the old chart's defaults.
+#[tokio::test]
+#[ignore = "needs helm"]
+async fn the_values_that_the_first_release_lacked_may_be_missing() {
+    let missing = "{commonLabels: null, deploymentAnnotations: null, vault: null, dashboard: null, \
+                   repairHpa: null, triggerMetrics: null, rbac: {secrets: null, secretNames: null}, \
+                   trust: {allowStores: null, denyKeys: null}, networkPolicy: {egress: null}}";
+    assert_eq!(render(missing).await.unwrap(), render("{}").await.unwrap());
+}
+
+#[tokio::test]
+#[ignore = "needs helm"]
+async fn common_labels_reach_every_object_and_the_pods_but_no_selector() {
+    let mut values = everything(&Clouds::start().await);
+    values["commonLabels"] =
+        json!({ "cost-centre": "42", "release": "other", "app.kubernetes.io/name": "other" });
+    let objects = render(&values.to_string()).await.unwrap();
+    let deployment = of_kind(&objects, "Deployment");
+    for object in objects.iter().chain([&deployment["spec"]["template"]]) {
+        let labels = &object["metadata"]["labels"];
+        assert_eq!(labels["cost-centre"], "42", "{object}");
+        assert_eq!(labels["app.kubernetes.io/name"], "queue-scaler", "{object}");
+    }
+    assert_eq!(of_kind(&objects, "ServiceMonitor")["metadata"]["labels"]["release"], "prometheus");
+    // A Deployment's selector cannot be changed, so another one would fail every upgrade.
+    assert_eq!(
+        deployment["spec"]["selector"]["matchLabels"],
+        json!({ "app.kubernetes.io/name": "queue-scaler", "app.kubernetes.io/instance": "queue-scaler" })
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs helm"]
+async fn the_deployments_annotations_roll_no_pod() {
+    let annotated = render("deploymentAnnotations: {team: platform}").await.unwrap();
+    let usual = render("{}").await.unwrap();
+    let [annotated, usual] = [&annotated, &usual].map(|all| of_kind(all, "Deployment"));
+    assert_eq!(annotated["metadata"]["annotations"], json!({ "team": "platform" }));
+    assert_eq!(annotated["spec"], usual["spec"]);
+}
+
+#[tokio::test]
+#[ignore = "needs helm"]
+async fn outgoing_traffic_is_limited_only_when_there_are_rules() {
+    let rules =
+        json!([{ "to": [{ "ipBlock": { "cidr": "10.0.0.0/8" } }], "ports": [{ "port": 443 }] }]);
+    for (egress, types) in [(json!([]), json!(["Ingress"])), (rules, json!(["Ingress", "Egress"]))]
+    {
+        let objects = render(&json!({ "networkPolicy": { "egress": egress } }).to_string()).await;
+        let policy = &of_kind(objects.as_ref().unwrap(), "NetworkPolicy")["spec"];
+        assert_eq!(policy["policyTypes"], types);
+        assert_eq!(items(&policy["egress"]), items(&egress));
+    }
+}
+
 #[tokio::test]
 #[ignore = "needs helm"]
 async fn every_flag_of_serve_has_a_value() {
@@ -168,6 +223,10 @@ async fn a_typo_or_a_contradiction_is_refused_by_name() {
         ("workloadIdentity: {enabled: 'false'}", "enabled"),
         ("networkPolicy: {enabled: null}", "enabled"),
         ("networkPolicy: {adminFrom: [{podselector: {}}]}", "podselector"),
+        // Dropped as unknown, it would leave a rule that allows everything.
+        ("networkPolicy: {egress: [{port: [{port: 443}]}]}", "port"),
+        ("networkPolicy: {enabled: false, egress: [{}]}", "needs networkPolicy.enabled"),
+        ("commonLabels: {cost-centre: 42}", "cost-centre"),
         ("tls: {mutual: {enable: true}}", "enable"),
         ("rbac: {extraWorkloads: [{apiGroup: '*', resource: '*'}]}", "extraWorkloads"),
         ("trust: {allowHosts: ['https://bus.example']}", "allowHosts"),

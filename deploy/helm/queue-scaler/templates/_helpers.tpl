@@ -8,17 +8,29 @@ app.kubernetes.io/name: queue-scaler
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 
-{{- define "queue-scaler.labels" -}}
+{{- define "queue-scaler.ownLabels" -}}
 {{ include "queue-scaler.selectorLabels" . }}
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" | trunc 63 | trimSuffix "-" }}
 {{- end }}
 
-{{/* Ends with the labels, so that a caller can add to them. */}}
+{{/*
+Takes a list of the root and any maps of one object's labels. The chart's own win, since selectors
+rest on them, and commonLabels come last.
+*/}}
+{{- define "queue-scaler.labels" -}}
+{{- $labels := dict }}
+{{- range append (rest .) (first .).Values.commonLabels | reverse }}
+  {{- $labels = mergeOverwrite $labels (. | default dict) }}
+{{- end }}
+{{- include "queue-scaler.ownLabels" (first .) | fromYaml | mergeOverwrite $labels | toYaml }}
+{{- end }}
+
+{{/* Takes the same list. */}}
 {{- define "queue-scaler.metadata" -}}
-name: {{ include "queue-scaler.fullname" . }}
-namespace: {{ .Release.Namespace | quote }}
+name: {{ include "queue-scaler.fullname" (first .) }}
+namespace: {{ (first .).Release.Namespace | quote }}
 labels:
   {{- include "queue-scaler.labels" . | nindent 2 }}
 {{- end }}

@@ -3,7 +3,7 @@
 apiVersion: cert-manager.io/v1
 kind: Certificate
 metadata:
-  {{- include "queue-scaler.metadata" . | nindent 2 }}
+  {{- include "queue-scaler.metadata" (list .) | nindent 2 }}
 spec:
   secretName: {{ include "queue-scaler.tlsSecretName" . | quote }}
   issuerRef:

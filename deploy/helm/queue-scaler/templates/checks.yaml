@@ -40,6 +40,10 @@
   {{- fail "podIdentity.azure.clientId and tenantId need podIdentity.azure.enabled" }}
 {{- end }}
 
+{{- if and $v.networkPolicy.egress (not $v.networkPolicy.enabled) }}
+  {{- fail "networkPolicy.egress needs networkPolicy.enabled" }}
+{{- end }}
+
 {{- if and (not $v.tls.enabled) (or $v.tls.secretName $v.tls.certManager.enabled $v.tls.mutual.enabled) }}
   {{- fail "tls.secretName, tls.certManager and tls.mutual need tls.enabled" }}
 {{- end }}

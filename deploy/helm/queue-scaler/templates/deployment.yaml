@@ -3,7 +3,11 @@
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  {{- include "queue-scaler.metadata" . | nindent 2 }}
+  {{- include "queue-scaler.metadata" (list .) | nindent 2 }}
+  {{- with $v.deploymentAnnotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
 spec:
   replicas: {{ $v.replicaCount }}
   strategy:
@@ -16,12 +20,9 @@ spec:
       {{- include "queue-scaler.selectorLabels" . | nindent 6 }}
   template:
     metadata:
-      {{- $labels := include "queue-scaler.labels" . | fromYaml }}
-      {{- if $v.podIdentity.azure.enabled }}
-        {{- $_ := set $labels "azure.workload.identity/use" "true" }}
-      {{- end }}
+      {{- $azure := ternary (dict "azure.workload.identity/use" "true") dict $v.podIdentity.azure.enabled }}
       labels:
-        {{- merge $labels ($v.podLabels | default dict) | toYaml | nindent 8 }}
+        {{- include "queue-scaler.labels" (list . $azure $v.podLabels) | nindent 8 }}
       {{- /* Webhooks read the account's annotations only when a pod is made, so a change must roll the pods. */}}
       {{- $checksum := list $v.podIdentity $v.serviceAccount.annotations | toJson | sha256sum }}
       annotations:

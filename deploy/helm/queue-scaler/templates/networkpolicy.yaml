@@ -2,12 +2,18 @@
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
-  {{- include "queue-scaler.metadata" . | nindent 2 }}
+  {{- include "queue-scaler.metadata" (list .) | nindent 2 }}
 spec:
   podSelector:
     matchLabels:
       {{- include "queue-scaler.selectorLabels" . | nindent 6 }}
+  {{- with .Values.networkPolicy.egress }}
+  policyTypes: [Ingress, Egress]
+  egress:
+    {{- toYaml . | nindent 4 }}
+  {{- else }}
   policyTypes: [Ingress]
+  {{- end }}
   ingress:
     - ports: [{port: 9090}]
       from:

@@ -3,10 +3,7 @@
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
-  {{- include "queue-scaler.metadata" . | nindent 2 }}
-    {{- with .Values.alerts.labels }}
-    {{- toYaml . | nindent 4 }}
-    {{- end }}
+  {{- include "queue-scaler.metadata" (list . .Values.alerts.labels) | nindent 2 }}
 spec:
   groups:
     - name: queue-scaler

@@ -5,7 +5,7 @@
 {{- $name := printf "%s.%s%s" (include "queue-scaler.fullname" $root) $root.Release.Namespace .suffix }}
 {{- range $namespace := .namespaces | default (list "") }}
 {{- $role := ternary "ClusterRole" "Role" (empty $namespace) }}
-{{- $metadata := dict "name" $name "labels" (include "queue-scaler.labels" $root | fromYaml) }}
+{{- $metadata := dict "name" $name "labels" (include "queue-scaler.labels" (list $root) | fromYaml) }}
 {{- if $namespace }}{{ $_ := set $metadata "namespace" $namespace }}{{ end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

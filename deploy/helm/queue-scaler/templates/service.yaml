@@ -1,7 +1,7 @@
 apiVersion: v1
 kind: Service
 metadata:
-  {{- include "queue-scaler.metadata" . | nindent 2 }}
+  {{- include "queue-scaler.metadata" (list .) | nindent 2 }}
   {{- with .Values.service.annotations }}
   annotations:
     {{- toYaml . | nindent 4 }}

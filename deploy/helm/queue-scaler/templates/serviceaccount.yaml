@@ -13,7 +13,7 @@ metadata:
   name: {{ include "queue-scaler.serviceAccountName" . | quote }}
   namespace: {{ .Release.Namespace | quote }}
   labels:
-    {{- include "queue-scaler.labels" . | nindent 4 }}
+    {{- include "queue-scaler.labels" (list .) | nindent 4 }}
   {{- with $annotations }}
   annotations:
     {{- toYaml . | nindent 4 }}

@@ -2,10 +2,7 @@
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
-  {{- include "queue-scaler.metadata" . | nindent 2 }}
-    {{- with .Values.serviceMonitor.labels }}
-    {{- toYaml . | nindent 4 }}
-    {{- end }}
+  {{- include "queue-scaler.metadata" (list . .Values.serviceMonitor.labels) | nindent 2 }}
 spec:
   selector:
     matchLabels:
