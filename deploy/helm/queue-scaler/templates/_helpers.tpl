@@ -39,6 +39,20 @@ labels:
 {{ include "queue-scaler.fullname" . }}.{{ .Release.Namespace }}.svc:{{ .Values.service.port }}
 {{- end }}
 
+{{/* deploy/release notes the image that it pushed. Another repository may hold another build. */}}
+{{- define "queue-scaler.image" -}}
+{{- $released := .Chart.Annotations.image | default "" | splitList "@" }}
+{{- with .Values.image }}
+  {{- if .digest }}
+    {{- printf "%s@%s" .repository .digest }}
+  {{- else if and (not .tag) (eq .repository (first $released)) }}
+    {{- printf "%s:%s@%s" .repository $.Chart.AppVersion (last $released) }}
+  {{- else }}
+    {{- printf "%s:%s" .repository (.tag | default $.Chart.AppVersion) }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
 {{- define "queue-scaler.serviceAccountName" -}}
 {{ .Values.serviceAccount.name | default (include "queue-scaler.fullname" .) }}
 {{- end }}

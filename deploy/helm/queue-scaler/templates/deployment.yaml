@@ -53,11 +53,7 @@ spec:
       {{- end }}
       containers:
         - name: queue-scaler
-          {{- if $v.image.digest }}
-          image: "{{ $v.image.repository }}@{{ $v.image.digest }}"
-          {{- else }}
-          image: "{{ $v.image.repository }}:{{ $v.image.tag | default .Chart.AppVersion }}"
-          {{- end }}
+          image: {{ include "queue-scaler.image" . | quote }}
           imagePullPolicy: {{ $v.image.pullPolicy }}
           args:
             {{- include "queue-scaler.args" . | nindent 12 }}
