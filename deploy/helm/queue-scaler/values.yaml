@@ -1,9 +1,9 @@
 # docs/deployment.md explains these by topic. An empty setting leaves the scaler's own default.
 
 image:
-  # No image is published: build deploy/Dockerfile and push it to a registry of yours.
+  # Where you pushed the image. A chart from deploy/release has this filled in.
   repository: registry.example.com/queue-scaler
-  # Empty is the chart's appVersion.
+  # Empty is the chart's appVersion. A chart from deploy/release pins that to its image's digest.
   tag: ""
   # sha256:…, which wins over the tag.
   digest: ""
@@ -175,6 +175,13 @@ alerts:
   labels: {}
   # Names of alerts to leave out.
   disabled: []
+
+# A ConfigMap with the label grafana_dashboard: "1", which Grafana's sidecar loads. It shows every
+# release, so turn it on in one.
+dashboard:
+  enabled: false
+  labels: {}
+  annotations: {}
 
 # One replica serves KEDA and the others stand by.
 replicaCount: 2

@@ -1,6 +1,7 @@
 //! The Helm chart, through the real helm. No pod runs on the test control plane, so the tests do
 //! the kubelet's part: they start the binary as the installed Deployment describes it.
 
+mod dashboard;
 mod extra_objects;
 mod install;
 mod trust;
@@ -50,6 +51,18 @@ pub(crate) async fn render(values: &str) -> Result<Vec<Value>, String> {
     Ok(documents(&text))
 }
 
+/// Runs promtool in a folder that holds these files, and fails with its report.
+async fn promtool(args: &[&str], files: &[(&str, &Value)]) {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, contents) in files {
+        std::fs::write(folder.path().join(name), contents.to_string()).unwrap();
+    }
+    let output = Command::new("promtool").args(args).current_dir(&folder).output().await;
+    let output = output.expect("promtool is needed on PATH");
+    let report = [output.stdout, output.stderr].concat();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&report));
+}
+
 fn of_kind<'a>(objects: &'a [Value], kind: &str) -> &'a Value {
     let found = objects.iter().find(|object| object["kind"] == kind);
     found.unwrap_or_else(|| panic!("there is no {kind}"))
@@ -90,7 +103,7 @@ pub(crate) async fn install_other_crds(plane: &ControlPlane) {
 pub(crate) struct Release<'a>(pub(crate) &'a ControlPlane);
 
 impl Release<'_> {
-    async fn helm(&self, args: &[&str], input: &str) -> String {
+    pub(crate) async fn helm(&self, args: &[&str], input: &str) -> String {
         let args = [args, &["--namespace=keda"]].concat();
         let outcome = self.0.run("helm", &args, input).await;
         outcome.unwrap_or_else(|error| panic!("helm {args:?}: {error}"))
@@ -129,7 +142,7 @@ impl Release<'_> {
         names
     }
 
-    async fn get(&self, object: &str) -> Value {
+    pub(crate) async fn get(&self, object: &str) -> Value {
         let args = ["get", object, "--namespace=keda", "--output=json"];
         serde_json::from_str(&self.0.kubectl(&args, "").await).unwrap()
     }
@@ -255,6 +268,7 @@ fn everything(clouds: &Clouds) -> Value {
         },
         "serviceMonitor": { "enabled": true, "labels": { "release": "prometheus" } },
         "alerts": { "enabled": true, "labels": { "release": "prometheus" } },
+        "dashboard": { "enabled": true, "annotations": { "grafana_folder": "KEDA" } },
         "repairHpa": true,
         "triggerMetrics": true,
         "commonLabels": { "cost-centre": "42" },

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use regex::Regex;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{CHART, documents, everything, items, of_kind, offline, render, text};
 use crate::support::{Clouds, sim::Google};
