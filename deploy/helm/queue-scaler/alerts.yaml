@@ -2,7 +2,7 @@
 
 # A pod that is up but never ready serves nobody either; it shows in QueueScalerWatchesFailing.
 - alert: QueueScalerDown
-  expr: absent(up{RELEASE} == 1)
+  expr: absent(up{RELEASE}) or max by (job, namespace) (up{RELEASE}) == 0
   for: 5m
   labels: {severity: critical}
   annotations:

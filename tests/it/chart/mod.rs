@@ -1,6 +1,7 @@
 //! The Helm chart, through the real helm. No pod runs on the test control plane, so the tests do
 //! the kubelet's part: they start the binary as the installed Deployment describes it.
 
+mod alerts;
 mod dashboard;
 mod extra_objects;
 mod install;
