@@ -109,6 +109,7 @@ readings:
   pubsubRefresh: ""
   maxStale: ""
   servicebusRate: ""
+  amqpPort: ""
   wakeHold: ""
 
 # URLs in place of Google's public ones, such as Private Service Connect endpoints.

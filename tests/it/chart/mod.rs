@@ -251,6 +251,7 @@ fn everything(clouds: &Clouds) -> Value {
         "workloadIdentity": { "enabled": true, "gkeCluster": Google::CLUSTER },
         "readings": {
             "refresh": "1s", "pubsubRefresh": "1m30s", "maxStale": "0s", "servicebusRate": 2.5, "wakeHold": "5m",
+            "amqpPort": clouds.bus.amqp.port,
         },
         "googleEndpoints": {
             "monitoring": google, "pubsub": google, "sts": google, "iamCredentials": google, "secretManager": google,
