@@ -29,6 +29,7 @@ mod operation;
 mod pubsub;
 mod recorded;
 mod references;
+mod release;
 mod secrecy;
 mod servicebus;
 mod simulator;
