@@ -1,6 +1,7 @@
 //! The one reader of a wake subscription.
 
 use std::{
+    ops::ControlFlow,
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -14,7 +15,7 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, info, info_span, warn};
 
-use super::{PullEnd, WakeMetrics, safety::SafetyCheck};
+use super::{PullEnd, ReceivedMessage, WakeMetrics, safety::SafetyCheck};
 use crate::base::{Error, ErrorKind, GaugeGuard, Result, backoff_delay};
 
 pub(super) struct Listener {
@@ -121,7 +122,7 @@ impl ListenTask {
         let _listening = GaugeGuard::on(&self.listener.metrics.listeners);
         loop {
             match self.listen().await {
-                Ok(PullEnd::Message) => {
+                Ok(PullEnd::Stopped) => {
                     self.listener.hold_ends.send_replace(Some(Instant::now() + self.listener.hold));
                     self.listener.pause().await;
                 }
@@ -149,7 +150,15 @@ impl ListenTask {
         let since = self.since.map_or(one_hold_back, |since| since.max(one_hold_back));
         client.seek(subscription, since).await?;
 
-        let mut pull = client.next_message(subscription, since);
+        // A seek takes up to a minute to apply, so older messages still arrive.
+        let mut until_new = |batch: &[ReceivedMessage]| match batch
+            .iter()
+            .all(|message| message.is_older_than(since))
+        {
+            true => ControlFlow::Continue(()),
+            false => ControlFlow::Break(()),
+        };
+        let mut pull = client.pull(subscription, &mut until_new);
         loop {
             tokio::select! {
                 // A pull that has failed must not pass for one that has stood.
@@ -157,7 +166,7 @@ impl ListenTask {
                 end = &mut pull => {
                     let end = end?;
                     self.recovered();
-                    if end == PullEnd::Message {
+                    if end == PullEnd::Stopped {
                         self.since = Some(client.now());
                     }
                     return Ok(end);

@@ -6,12 +6,14 @@
 
 mod listener;
 mod pull;
+mod replies;
 mod safety;
 mod streaming;
 #[cfg(test)]
 mod tests;
 
 use std::{
+    ops::ControlFlow,
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -23,7 +25,7 @@ use tokio::{
 };
 
 pub(super) use self::streaming::PullEndpoint;
-use self::{listener::Listener, safety::SafetyCheck};
+use self::{listener::Listener, replies::ReceivedMessage, safety::SafetyCheck};
 use super::{Resource, Subscription};
 use crate::base::{Fingerprint, Metrics, Pool, Result, register};
 
@@ -34,13 +36,17 @@ pub(crate) trait WakeClient: Send + Sync {
     fn now(&self) -> SystemTime;
     async fn describe(&self, subscription: &Resource) -> Result<Subscription>;
     async fn seek(&self, subscription: &Resource, time: SystemTime) -> Result<()>;
-    async fn next_message(&self, subscription: &Resource, since: SystemTime) -> Result<PullEnd>;
+    async fn pull(&self, subscription: &Resource, on_batch: &mut OnBatch<'_>) -> Result<PullEnd>;
 }
+
+/// Takes a pull's messages, and says whether the pull goes on.
+pub(crate) type OnBatch<'a> = dyn FnMut(&[ReceivedMessage]) -> ControlFlow<()> + Send + 'a;
 
 /// Why a pull ended, if not for a failure.
 #[derive(Debug, PartialEq)]
 pub(crate) enum PullEnd {
-    Message,
+    /// The scaler has had the messages that it wanted.
+    Stopped,
     /// Pub/Sub ended it after a while, as it does routinely, or its credential's stream has closed.
     Closed,
 }

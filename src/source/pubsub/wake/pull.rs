@@ -2,13 +2,13 @@
 
 use std::time::{Duration, SystemTime};
 
-use futures::{Stream, StreamExt};
+use futures::{Stream, StreamExt, stream};
 use google_cloud_gax::error::{Error as SdkError, rpc::Code};
 use tokio::time::{Instant, timeout};
 
 use super::{
-    PullEnd, WakeClient,
-    streaming::{HEARTBEAT, PullConnection, PullEndpoint, ReceivedMessage},
+    OnBatch, PullEnd, ReceivedMessage, WakeClient,
+    streaming::{HEARTBEAT, PullConnection, PullEndpoint},
 };
 use crate::{
     base::Result,
@@ -23,6 +23,8 @@ use crate::{
 const SILENCE: Duration = HEARTBEAT.saturating_add(Duration::from_secs(15));
 /// A pull that Pub/Sub ends sooner than this was refused, whatever the status says.
 const STOOD_AFTER: Duration = Duration::from_secs(30);
+/// The most messages in one acknowledgement, which Pub/Sub limits to 512 kB.
+const MAX_BATCH: usize = 500;
 
 #[async_trait::async_trait]
 impl WakeClient for PubSubClient {
@@ -42,25 +44,35 @@ impl WakeClient for PubSubClient {
         self.send(&SEEK, request.send()).await.map(drop)
     }
 
-    /// Waits for a message published at or after `since`, acknowledging each that it is handed.
-    /// Only for a wake subscription that has just passed the safety check. Dropping the future
-    /// closes the stream.
-    async fn next_message(&self, resource: &Resource, since: SystemTime) -> Result<PullEnd> {
+    /// Acknowledges each message that it is handed. Only for a wake subscription that has just passed
+    /// the safety check. Dropping the future closes the stream.
+    async fn pull(&self, resource: &Resource, on_batch: &mut OnBatch<'_>) -> Result<PullEnd> {
         let set_up = async || PullEndpoint::new(self.transport.pubsub_url());
         let endpoint = self.transport.pulls.get_or_try_init(set_up).await?;
         let authorization = self.pubsub_authorization().await?;
         let connection = PullConnection::new(endpoint, resource.path(), authorization)?;
-        let acknowledge = |ids| drop(tokio::spawn(connection.clone().acknowledge(ids)));
-        let end = receive(connection.clone().pull().boxed(), since, acknowledge).await;
+        let acknowledge = |ids| tokio::spawn(connection.clone().acknowledge(ids));
+        let end = receive(batches(connection.clone().pull()).boxed(), on_batch, acknowledge).await;
         self.record_outcome(&PULL, end)
     }
 }
 
-/// An empty batch is the answer to a heartbeat.
-async fn receive(
+/// Takes together what has arrived so far. An empty batch is the answer to a heartbeat.
+fn batches(
+    messages: impl Stream<Item = Result<Option<ReceivedMessage>, SdkError>>,
+) -> impl Stream<Item = Result<Vec<ReceivedMessage>, SdkError>> {
+    messages.ready_chunks(MAX_BATCH).flat_map(|mut ready| {
+        // Nothing follows an error, but the messages before it count.
+        let error = ready.pop_if(|last| last.is_err()).and_then(Result::err);
+        let batch = (!ready.is_empty()).then(|| ready.into_iter().flatten().flatten().collect());
+        stream::iter(batch.map(Ok).into_iter().chain(error.map(Err)))
+    })
+}
+
+async fn receive<A: Future>(
     mut batches: impl Stream<Item = Result<Vec<ReceivedMessage>, SdkError>> + Unpin,
-    since: SystemTime,
-    mut acknowledge: impl FnMut(Vec<String>),
+    on_batch: &mut OnBatch<'_>,
+    mut acknowledge: impl FnMut(Vec<Vec<u8>>) -> A,
 ) -> Result<PullEnd, SdkError> {
     let opened = Instant::now();
     // Google's emulator answers no heartbeat, so silence counts only once one has been answered.
@@ -89,21 +101,20 @@ async fn receive(
             }
             continue;
         }
-        // A seek takes up to a minute to apply, so older messages still arrive.
-        let is_new =
-            batch.iter().any(|message| message.published().is_none_or(|time| time >= since));
-        acknowledge(batch.into_iter().map(|message| message.ack_id).collect());
-        if is_new {
-            return Ok(PullEnd::Message);
+        let next = on_batch(&batch);
+        let acknowledged = acknowledge(batch.into_iter().map(|message| message.ack_id).collect());
+        if next.is_break() {
+            return Ok(PullEnd::Stopped);
         }
+        // One at a time, so that ack IDs cannot pile up.
+        acknowledged.await;
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::time::UNIX_EPOCH;
+    use std::ops::ControlFlow;
 
-    use futures::stream;
     use google_cloud_gax::error::rpc::Status;
     use tokio::time::sleep;
 
@@ -119,19 +130,34 @@ mod tests {
             sleep(Duration::from_secs(seconds)).await;
             batch
         });
-        let since = UNIX_EPOCH + Duration::from_secs(100);
-        let end = receive(batches.chain(stream::pending()).boxed(), since, |ids| {
-            acknowledged.extend(ids);
+        let mut until_new = |batch: &[ReceivedMessage]| match batch[0].ack_id == b"new" {
+            true => ControlFlow::Break(()),
+            false => ControlFlow::Continue(()),
+        };
+        let end = receive(batches.chain(stream::pending()).boxed(), &mut until_new, |ids| {
+            acknowledged.extend(ids.into_iter().map(|id| String::from_utf8(id).unwrap()));
+            std::future::ready(())
         });
         let end = timeout(Duration::from_hours(1), end).await.ok()?;
         Some((end.map_err(drop), start.elapsed().as_secs(), acknowledged))
     }
 
+    fn message(ack_id: &str) -> ReceivedMessage {
+        ReceivedMessage { ack_id: ack_id.into(), ..ReceivedMessage::default() }
+    }
+
     #[tokio::test(start_paused = true)]
-    async fn old_messages_are_acknowledged_and_only_a_new_one_ends_the_pull() {
-        let batch = |id, seconds| (1, Ok(vec![ReceivedMessage::of(id, seconds)]));
-        let end = pull(vec![batch("old", 99), batch("new", 100), batch("next", 101)]).await;
-        assert_eq!(end, Some((Ok(PullEnd::Message), 2, vec!["old".into(), "new".into()])));
+    async fn every_batch_is_acknowledged_up_to_the_one_that_stops_the_pull() {
+        let end = pull(["old", "new", "next"].map(|id| (1, Ok(vec![message(id)]))).into()).await;
+        assert_eq!(end, Some((Ok(PullEnd::Stopped), 2, vec!["old".into(), "new".into()])));
+    }
+
+    #[tokio::test]
+    async fn a_batch_is_bounded_and_comes_before_the_error_that_follows_it() {
+        let messages = stream::repeat_with(|| Ok(Some(message("id")))).take(MAX_BATCH + 1);
+        let all = batches(messages.chain(stream::iter([Err(SdkError::io("cut"))])));
+        let sizes: Vec<_> = all.map(|batch| batch.ok().map(|batch| batch.len())).collect().await;
+        assert_eq!(sizes, [Some(MAX_BATCH), Some(1), None]);
     }
 
     #[tokio::test(start_paused = true)]

@@ -3,22 +3,30 @@
 //!
 //! <https://cloud.google.com/pubsub/docs/reference/rpc/google.pubsub.v1#subscriber>
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::{future::poll_fn, pin::Pin, time::Duration};
 
-use futures::{Stream, StreamExt, TryFutureExt, TryStreamExt, stream};
+use futures::{Stream, StreamExt, TryFutureExt, stream};
 use google_cloud_gax::error::{Error as SdkError, rpc::Status};
-use http::{Extensions, HeaderMap, HeaderValue, uri::PathAndQuery};
+use http::{
+    Extensions, HeaderMap, HeaderValue, Method, StatusCode, Uri, Version, header, uri::PathAndQuery,
+};
+use prost::bytes::Bytes;
 use tokio::{
     sync::oneshot,
     time::{sleep, timeout},
 };
 use tonic::{
+    body::Body,
     client::Grpc,
+    codec::{Codec, EncodeBody},
+    codegen::Body as _,
     metadata::MetadataMap,
     transport::{Channel, ClientTlsConfig, Endpoint},
 };
 use tonic_prost::ProstCodec;
+use tower::ServiceExt;
 
+use super::replies::{self, ReceivedMessage};
 use crate::{base::Result, source::pubsub::client::unbuildable};
 
 /// How often Google's own clients send one, on the stream and on the connection.
@@ -27,8 +35,6 @@ const TIMEOUT: Duration = Duration::from_secs(15);
 /// The shortest that Pub/Sub takes. A stream that has just been closed can still be handed a
 /// message, which then wakes nobody until its lease ends.
 const LEASE_SECONDS: i32 = 10;
-/// A message can have 10 MB, and the emulator ignores flow control.
-const MAX_BATCH: usize = 32 << 20;
 
 /// Pub/Sub's address and the CA roots, which all pulls share.
 pub(crate) struct PullEndpoint(Endpoint);
@@ -53,7 +59,7 @@ impl PullEndpoint {
 /// A connection for one pull: Google serves 100 streams on one, and a dead one is not inherited.
 #[derive(Clone)]
 pub(super) struct PullConnection {
-    grpc: Grpc<Channel>,
+    channel: Channel,
     subscription: String,
     headers: HeaderMap,
 }
@@ -69,12 +75,11 @@ impl PullConnection {
         let routing =
             HeaderValue::try_from(routing.append_pair("subscription", &subscription).finish());
         headers.insert("x-goog-request-params", routing.map_err(unbuildable)?);
-        let grpc = Grpc::new(endpoint.0.connect_lazy()).max_decoding_message_size(MAX_BATCH);
-        Ok(Self { grpc, subscription, headers })
+        Ok(Self { channel: endpoint.0.connect_lazy(), subscription, headers })
     }
 
-    /// Asks for one message at a time. Dropping the replies ends the pull.
-    pub(super) fn pull(mut self) -> impl Stream<Item = Result<Vec<ReceivedMessage>, SdkError>> {
+    /// Asks for one message at a time. `None` answers a heartbeat. Dropping the stream ends the pull.
+    pub(super) fn pull(self) -> impl Stream<Item = Result<Option<ReceivedMessage>, SdkError>> {
         let first = StreamingPullRequest {
             subscription: self.subscription.clone(),
             stream_ack_deadline_seconds: LEASE_SECONDS,
@@ -86,48 +91,69 @@ impl PullConnection {
         let heartbeats = stream::repeat(()).then(|()| sleep(HEARTBEAT)).take_until(dropped);
         let requests =
             stream::iter([first]).chain(heartbeats.map(|()| StreamingPullRequest::default()));
-        let open = async move {
-            self.grpc.ready().await.map_err(|error| tonic::Status::from_error(error.into()))?;
-            let path = PathAndQuery::from_static("/google.pubsub.v1.Subscriber/StreamingPull");
-            let request = self.request(requests.boxed());
-            let replies = self.grpc.streaming(request, path, ProstCodec::default()).await?;
-            Ok(replies.into_inner().map_ok(move |reply: StreamingPullResponse| {
-                let _kept = &wanted;
-                reply.received_messages
-            }))
-        };
-        open.try_flatten_stream().map_err(sdk_error)
+        let encoder = ProstCodec::<StreamingPullRequest, ()>::default().encoder();
+        let body = Body::new(EncodeBody::new_client(encoder, requests.map(Ok).boxed(), None, None));
+        let chunks = self.open(body).map_ok(chunks).try_flatten_stream().inspect(move |_| {
+            let _kept = &wanted;
+        });
+        replies::messages(chunks.boxed())
     }
 
-    /// A failure costs nothing: the next seek acknowledges the same messages.
-    pub(super) async fn acknowledge(mut self, ack_ids: Vec<String>) -> Option<()> {
-        let request =
-            self.request(AcknowledgeRequest { subscription: self.subscription.clone(), ack_ids });
+    /// Sent on the bare channel, since tonic's client gives no reply until it has buffered all of it.
+    async fn open(self, body: Body) -> Result<Body, SdkError> {
+        let mut request = http::Request::new(body);
+        *request.method_mut() = Method::POST;
+        *request.version_mut() = Version::HTTP_2;
+        *request.uri_mut() = Uri::from_static("/google.pubsub.v1.Subscriber/StreamingPull");
+        let headers = request.headers_mut();
+        headers.extend(self.headers);
+        headers.insert(header::TE, HeaderValue::from_static("trailers"));
+        headers.insert(header::CONTENT_TYPE, tonic::metadata::GRPC_CONTENT_TYPE);
+        let (head, body) = self.channel.oneshot(request).await.map_err(SdkError::io)?.into_parts();
+        check_status(&head.headers)?;
+        if head.status != StatusCode::OK {
+            return Err(SdkError::http(head.status.as_u16(), head.headers, Bytes::new()));
+        }
+        Ok(body)
+    }
+
+    /// A failure costs little: the messages come again, or the next seek acknowledges them.
+    pub(super) async fn acknowledge(self, ack_ids: Vec<Vec<u8>>) -> Option<()> {
+        let request = tonic::Request::from_parts(
+            MetadataMap::from_headers(self.headers),
+            Extensions::new(),
+            AcknowledgeRequest { subscription: self.subscription, ack_ids },
+        );
+        let mut grpc = Grpc::new(self.channel);
         let path = PathAndQuery::from_static("/google.pubsub.v1.Subscriber/Acknowledge");
         let send = async {
-            self.grpc.ready().await.ok()?;
-            self.grpc.unary(request, path, ProstCodec::default()).await.ok()
+            grpc.ready().await.ok()?;
+            grpc.unary(request, path, ProstCodec::default()).await.ok()
         };
         timeout(TIMEOUT, send).await.ok()?.map(tonic::Response::into_inner)
     }
+}
 
-    fn request<T>(&self, message: T) -> tonic::Request<T> {
-        let metadata = MetadataMap::from_headers(self.headers.clone());
-        tonic::Request::from_parts(metadata, Extensions::new(), message)
+fn chunks(body: Body) -> impl Stream<Item = Result<Bytes, SdkError>> {
+    stream::try_unfold(body, |mut body| async move {
+        let frame = poll_fn(|context| Pin::new(&mut body).poll_frame(context)).await;
+        let Some(frame) = frame.transpose().map_err(SdkError::io)? else { return Ok(None) };
+        frame.trailers_ref().map_or(Ok(()), check_status)?;
+        Ok(frame.into_data().ok().map(|chunk| (chunk, body)))
+    })
+}
+
+/// A status comes in the trailers, or in the headers if there is no body.
+fn check_status(headers: &HeaderMap) -> Result<(), SdkError> {
+    match tonic::Status::from_header_map(headers) {
+        Some(status) if status.code() != tonic::Code::Ok => Err(SdkError::service(
+            Status::default().set_code(i32::from(status.code())).set_message(status.message()),
+        )),
+        _ => Ok(()),
     }
 }
 
-/// A status with a source was made on this side, for a connection that failed.
-fn sdk_error(status: tonic::Status) -> SdkError {
-    if std::error::Error::source(&status).is_some() {
-        return SdkError::io(status);
-    }
-    SdkError::service(
-        Status::default().set_code(i32::from(status.code())).set_message(status.message()),
-    )
-}
-
-// Only the fields that are used, so a payload is skipped and never copied.
+// Only the fields that are used.
 
 #[derive(prost::Message)]
 struct StreamingPullRequest {
@@ -143,51 +169,9 @@ struct StreamingPullRequest {
 }
 
 #[derive(prost::Message)]
-struct StreamingPullResponse {
-    #[prost(message, repeated, tag = "1")]
-    received_messages: Vec<ReceivedMessage>,
-}
-
-#[derive(prost::Message)]
-pub(super) struct ReceivedMessage {
-    #[prost(string, tag = "1")]
-    pub(super) ack_id: String,
-    #[prost(message, optional, tag = "2")]
-    message: Option<PubsubMessage>,
-}
-
-#[derive(prost::Message)]
-struct PubsubMessage {
-    #[prost(message, optional, tag = "4")]
-    publish_time: Option<PublishTime>,
-}
-
-#[derive(prost::Message)]
-struct PublishTime {
-    #[prost(uint64, tag = "1")]
-    seconds: u64,
-    #[prost(uint32, tag = "2")]
-    nanos: u32,
-}
-
-#[derive(prost::Message)]
 struct AcknowledgeRequest {
     #[prost(string, tag = "1")]
     subscription: String,
-    #[prost(string, repeated, tag = "2")]
-    ack_ids: Vec<String>,
-}
-
-impl ReceivedMessage {
-    pub(super) fn published(&self) -> Option<SystemTime> {
-        let time = self.message.as_ref()?.publish_time.as_ref()?;
-        let second = UNIX_EPOCH.checked_add(Duration::from_secs(time.seconds))?;
-        second.checked_add(Duration::from_nanos(time.nanos.into()))
-    }
-
-    #[cfg(test)]
-    pub(super) fn of(ack_id: &str, seconds: u64) -> Self {
-        let publish_time = Some(PublishTime { seconds, nanos: 0 });
-        Self { ack_id: ack_id.into(), message: Some(PubsubMessage { publish_time }) }
-    }
+    #[prost(bytes = "vec", repeated, tag = "2")]
+    ack_ids: Vec<Vec<u8>>,
 }

@@ -68,12 +68,18 @@ impl WakeClient for Access {
         self.request("seek")
     }
 
-    async fn next_message(&self, _: &Resource, since: SystemTime) -> Result<PullEnd> {
+    async fn pull(&self, _: &Resource, on_batch: &mut OnBatch<'_>) -> Result<PullEnd> {
         self.request("pull")?;
         let mut published = self.topic.published.subscribe();
-        published.wait_for(|times| times.last().is_some_and(|time| *time >= since)).await.unwrap();
-        sleep(Duration::from_millis(1)).await;
-        Ok(PullEnd::Message)
+        loop {
+            let newest = published.borrow_and_update().last().copied();
+            sleep(Duration::from_millis(1)).await;
+            let batch = [ReceivedMessage { published: newest, ..ReceivedMessage::default() }];
+            if newest.is_some() && on_batch(&batch).is_break() {
+                return Ok(PullEnd::Stopped);
+            }
+            published.changed().await.unwrap();
+        }
     }
 }
 
