@@ -12,7 +12,7 @@ use futures::future::OptionFuture;
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    PubSubClient, PubSubConfig, Resource, ResourceKind,
+    PubSubAdmin, PubSubConfig, Resource, ResourceKind,
     monitoring::{BatchPlanner, Series, SeriesSet, last_seen_busy, measure},
     wake::{Wake, WakeWatch},
 };
@@ -29,7 +29,7 @@ pub(super) struct PubSubSource {
     pub(super) config: PubSubConfig,
     pub(super) thresholds: Thresholds,
     pub(super) resource: Resource,
-    pub(super) client: Arc<PubSubClient>,
+    pub(super) client: Arc<dyn PubSubAdmin>,
     pub(super) handle: Arc<Handle<BatchPlanner>>,
     pub(super) wake: Option<Wake>,
     /// Whether Monitoring's last point was above 0. A query reaches only minutes past the horizon.
@@ -67,7 +67,7 @@ impl Source for PubSubSource {
     async fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::new();
         if self.config.value_if_null.is_some()
-            && self.client.exists(&self.resource).await == Ok(false)
+            && self.client.clone().exists(&self.resource).await == Ok(false)
         {
             warnings.push(format!(
                 "The {} does not exist, and valueIfNull hides that",
@@ -87,7 +87,7 @@ impl Source for PubSubSource {
             warnings.push("The wakeSubscription has a message transform, which can drop the message that should wake the workload; remove it".into());
         }
         if self.resource.kind == ResourceKind::Subscription
-            && self.client.subscription(&self.resource).await.is_ok_and(|found| found.can_expire)
+            && self.client.describe(&self.resource).await.is_ok_and(|found| found.can_expire)
         {
             warnings.push("The subscription can expire while its workload stays at 0 replicas; run gcloud pubsub subscriptions update with --expiration-period=never".into());
         }
@@ -101,20 +101,24 @@ impl PubSubSource {
     }
 
     /// `None` is no data. A wake does not hide a failure of Monitoring, or a gap that follows a
-    /// backlog: its 1 would scale a busy workload down, where an error leaves the replicas as they are.
+    /// backlog: its value would scale a busy workload down, where an error leaves the replicas as they are.
     fn answer(&self, reading: Result<Reading<SeriesSet>>) -> Result<Option<Answer>> {
         let (config, held) = (&self.config, self.is_held()?);
         let explain = |error| self.explain(error);
+        let newest = |found: &SeriesSet| found.series.iter().filter_map(Series::sampled).max();
+        let sampled = reading.as_ref().ok().and_then(|reading| newest(&reading.value));
+        let surge = self.wake.as_ref().map_or(Ok(None), |wake| wake.surge(sampled))?;
         let reading = reading.map_err(explain)?;
         let series = &reading.value.series;
-        let value = measure(series, &config.metric, config.aggregation).map_err(explain)?;
+        let measured = measure(series, &config.metric, config.aggregation).map_err(explain)?;
         if let Some(busy) = last_seen_busy(series) {
             self.was_busy.store(busy, Ordering::Relaxed);
         }
         let idle = (held && !self.was_busy.load(Ordering::Relaxed)).then_some(0.0);
-        let value = value.or(config.value_if_null).or(idle);
-        let value = value.map(|value| if held { value.max(1.0) } else { value });
-        let sample_age = series.iter().filter_map(Series::age).min();
+        let value = measured.or(config.value_if_null).or(idle);
+        let value =
+            value.map(|value| if held { value.max(surge.unwrap_or(0.0)).max(1.0) } else { value });
+        let sample_age = sampled.map(|time| time.elapsed().unwrap_or_default());
         Ok(value.map(|value| Answer { sample_age, ..self.thresholds.answer(value, reading, self) }))
     }
 
@@ -124,7 +128,7 @@ impl PubSubSource {
         let no_data = "Cloud Monitoring has no data within timeHorizon";
         let if_idle = format!("a new or idle {noun} can have none, so set valueIfNull");
         let deadline = deadline.min(Instant::now() + PUBSUB_TIMEOUT);
-        let error = match timeout_at(deadline, self.client.exists(&self.resource)).await {
+        let error = match timeout_at(deadline, self.client.clone().exists(&self.resource)).await {
             Ok(Ok(false)) => ErrorKind::NotFound.error(format!(
                 "the {noun} does not exist; create it, or correct its name or project"
             )),

@@ -45,7 +45,15 @@ pub(super) const BUILT_IN: BuiltIn = BuiltIn {
     validate: |trigger| {
         let thresholds = Thresholds::parse(&trigger.settings, std::time::Duration::ZERO)?;
         let given = NAMES.into_iter().chain([keys::MODE]).filter(|key| trigger.gives(*key));
-        PubSubConfig::parse(&trigger.assuming(given), thresholds.activation).map(drop)
+        let mut settings = trigger.assuming(given);
+        // Whether wakeCount fits depends on these.
+        if [keys::MODE, keys::WAKE_SUBSCRIPTION]
+            .iter()
+            .any(|key| trigger.referenced.contains_key(key))
+        {
+            settings.values.remove(&keys::WAKE_COUNT);
+        }
+        PubSubConfig::parse(&settings, thresholds.activation).map(drop)
     },
 };
 

@@ -87,6 +87,7 @@ pub(crate) struct PubSubClient {
 
 /// The facts about a subscription that the wake safety check and `check` need.
 #[derive(Clone, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a setting of its own in Pub/Sub")]
 pub(crate) struct Subscription {
     pub(crate) topic: String,
     pub(crate) filter: String,
@@ -96,6 +97,17 @@ pub(crate) struct Subscription {
     /// Whether Pub/Sub deletes it after a time with no subscriber.
     pub(crate) can_expire: bool,
     pub(crate) has_transform: bool,
+    pub(crate) is_ordered: bool,
+    pub(crate) is_exactly_once: bool,
+    /// Whether a seek back in time delivers acknowledged messages again.
+    pub(crate) retains_acked: bool,
+}
+
+/// What Pub/Sub says about its own resources. Tests have another, on a paused clock.
+#[async_trait::async_trait]
+pub(crate) trait PubSubAdmin: Send + Sync {
+    async fn exists(self: Arc<Self>, resource: &Resource) -> Result<bool>;
+    async fn describe(&self, subscription: &Resource) -> Result<Subscription>;
 }
 
 impl PubSubClient {
@@ -135,13 +147,21 @@ impl PubSubClient {
         outcome
     }
 
+    async fn topic(&self, resource: &Resource) -> Result<()> {
+        let request = self.transport.topics().await?.get_topic().set_topic(resource.url_path());
+        self.send(&DESCRIBE, request.send()).await.map(drop)
+    }
+}
+
+#[async_trait::async_trait]
+impl PubSubAdmin for PubSubClient {
     /// Seldom asks, because each answer is charged to the quota for administrator operations.
-    pub(crate) async fn exists(self: &Arc<Self>, resource: &Resource) -> Result<bool> {
+    async fn exists(self: Arc<Self>, resource: &Resource) -> Result<bool> {
         let ask = || {
             let (client, resource) = (self.clone(), resource.clone());
             async move {
                 let found = match resource.kind {
-                    ResourceKind::Subscription => client.subscription(&resource).await.map(drop),
+                    ResourceKind::Subscription => client.describe(&resource).await.map(drop),
                     ResourceKind::Topic => client.topic(&resource).await,
                 };
                 match found {
@@ -163,7 +183,7 @@ impl PubSubClient {
         self.transport.existence.get_with(key, Arc::default).get(is_expired, ask).await
     }
 
-    pub(crate) async fn subscription(&self, resource: &Resource) -> Result<Subscription> {
+    async fn describe(&self, resource: &Resource) -> Result<Subscription> {
         let request = self.transport.subscriptions().await?.get_subscription();
         let found =
             self.send(&DESCRIBE, request.set_subscription(resource.url_path()).send()).await?;
@@ -176,15 +196,14 @@ impl PubSubClient {
             // With no policy at all, it has Google's default of 31 days.
             can_expire: found.expiration_policy.is_none_or(|policy| policy.ttl.is_some()),
             has_transform: found.message_transforms.iter().any(|transform| !transform.disabled),
+            is_ordered: found.enable_message_ordering,
+            is_exactly_once: found.enable_exactly_once_delivery,
+            retains_acked: found.retain_acked_messages
+                || found.topic_message_retention_duration.is_some(),
             topic: found.topic,
             filter: found.filter,
             labels: found.labels,
             plain_pull: !(push || export || found.detached),
         })
-    }
-
-    async fn topic(&self, resource: &Resource) -> Result<()> {
-        let request = self.transport.topics().await?.get_topic().set_topic(resource.url_path());
-        self.send(&DESCRIBE, request.send()).await.map(drop)
     }
 }

@@ -32,6 +32,8 @@ pub(crate) struct WakeSubscription {
     pub(crate) id: Arc<str>,
     /// What errors and the log call it.
     pub(crate) label: String,
+    /// `wakeCount`.
+    pub(crate) count: Option<u64>,
 }
 
 impl PubSubConfig {
@@ -55,9 +57,12 @@ impl PubSubConfig {
         let mut context = ErrorContext::new(&subject, [settings.get(keys::MODE)]);
         // A project that the trigger does not give comes from the key.
         context.literal &= project.is_some();
+        let metric = metric(settings.get(keys::MODE), kind, name)?;
+        let aggregation = settings.get(keys::AGGREGATION).map_or(Ok(None), aggregation)?;
+        let count = wake_count(settings, &metric, aggregation)?;
         Ok(Self {
-            metric: metric(settings.get(keys::MODE), kind, name)?,
-            aggregation: settings.get(keys::AGGREGATION).map_or(Ok(None), aggregation)?,
+            metric,
+            aggregation,
             horizon: settings
                 .get(keys::TIME_HORIZON)
                 .map_or(Ok(DEFAULT_HORIZON), horizon)?
@@ -66,7 +71,7 @@ impl PubSubConfig {
             wake: settings
                 .get(keys::WAKE_SUBSCRIPTION)
                 .filter(|_| !settings.of_scaled_job)
-                .map(|value| wake(value, kind, activation))
+                .map(|value| wake(value, kind, activation, count))
                 .transpose()?,
 
             kind,
@@ -137,7 +142,12 @@ fn value_if_null(value: &Value) -> Result<f64> {
         .ok_or_else(|| value.invalid("is below 0; give 0 or more"))
 }
 
-fn wake(value: &Value, kind: ResourceKind, activation: f64) -> Result<WakeSubscription> {
+fn wake(
+    value: &Value,
+    kind: ResourceKind,
+    activation: f64,
+    count: Option<u64>,
+) -> Result<WakeSubscription> {
     if kind != ResourceKind::Subscription {
         return Err(value.invalid("needs subscriptionName in place of topicName"));
     }
@@ -148,5 +158,28 @@ fn wake(value: &Value, kind: ResourceKind, activation: f64) -> Result<WakeSubscr
     }
     let (project, id) = Resource::split(ResourceKind::Subscription, value.text())
         .map_err(|problem| value.invalid(problem))?;
-    Ok(WakeSubscription { project, id, label: value.to_string() })
+    Ok(WakeSubscription { project, id, label: value.to_string(), count })
+}
+
+fn wake_count(
+    settings: &Settings,
+    metric: &Metric,
+    aggregation: Option<Aggregation>,
+) -> Result<Option<u64>> {
+    let Some(value) = settings.get(keys::WAKE_COUNT) else { return Ok(None) };
+    // As a float, since Helm writes a million as 1e+06.
+    let count = parse::number(value).ok().filter(|count| *count >= 1.0 && count.fract() == 0.0);
+    let count = count
+        .ok_or_else(|| value.invalid("is not a whole number above 0; write one like 10000"))?;
+    settings.require(
+        keys::WAKE_SUBSCRIPTION,
+        "wakeCount counts its messages, so give it or remove wakeCount",
+    )?;
+    if !metric.is_message_count() {
+        return Err(value.invalid("counts messages, and this mode does not; use SubscriptionSize or NumUnackedMessagesByRegion, or remove wakeCount"));
+    }
+    if aggregation.is_some_and(|aggregation| aggregation != Aggregation::Sum) {
+        return Err(value.invalid("counts all messages, and this aggregation does not; use sum or none, or remove wakeCount"));
+    }
+    Ok(Some(count as u64))
 }

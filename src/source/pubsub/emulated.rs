@@ -1,5 +1,5 @@
 //! A trigger with no credential under `PUBSUB_EMULATOR_HOST`. Google's emulator has no Monitoring, so
-//! the wake subscription alone gives the value: 1 during a hold, and 0 otherwise.
+//! the wake subscription alone gives the value: 1 or the surge during a hold, and 0 otherwise.
 
 use std::{sync::Arc, time::Duration};
 
@@ -26,12 +26,12 @@ impl Source for EmulatedSource {
         // While the scaler cannot listen, silence is no zero.
         match verdict.unwrap_or_else(|_| Err(ErrorKind::Unavailable.error(late))) {
             Err(error) if !held => Err(self.explain(error)),
-            _ => Ok(answer(held)),
+            _ => self.answer(held),
         }
     }
 
     fn latest(&self) -> Option<Result<Answer>> {
-        self.wake.is_held().unwrap_or(false).then(|| Ok(answer(true)))
+        self.wake.is_held().unwrap_or(false).then(|| self.answer(true))
     }
 
     fn watch(self: Arc<Self>) -> Box<dyn Watch> {
@@ -43,13 +43,22 @@ impl Source for EmulatedSource {
     }
 
     async fn warnings(&self) -> Vec<String> {
-        vec!["On the emulator the value is 1 or 0, and only a running scaler sees a message".into()]
+        vec!["On the emulator the value is 1, 0 or what wakeCount counts, and only a running scaler sees a message".into()]
     }
 }
 
-fn answer(held: bool) -> Answer {
-    let value = u8::from(held).into();
-    Answer { value, active: held, age: Duration::ZERO, sample_age: None, stale_because: None }
+impl EmulatedSource {
+    fn answer(&self, held: bool) -> Result<Answer> {
+        let surge = self.wake.surge(None)?;
+        let value = if held { surge.unwrap_or(0.0).max(1.0) } else { 0.0 };
+        Ok(Answer {
+            value,
+            active: held,
+            age: Duration::ZERO,
+            sample_age: None,
+            stale_because: None,
+        })
+    }
 }
 
 struct EmulatedWatch {

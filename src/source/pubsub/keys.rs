@@ -13,6 +13,7 @@ pub(super) const AGGREGATION: Key = Key::new("aggregation", Role::Plain);
 pub(super) const TIME_HORIZON: Key = Key::new("timeHorizon", Role::Plain);
 pub(super) const VALUE_IF_NULL: Key = Key::new("valueIfNull", Role::Plain);
 pub(super) const WAKE_SUBSCRIPTION: Key = Key::for_name("wakeSubscription", Role::Plain);
+pub(super) const WAKE_COUNT: Key = Key::new("wakeCount", Role::Plain);
 pub(super) const CREDENTIALS: Key =
     Key::new("credentials", Role::Credential).with_alias("GoogleApplicationCredentials");
 
@@ -30,6 +31,7 @@ pub(super) const SCHEMA: Schema = Schema {
         TIME_HORIZON,
         VALUE_IF_NULL,
         WAKE_SUBSCRIPTION,
+        WAKE_COUNT,
         MAX_STALE,
         CREDENTIALS,
     ],

@@ -17,7 +17,7 @@ use std::{sync::Arc, time::Duration};
 use self::resource::{Metric, ResourceKind};
 use self::{
     backlog::PubSubSource,
-    client::{GoogleTransport, PubSubClient, Subscription},
+    client::{GoogleTransport, PubSubAdmin, PubSubClient, Subscription},
     config::PubSubConfig,
     emulated::EmulatedSource,
     monitoring::{BatchPlanner, Query},
@@ -125,7 +125,7 @@ impl PubSub {
         let project = given.project.as_ref().unwrap_or(&workload.project).clone();
         let wake = Resource { kind: ResourceKind::Subscription, project, id: given.id.clone() };
         let key = WakeKey { credential: client.credential, workload: workload.clone(), wake };
-        Some(self.listeners.open(key, client.clone(), &given.label))
+        Some(self.listeners.open(key, client.clone(), given))
     }
 
     fn open_emulated(&self, config: PubSubConfig) -> Result<Arc<dyn Source>> {

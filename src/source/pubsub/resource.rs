@@ -128,6 +128,11 @@ impl Metric {
         &self.0
     }
 
+    /// Whether it is a number of waiting messages, which new ones add to.
+    pub(super) fn is_message_count(&self) -> bool {
+        [BACKLOG, "num_unacked_messages_by_region"].contains(&&*self.0)
+    }
+
     /// Ages of several series do not add up: the oldest counts.
     pub(super) fn is_age(&self) -> bool {
         self.0.split('_').any(|word| word == "age")

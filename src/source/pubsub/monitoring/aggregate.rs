@@ -1,6 +1,6 @@
 //! From a resource's series to one number.
 
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::distribution::Distribution;
 use crate::{
@@ -72,15 +72,15 @@ impl Series {
         Some(Self { gauge, recent: newest.end >= oldest, newest, earlier: points })
     }
 
-    /// How old the newest point is, if it is within the horizon.
-    pub(crate) fn age(&self) -> Option<Duration> {
-        let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
-        self.recent.then(|| Duration::try_from_secs_f64(now - self.newest.end).unwrap_or_default())
+    /// The time of the newest point, if that is within the horizon.
+    pub(crate) fn sampled(&self) -> Option<SystemTime> {
+        let since_epoch = Duration::try_from_secs_f64(self.newest.end).ok();
+        UNIX_EPOCH.checked_add(since_epoch.filter(|_| self.recent)?)
     }
 
     #[cfg(test)]
-    pub(crate) fn of(value: f64) -> Self {
-        let newest = Point { start: 0.0, end: 0.0, sample: Sample::Number(value) };
+    pub(crate) fn of(value: f64, end: f64) -> Self {
+        let newest = Point { start: end, end, sample: Sample::Number(value) };
         Self { gauge: true, recent: true, newest, earlier: Vec::new() }
     }
 

@@ -34,7 +34,9 @@ impl Monitoring for FakeMonitoring {
         let is_partial = outcome?;
         Ok(numbers
             .into_iter()
-            .map(|number| Ok(SeriesSet { series: vec![Series::of(number as f64)], is_partial }))
+            .map(|number| {
+                Ok(SeriesSet { series: vec![Series::of(number as f64, 0.0)], is_partial })
+            })
             .collect())
     }
 }

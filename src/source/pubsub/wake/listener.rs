@@ -1,10 +1,6 @@
 //! The one reader of a wake subscription.
 
-use std::{
-    ops::ControlFlow,
-    sync::Arc,
-    time::{Duration, SystemTime},
-};
+use std::{sync::Arc, time::Duration};
 
 use futures::future::join_all;
 use parking_lot::Mutex;
@@ -13,82 +9,110 @@ use tokio::{
     time::{Instant, timeout},
 };
 use tokio_util::task::AbortOnDropHandle;
-use tracing::{Instrument, info, info_span, warn};
+use tracing::{Instrument, info_span};
 
-use super::{PullEnd, ReceivedMessage, WakeMetrics, safety::SafetyCheck};
-use crate::base::{Error, ErrorKind, GaugeGuard, Result, backoff_delay};
+use super::{WakeShared, counter::BurstCounter, safety::SafetyCheck, task::ListenTask};
+use crate::base::Result;
 
 pub(super) struct Listener {
-    hold: Duration,
+    pub(super) shared: Arc<WakeShared>,
     label: String,
-    metrics: WakeMetrics,
     members: Mutex<Members>,
-    members_changed: Notify,
+    pub(super) members_changed: Notify,
     /// The end of the latest hold. Also sent after checks, which can admit a member or shut it out.
     hold_ends: watch::Sender<Option<Instant>>,
+    /// It outlasts the task, so that a stream that KEDA reopens still knows the earlier flow.
+    pub(super) counter: Mutex<Option<BurstCounter>>,
+}
+
+/// What one trigger asks of a listener.
+#[derive(Clone)]
+pub(super) struct Member {
+    pub(super) safety: Arc<SafetyCheck>,
+    /// Its `wakeCount`.
+    pub(super) limit: Option<u64>,
 }
 
 #[derive(Default)]
 struct Members {
     /// One for each open stream.
-    checks: Vec<Arc<SafetyCheck>>,
+    streams: Vec<Member>,
     /// Runs while there is a stream.
     task: Option<AbortOnDropHandle<()>>,
 }
 
 impl Listener {
-    pub(super) fn new(hold: Duration, label: &str, metrics: WakeMetrics) -> Self {
-        let (members, members_changed, hold_ends) = Default::default();
-        Self { hold, label: label.into(), metrics, members, members_changed, hold_ends }
+    pub(super) fn new(shared: Arc<WakeShared>, label: &str) -> Self {
+        let (members, members_changed, hold_ends, counter) = Default::default();
+        Self { shared, label: label.into(), members, members_changed, hold_ends, counter }
     }
 
     /// The pause after a message. A steady flow renews the hold well before it ends, at the cost
     /// of about four messages a hold.
     pub(super) fn pull_interval(&self) -> Duration {
-        self.hold / 4
+        self.shared.hold / 4
     }
 
     pub(super) fn held_until(&self) -> Option<Instant> {
         self.hold_ends.borrow().filter(|end| Instant::now() < *end)
     }
 
-    pub(super) fn join(
-        self: &Arc<Self>,
-        safety: Arc<SafetyCheck>,
-    ) -> watch::Receiver<Option<Instant>> {
+    /// Tells the streams only if there was no hold. They look again when the one that they know ends.
+    pub(super) fn renew_hold(&self) {
+        let now = Instant::now();
+        let is_new = |end: Option<Instant>| end.is_none_or(|end| end <= now);
+        self.hold_ends.send_if_modified(|end| is_new(end.replace(now + self.shared.hold)));
+    }
+
+    /// From when to count, and up to the largest `wakeCount` of the members that may count. After a
+    /// spent budget that waits for a hold to run out, so that a busy topic is not drained.
+    pub(super) fn counts_from(&self) -> Option<(Instant, u64)> {
+        let may_count = |member: &&Member| {
+            member.safety.is_admitted() == Ok(true) && member.safety.can_count().is_ok()
+        };
+        let limit =
+            self.members.lock().streams.iter().filter(may_count).map(|it| it.limit).max()??;
+        let stopped_at = self.counter.lock().as_ref().and_then(BurstCounter::stopped_at);
+        let from = stopped_at.and_then(|at| self.held_until().max(Some(at + self.shared.hold)));
+        Some((from.unwrap_or_else(Instant::now), limit))
+    }
+
+    /// `None` if the listener only wakes for now.
+    pub(super) fn count_limit(&self) -> Option<u64> {
+        self.counts_from().filter(|(from, _)| *from <= Instant::now()).map(|(_, limit)| limit)
+    }
+
+    pub(super) fn join(self: &Arc<Self>, member: Member) -> watch::Receiver<Option<Instant>> {
         let changed = self.hold_ends.subscribe();
         let mut members = self.members.lock();
-        members.checks.push(safety);
+        members.streams.push(member);
         self.members_changed.notify_one();
         members.task.get_or_insert_with(|| {
-            let task = ListenTask {
-                listener: self.clone(),
-                since: None,
-                failures: 0,
-                turn: 0,
-                failing: None,
-            };
+            let task = ListenTask::new(self.clone());
             let span = info_span!(parent: None, "wake", subscription = self.label);
             AbortOnDropHandle::new(tokio::spawn(task.run().instrument(span)))
         });
         changed
     }
 
-    pub(super) fn leave(&self, safety: &Arc<SafetyCheck>) {
+    pub(super) fn leave(&self, member: &Member) {
         let mut members = self.members.lock();
-        if let Some(index) = members.checks.iter().position(|member| Arc::ptr_eq(member, safety)) {
-            members.checks.remove(index);
+        let is_same =
+            |it: &Member| Arc::ptr_eq(&it.safety, &member.safety) && it.limit == member.limit;
+        if let Some(index) = members.streams.iter().position(is_same) {
+            members.streams.remove(index);
         }
-        if members.checks.is_empty() {
+        if members.streams.is_empty() {
             members.task = None;
         }
         self.members_changed.notify_one();
     }
 
-    /// Pulls nothing, but checks a member that joins, so that it shares the hold at once.
-    async fn pause(&self) {
+    /// Pulls nothing, but checks a member that joins, so that it shares the hold at once. One that
+    /// counts ends the pause.
+    pub(super) async fn pause(&self) {
         let admit = async {
-            loop {
+            while self.count_limit().is_none() {
                 self.members_changed.notified().await;
                 self.check(self.pull_interval()).await;
             }
@@ -97,125 +121,13 @@ impl Listener {
     }
 
     /// Checks every member, each with its own credential.
-    async fn check(&self, max_age: Duration) -> Vec<(Arc<SafetyCheck>, Result<()>)> {
-        let mut checks = self.members.lock().checks.clone();
+    pub(super) async fn check(&self, max_age: Duration) -> Vec<(Arc<SafetyCheck>, Result<()>)> {
+        let mut checks: Vec<_> =
+            self.members.lock().streams.iter().map(|it| it.safety.clone()).collect();
         checks.sort_by_key(Arc::as_ptr);
         checks.dedup_by_key(|safety| Arc::as_ptr(safety));
         let verdicts = join_all(checks.iter().map(|safety| safety.check(max_age))).await;
         self.hold_ends.send_modify(|_| ());
         checks.into_iter().zip(verdicts).collect()
-    }
-}
-
-struct ListenTask {
-    listener: Arc<Listener>,
-    /// When pulling last stopped for a message. What was published before then is spent.
-    since: Option<SystemTime>,
-    failures: u32,
-    /// Which member's credential to use. It moves on only after a failure.
-    turn: usize,
-    failing: Option<GaugeGuard>,
-}
-
-impl ListenTask {
-    async fn run(mut self) {
-        let _listening = GaugeGuard::on(&self.listener.metrics.listeners);
-        loop {
-            match self.listen().await {
-                Ok(PullEnd::Stopped) => {
-                    self.listener.hold_ends.send_replace(Some(Instant::now() + self.listener.hold));
-                    self.listener.pause().await;
-                }
-                Ok(PullEnd::Closed) => {}
-                Err(error) => {
-                    self.failed(&error);
-                    let mut pause =
-                        backoff_delay(self.failures, fastrand::f64(), error.retry_after());
-                    if error.kind() == ErrorKind::Throttled {
-                        pause = pause.max(self.listener.pull_interval());
-                    }
-                    // A new member may have the right that the others lack.
-                    timeout(pause, self.listener.members_changed.notified()).await.ok();
-                }
-            }
-        }
-    }
-
-    /// Checks, seeks, and pulls up to the first new message.
-    async fn listen(&mut self) -> Result<PullEnd> {
-        let listener = self.listener.clone();
-        let safety = self.choose(listener.check(Duration::ZERO).await)?;
-        let (client, subscription) = (&safety.client, &safety.key.wake);
-        let one_hold_back = client.now() - listener.hold;
-        let since = self.since.map_or(one_hold_back, |since| since.max(one_hold_back));
-        client.seek(subscription, since).await?;
-
-        // A seek takes up to a minute to apply, so older messages still arrive.
-        let mut until_new = |batch: &[ReceivedMessage]| match batch
-            .iter()
-            .all(|message| message.is_older_than(since))
-        {
-            true => ControlFlow::Continue(()),
-            false => ControlFlow::Break(()),
-        };
-        let mut pull = client.pull(subscription, &mut until_new);
-        loop {
-            tokio::select! {
-                // A pull that has failed must not pass for one that has stood.
-                biased;
-                end = &mut pull => {
-                    let end = end?;
-                    self.recovered();
-                    if end == PullEnd::Stopped {
-                        self.since = Some(client.now());
-                    }
-                    return Ok(end);
-                }
-                // Ends the pull if the subscription has changed.
-                verdicts = async {
-                    let stood = timeout(listener.pull_interval(), listener.members_changed.notified()).await.is_err();
-                    (stood, listener.check(listener.pull_interval() / 2).await)
-                } => {
-                    let (stood, verdicts) = verdicts;
-                    match verdicts.into_iter().find(|(member, _)| Arc::ptr_eq(member, &safety)) {
-                        Some((_, verdict)) => verdict?,
-                        None => return Ok(PullEnd::Closed),
-                    }
-                    if stood {
-                        self.recovered();
-                    }
-                }
-            }
-        }
-    }
-
-    /// Takes turns among the members that passed, since passing does not prove the right to pull.
-    fn choose(&self, verdicts: Vec<(Arc<SafetyCheck>, Result<()>)>) -> Result<Arc<SafetyCheck>> {
-        let mut passed = Vec::new();
-        let mut fault = ErrorKind::Unavailable.error("no stream is open");
-        for (safety, verdict) in verdicts {
-            match verdict {
-                Ok(()) => passed.push(safety),
-                Err(error) => fault = error,
-            }
-        }
-        let turn = self.turn.checked_rem(passed.len()).ok_or(fault)?;
-        Ok(passed.swap_remove(turn))
-    }
-
-    fn failed(&mut self, error: &Error) {
-        self.failures = self.failures.saturating_add(1);
-        self.turn = self.turn.wrapping_add(1);
-        if self.failing.is_none() {
-            warn!(%error, "not listening, so only Monitoring wakes the workload");
-            self.failing = Some(GaugeGuard::on(&self.listener.metrics.failing));
-        }
-    }
-
-    fn recovered(&mut self) {
-        self.failures = 0;
-        if self.failing.take().is_some() {
-            info!("listening again");
-        }
     }
 }

@@ -1,14 +1,18 @@
 //! Waking a Pub/Sub workload from zero, minutes before Monitoring shows its first message.
 //!
 //! A wake subscription is a second subscription on the workload's topic, made for the scaler alone.
-//! A message there keeps the trigger active for a *hold*. The workload's own subscription is never
-//! pulled from.
+//! A message there keeps the trigger active for a *hold*. With `wakeCount` its messages are also
+//! counted, which sizes a burst. The workload's own subscription is never pulled from.
 
+mod budget;
+mod counter;
 mod listener;
 mod pull;
 mod replies;
 mod safety;
 mod streaming;
+mod surge;
+mod task;
 #[cfg(test)]
 mod tests;
 
@@ -18,36 +22,52 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::{counter::Counter, gauge::Gauge};
 use tokio::{
-    sync::watch,
+    sync::{Semaphore, watch},
     time::{Instant, sleep_until},
 };
 
 pub(super) use self::streaming::PullEndpoint;
-use self::{listener::Listener, replies::ReceivedMessage, safety::SafetyCheck};
-use super::{Resource, Subscription};
+use self::{
+    listener::{Listener, Member},
+    replies::ReceivedMessage,
+    safety::SafetyCheck,
+};
+use super::{PubSubAdmin, Resource, Subscription, config::WakeSubscription};
 use crate::base::{Fingerprint, Metrics, Pool, Result, register};
 
 /// Pub/Sub under one credential. The tests of the rule have another, on a paused clock.
 #[async_trait::async_trait]
-pub(crate) trait WakeClient: Send + Sync {
+pub(crate) trait WakeClient: PubSubAdmin {
     /// The clock that publish times are compared with.
     fn now(&self) -> SystemTime;
-    async fn describe(&self, subscription: &Resource) -> Result<Subscription>;
+
     async fn seek(&self, subscription: &Resource, time: SystemTime) -> Result<()>;
-    async fn pull(&self, subscription: &Resource, on_batch: &mut OnBatch<'_>) -> Result<PullEnd>;
+    async fn pull(
+        &self,
+        subscription: &Resource,
+        flow: FlowControl,
+        on_batch: &mut OnBatch<'_>,
+    ) -> Result<PullEnd>;
 }
 
 /// Takes a pull's messages, and says whether the pull goes on.
 pub(crate) type OnBatch<'a> = dyn FnMut(&[ReceivedMessage]) -> ControlFlow<()> + Send + 'a;
+
+/// How much a pull asks for at a time.
+#[derive(Clone, Copy)]
+pub(crate) enum FlowControl {
+    OneMessage,
+    Counting,
+}
 
 /// Why a pull ended, if not for a failure.
 #[derive(Debug, PartialEq)]
 pub(crate) enum PullEnd {
     /// The scaler has had the messages that it wanted.
     Stopped,
-    /// Pub/Sub ended it after a while, as it does routinely, or its credential's stream has closed.
+    /// Pub/Sub ended it after a while, as it does routinely, or the listener is to pull in another way.
     Closed,
 }
 
@@ -62,14 +82,22 @@ pub(crate) struct WakeKey {
 pub(crate) struct WakeListeners {
     checks: Pool<WakeKey, SafetyCheck>,
     listeners: Pool<Resource, Listener>,
+    shared: Arc<WakeShared>,
+}
+
+/// What all listeners have in common.
+struct WakeShared {
     hold: Duration,
+    /// A permit for each byte that counting may still take.
+    memory: Arc<Semaphore>,
     metrics: WakeMetrics,
 }
 
-#[derive(Clone)]
 struct WakeMetrics {
     listeners: Gauge,
     failing: Gauge,
+    counting: Gauge,
+    pulled: Counter,
 }
 
 impl WakeListeners {
@@ -81,24 +109,40 @@ impl WakeListeners {
                 "failing_wake_listeners",
                 "Wake subscriptions that cannot be listened to",
             ),
+            counting: register(
+                metrics,
+                "counting_wake_listeners",
+                "Wake subscriptions whose messages are being counted",
+            ),
+            pulled: register(
+                metrics,
+                "wake_count_messages",
+                "Messages pulled from wake subscriptions to be counted",
+            ),
         };
-        Self { checks: Pool::default(), listeners: Pool::default(), hold, metrics }
+        let memory = Arc::new(Semaphore::new(budget::MAX_MEMORY));
+        let shared = Arc::new(WakeShared { hold, memory, metrics });
+        Self { checks: Pool::default(), listeners: Pool::default(), shared }
     }
 
-    /// `label` names the wake subscription in errors and in the log.
-    pub(crate) fn open(&self, key: WakeKey, client: Arc<dyn WakeClient>, label: &str) -> Wake {
-        let listener = self
-            .listeners
-            .share(key.wake.clone(), || Listener::new(self.hold, label, self.metrics.clone()));
+    pub(super) fn open(
+        &self,
+        key: WakeKey,
+        client: Arc<dyn WakeClient>,
+        config: &WakeSubscription,
+    ) -> Wake {
+        let label = &config.label;
+        let listener =
+            self.listeners.share(key.wake.clone(), || Listener::new(self.shared.clone(), label));
         let interval = listener.pull_interval();
         let safety = self.checks.share(key.clone(), || SafetyCheck::new(key, client, interval));
-        Wake { safety, listener, label: label.into() }
+        Wake { member: Member { safety, limit: config.count }, listener, label: label.clone() }
     }
 }
 
 /// One trigger's share in a wake subscription.
 pub(crate) struct Wake {
-    safety: Arc<SafetyCheck>,
+    member: Member,
     listener: Arc<Listener>,
     label: String,
 }
@@ -106,26 +150,45 @@ pub(crate) struct Wake {
 impl Wake {
     /// Runs the safety check for a call, unless a recent one stands.
     pub(crate) async fn verify(&self) -> Result<()> {
-        self.safety.check(self.listener.pull_interval()).await
+        self.member.safety.check(self.listener.pull_interval()).await
     }
 
     /// What Pub/Sub says of the wake subscription now.
     pub(crate) async fn describe(&self) -> Result<Subscription> {
-        self.safety.client.describe(&self.safety.key.wake).await
+        let safety = &self.member.safety;
+        safety.client.describe(&safety.key.wake).await
     }
 
     /// Whether a message came within the hold. Failing the safety check is the trigger's error.
     pub(crate) fn is_held(&self) -> Result<bool> {
-        let admitted = self.safety.is_admitted().map_err(|error| error.context(&self.label))?;
+        let admitted =
+            self.member.safety.is_admitted().map_err(|error| error.context(&self.label))?;
         Ok(admitted && self.listener.held_until().is_some())
+    }
+
+    /// The surge, up to this trigger's `wakeCount`, given the time of Monitoring's newest point.
+    /// `None` while nothing is counted for this trigger.
+    pub(crate) fn surge(&self, sampled: Option<SystemTime>) -> Result<Option<f64>> {
+        let Member { safety, limit: Some(limit) } = &self.member else { return Ok(None) };
+        safety.can_count().map_err(|error| error.context(&self.label))?;
+        let is_held = self.is_held()?;
+        let mut counter = self.listener.counter.lock();
+        let Some(counter) = counter.as_mut().filter(|_| safety.is_admitted() == Ok(true)) else {
+            return Ok(None);
+        };
+        // With no stream open, nothing else would.
+        counter.forget();
+        let surge = counter.surge(sampled, safety.client.now());
+        // A window outlasts the hold by its own length, but must not keep the trigger active.
+        Ok(surge.map(|surge| if is_held { surge.min(*limit) as f64 } else { 0.0 }))
     }
 
     /// Has the subscription listened to, for a stream.
     pub(crate) fn listen(&self) -> WakeWatch {
-        let changed = self.listener.join(self.safety.clone());
+        let changed = self.listener.join(self.member.clone());
         let held_until = self.listener.held_until();
         WakeWatch {
-            safety: self.safety.clone(),
+            member: self.member.clone(),
             listener: self.listener.clone(),
             changed,
             held_until,
@@ -135,7 +198,7 @@ impl Wake {
 
 /// A stream's lasting demand on a wake subscription.
 pub(crate) struct WakeWatch {
-    safety: Arc<SafetyCheck>,
+    member: Member,
     listener: Arc<Listener>,
     changed: watch::Receiver<Option<Instant>>,
     /// The end of the hold, until it has been reported.
@@ -155,6 +218,6 @@ impl WakeWatch {
 
 impl Drop for WakeWatch {
     fn drop(&mut self) {
-        self.listener.leave(&self.safety);
+        self.listener.leave(&self.member);
     }
 }

@@ -7,13 +7,13 @@ use google_cloud_gax::error::{Error as SdkError, rpc::Code};
 use tokio::time::{Instant, timeout};
 
 use super::{
-    OnBatch, PullEnd, ReceivedMessage, WakeClient,
+    FlowControl, OnBatch, PullEnd, ReceivedMessage, WakeClient,
     streaming::{HEARTBEAT, PullConnection, PullEndpoint},
 };
 use crate::{
     base::Result,
     source::pubsub::{
-        PubSubClient, Resource, Subscription,
+        PubSubClient, Resource,
         errors::{PULL, SEEK},
         monitoring::timestamp,
     },
@@ -32,10 +32,6 @@ impl WakeClient for PubSubClient {
         SystemTime::now()
     }
 
-    async fn describe(&self, resource: &Resource) -> Result<Subscription> {
-        self.subscription(resource).await
-    }
-
     /// Acknowledges everything published before `time`. Only for a wake subscription that has just
     /// passed the safety check.
     async fn seek(&self, resource: &Resource, time: SystemTime) -> Result<()> {
@@ -46,11 +42,16 @@ impl WakeClient for PubSubClient {
 
     /// Acknowledges each message that it is handed. Only for a wake subscription that has just passed
     /// the safety check. Dropping the future closes the stream.
-    async fn pull(&self, resource: &Resource, on_batch: &mut OnBatch<'_>) -> Result<PullEnd> {
+    async fn pull(
+        &self,
+        resource: &Resource,
+        flow: FlowControl,
+        on_batch: &mut OnBatch<'_>,
+    ) -> Result<PullEnd> {
         let set_up = async || PullEndpoint::new(self.transport.pubsub_url());
         let endpoint = self.transport.pulls.get_or_try_init(set_up).await?;
         let authorization = self.pubsub_authorization().await?;
-        let connection = PullConnection::new(endpoint, resource.path(), authorization)?;
+        let connection = PullConnection::new(endpoint, resource.path(), authorization, flow)?;
         let acknowledge = |ids| tokio::spawn(connection.clone().acknowledge(ids));
         let end = receive(batches(connection.clone().pull()).boxed(), on_batch, acknowledge).await;
         self.record_outcome(&PULL, end)

@@ -20,9 +20,15 @@ pub(super) struct SafetyCheck {
     pub(super) key: WakeKey,
     pub(super) client: Arc<dyn WakeClient>,
     /// The inner result is the verdict. The outer one fails if the check cannot be run.
-    verdict: Cached<Result<()>>,
+    verdict: Cached<Result<Passed>>,
     /// How often the check runs when all is well. A throttled one runs no more often.
     interval: Duration,
+}
+
+#[derive(Clone)]
+struct Passed {
+    /// Why its messages cannot be counted, though they can wake.
+    obstacle: Option<&'static str>,
 }
 
 impl SafetyCheck {
@@ -36,21 +42,29 @@ impl SafetyCheck {
         self.verdict.last_good().transpose().map(|passed| passed.is_some())
     }
 
+    /// An error if the last check that was passed found that `wakeCount` cannot work.
+    pub(super) fn can_count(&self) -> Result<()> {
+        let obstacle = self.verdict.last_good().and_then(|verdict| verdict.ok()?.obstacle);
+        obstacle.map_or(Ok(()), |obstacle| {
+            Err(ErrorKind::Invalid.error(format!("it cannot be counted, because it has {obstacle}; create it without that, or remove wakeCount")))
+        })
+    }
+
     /// Succeeds only if a check is passed that runs now, or began less than `max_age` ago.
     pub(super) async fn check(&self, max_age: Duration) -> Result<()> {
-        let is_expired = |last: &Loaded<Result<()>>| {
+        let is_expired = |last: &Loaded<Result<Passed>>| {
             let kept = match &last.outcome {
-                Ok(Ok(())) => max_age,
+                Ok(Ok(_)) => max_age,
                 Err(error) if error.kind() == ErrorKind::Throttled => self.interval,
                 _ => max_age.min(FAILURE_TTL),
             };
             last.started.elapsed() >= kept
         };
-        self.verdict.get(is_expired, || run(self.key.clone(), self.client.clone())).await?
+        self.verdict.get(is_expired, || run(self.key.clone(), self.client.clone())).await?.map(drop)
     }
 }
 
-async fn run(key: WakeKey, client: Arc<dyn WakeClient>) -> Result<Result<()>> {
+async fn run(key: WakeKey, client: Arc<dyn WakeClient>) -> Result<Result<Passed>> {
     if key.wake == key.workload {
         let problem = "it is the workload's own subscription; create a second one on the topic";
         return Ok(Err(unsafe_to_use(problem)));
@@ -65,7 +79,7 @@ async fn run(key: WakeKey, client: Arc<dyn WakeClient>) -> Result<Result<()>> {
     Ok(judge(&wake, &workload))
 }
 
-fn judge(wake: &Subscription, workload: &Subscription) -> Result<()> {
+fn judge(wake: &Subscription, workload: &Subscription) -> Result<Passed> {
     let (key, value) = LABEL;
     let problem = if wake.labels.get(key).is_none_or(|given| given != value) {
         "it lacks the label queue-scaler=wake; add that only to a subscription that nothing else reads"
@@ -76,9 +90,18 @@ fn judge(wake: &Subscription, workload: &Subscription) -> Result<()> {
     } else if !wake.plain_pull {
         "it is a push, export or detached subscription; create a plain pull one"
     } else {
-        return Ok(());
+        return Ok(Passed { obstacle: obstacle(wake) });
     };
     Err(unsafe_to_use(problem))
+}
+
+fn obstacle(wake: &Subscription) -> Option<&'static str> {
+    let obstacles = [
+        (wake.is_ordered, "message ordering, which holds messages back"),
+        (wake.is_exactly_once, "exactly-once delivery, which is too slow for a burst"),
+        (wake.has_transform, "a message transform, which can drop messages"),
+    ];
+    obstacles.into_iter().find_map(|(applies, obstacle)| applies.then_some(obstacle))
 }
 
 fn unsafe_to_use(problem: &str) -> Error {

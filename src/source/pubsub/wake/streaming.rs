@@ -26,7 +26,10 @@ use tonic::{
 use tonic_prost::ProstCodec;
 use tower::ServiceExt;
 
-use super::replies::{self, ReceivedMessage};
+use super::{
+    FlowControl,
+    replies::{self, ReceivedMessage},
+};
 use crate::{base::Result, source::pubsub::client::unbuildable};
 
 /// How often Google's own clients send one, on the stream and on the connection.
@@ -35,6 +38,10 @@ const TIMEOUT: Duration = Duration::from_secs(15);
 /// The shortest that Pub/Sub takes. A stream that has just been closed can still be handed a
 /// message, which then wakes nobody until its lease ends.
 const LEASE_SECONDS: i32 = 10;
+/// HTTP/2's window, which is all that can wait unread in memory while counting.
+pub(super) const COUNTING_WINDOW: u32 = 128 << 10;
+/// Unacknowledged messages and bytes while counting: few enough to be read well within a lease.
+const COUNTING_OUTSTANDING: (i64, i64) = (1000, 4 << 20);
 
 /// Pub/Sub's address and the CA roots, which all pulls share.
 pub(crate) struct PullEndpoint(Endpoint);
@@ -62,6 +69,7 @@ pub(super) struct PullConnection {
     channel: Channel,
     subscription: String,
     headers: HeaderMap,
+    flow: FlowControl,
 }
 
 impl PullConnection {
@@ -69,21 +77,29 @@ impl PullConnection {
         endpoint: &PullEndpoint,
         subscription: String,
         mut headers: HeaderMap,
+        flow: FlowControl,
     ) -> Result<Self> {
         // Google's front end routes by this header.
         let mut routing = url::form_urlencoded::Serializer::new(String::new());
         let routing =
             HeaderValue::try_from(routing.append_pair("subscription", &subscription).finish());
         headers.insert("x-goog-request-params", routing.map_err(unbuildable)?);
-        Ok(Self { channel: endpoint.0.connect_lazy(), subscription, headers })
+        let window = matches!(flow, FlowControl::Counting).then_some(COUNTING_WINDOW);
+        let channel = endpoint.0.clone().initial_stream_window_size(window).connect_lazy();
+        Ok(Self { channel, subscription, headers, flow })
     }
 
-    /// Asks for one message at a time. `None` answers a heartbeat. Dropping the stream ends the pull.
+    /// `None` answers a heartbeat. Dropping the stream ends the pull.
     pub(super) fn pull(self) -> impl Stream<Item = Result<Option<ReceivedMessage>, SdkError>> {
+        let (max_outstanding_messages, max_outstanding_bytes) = match self.flow {
+            FlowControl::OneMessage => (1, 0),
+            FlowControl::Counting => COUNTING_OUTSTANDING,
+        };
         let first = StreamingPullRequest {
             subscription: self.subscription.clone(),
             stream_ack_deadline_seconds: LEASE_SECONDS,
-            max_outstanding_messages: 1,
+            max_outstanding_messages,
+            max_outstanding_bytes,
             protocol_version: 1,
         };
         // A task of the connection sends these, and keeps the stream open for as long as they last.
@@ -163,6 +179,9 @@ struct StreamingPullRequest {
     stream_ack_deadline_seconds: i32,
     #[prost(int64, tag = "7")]
     max_outstanding_messages: i64,
+    /// 0 is no limit.
+    #[prost(int64, tag = "8")]
+    max_outstanding_bytes: i64,
     /// From 1, Pub/Sub answers an empty request with an empty reply.
     #[prost(int64, tag = "10")]
     protocol_version: i64,

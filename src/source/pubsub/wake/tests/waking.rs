@@ -1,134 +1,6 @@
-//! The rule on a paused clock, against a Pub/Sub that is a list of publish times.
-
-use std::{
-    collections::HashMap,
-    sync::atomic::{AtomicUsize, Ordering},
-    time::UNIX_EPOCH,
-};
-
-use parking_lot::Mutex;
-use tokio::time::sleep;
+//! One message wakes, and a hold follows.
 
 use super::*;
-use crate::{
-    base::{Error, ErrorKind},
-    source::pubsub::ResourceKind,
-};
-
-const HOLD: Duration = Duration::from_mins(4);
-const MOMENT: Duration = Duration::from_millis(10);
-
-/// A topic's wake subscription.
-struct Topic {
-    start: Instant,
-    published: watch::Sender<Vec<SystemTime>>,
-    wake: Mutex<Subscription>,
-    /// `describe`, `seek` and `pull`, in order.
-    requests: Mutex<Vec<&'static str>>,
-
-    wakes: WakeListeners,
-}
-
-/// One credential's view of it.
-struct Access {
-    topic: Arc<Topic>,
-    refusals: Mutex<HashMap<&'static str, Error>>,
-    /// Requests, whether or not they were refused.
-    sent: AtomicUsize,
-}
-
-impl Access {
-    fn request(&self, kind: &'static str) -> Result<()> {
-        self.sent.fetch_add(1, Ordering::Relaxed);
-        self.refusals.lock().get(kind).cloned().map_or(Ok(()), Err)?;
-        self.topic.requests.lock().push(kind);
-        Ok(())
-    }
-
-    fn refuse(&self, request: &'static str, kind: ErrorKind) {
-        self.refusals.lock().insert(request, kind.error("refused"));
-    }
-}
-
-#[async_trait::async_trait]
-impl WakeClient for Access {
-    fn now(&self) -> SystemTime {
-        self.topic.now()
-    }
-
-    async fn describe(&self, subscription: &Resource) -> Result<Subscription> {
-        let sent = self.request("describe");
-        tokio::task::yield_now().await;
-        sent?;
-        Ok(if &*subscription.id == "wake" { self.topic.wake.lock().clone() } else { plain() })
-    }
-
-    /// Has no effect, as a real seek may have none for a minute.
-    async fn seek(&self, _: &Resource, _: SystemTime) -> Result<()> {
-        self.request("seek")
-    }
-
-    async fn pull(&self, _: &Resource, on_batch: &mut OnBatch<'_>) -> Result<PullEnd> {
-        self.request("pull")?;
-        let mut published = self.topic.published.subscribe();
-        loop {
-            let newest = published.borrow_and_update().last().copied();
-            sleep(Duration::from_millis(1)).await;
-            let batch = [ReceivedMessage { published: newest, ..ReceivedMessage::default() }];
-            if newest.is_some() && on_batch(&batch).is_break() {
-                return Ok(PullEnd::Stopped);
-            }
-            published.changed().await.unwrap();
-        }
-    }
-}
-
-fn plain() -> Subscription {
-    Subscription { topic: "t".into(), plain_pull: true, ..Subscription::default() }
-}
-
-impl Topic {
-    fn new() -> Arc<Self> {
-        let wake =
-            Subscription { labels: [("queue-scaler".into(), "wake".into())].into(), ..plain() };
-        Arc::new(Self {
-            start: Instant::now(),
-            published: watch::Sender::default(),
-            wake: Mutex::new(wake),
-            requests: Mutex::default(),
-            wakes: WakeListeners::new(HOLD, &mut Metrics::default()),
-        })
-    }
-
-    fn now(&self) -> SystemTime {
-        UNIX_EPOCH + Duration::from_hours(1) + self.start.elapsed()
-    }
-
-    async fn publish(&self) {
-        self.published.send_modify(|times| times.push(self.now()));
-        sleep(MOMENT).await;
-    }
-
-    fn count(&self, kind: &str) -> usize {
-        self.requests.lock().iter().filter(|request| **request == kind).count()
-    }
-
-    fn trigger(self: &Arc<Self>, credential: &str) -> (Wake, Arc<Access>) {
-        let resource = |id: &str| Resource {
-            kind: ResourceKind::Subscription,
-            project: "p".into(),
-            id: id.into(),
-        };
-        let key = WakeKey {
-            credential: Fingerprint::of([credential]),
-            workload: resource("orders"),
-            wake: resource("wake"),
-        };
-        let access =
-            Arc::new(Access { topic: self.clone(), refusals: Mutex::default(), sent: 0.into() });
-        (self.wakes.open(key, access.clone(), "wakeSubscription"), access)
-    }
-}
 
 #[tokio::test(start_paused = true)]
 async fn a_message_holds_until_the_hold_ends_and_the_next_wakes_again() {
@@ -199,7 +71,7 @@ async fn without_a_stream_nothing_is_pulled_and_nothing_runs() {
     drop(watch);
     sleep(MOMENT).await;
     assert_eq!(tokio::runtime::Handle::current().metrics().num_alive_tasks(), 0);
-    assert_eq!((wake.is_held(), topic.wakes.metrics.listeners.get()), (Ok(true), 0));
+    assert_eq!((wake.is_held(), topic.wakes.shared.metrics.listeners.get()), (Ok(true), 0));
 }
 
 #[tokio::test(start_paused = true)]
@@ -226,13 +98,13 @@ async fn a_check_that_cannot_be_run_fails_closed_and_is_no_error() {
         topic.publish().await;
         sleep(HOLD / 2).await;
         assert_eq!(
-            (wake.is_held(), topic.count("seek"), topic.wakes.metrics.failing.get()),
+            (wake.is_held(), topic.count("seek"), topic.wakes.shared.metrics.failing.get()),
             (Ok(false), 0, 1)
         );
 
         access.refusals.lock().clear();
         sleep(Duration::from_secs(31)).await;
-        assert_eq!((wake.is_held(), topic.wakes.metrics.failing.get()), (Ok(true), 0));
+        assert_eq!((wake.is_held(), topic.wakes.shared.metrics.failing.get()), (Ok(true), 0));
     }
 }
 
@@ -306,7 +178,7 @@ async fn a_refused_pull_counts_as_failing_and_is_reopened_with_back_off() {
         let _listening = wake.listen();
         for _ in 0..600 {
             sleep(Duration::from_secs(1)).await;
-            assert_eq!(topic.wakes.metrics.failing.get(), 1);
+            assert_eq!(topic.wakes.shared.metrics.failing.get(), 1);
         }
         assert!((10..=most).contains(&topic.count("seek")), "{}", topic.count("seek"));
     }

@@ -1,0 +1,147 @@
+//! Counts a wake subscription's messages for `wakeCount`, from one seek until a budget is spent.
+
+use std::{
+    collections::HashSet,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
+
+use tokio::time::Instant;
+use tracing::{info, warn};
+
+use super::{
+    ReceivedMessage,
+    budget::{MAX_BYTES, MAX_MEMORY, MemoryShare, PullBudget},
+    streaming::COUNTING_WINDOW,
+    surge::{Buckets, REACH, surge},
+};
+
+/// Longer than a lease, and as long as a seek can take to apply.
+const REMEMBERED_FOR: Duration = Duration::from_mins(1);
+/// What a hash in a set takes, at the set's emptiest.
+const BYTES_PER_ID: usize = 24;
+/// Pub/Sub does not say when it has delivered a backlog. So long a pause stands for that.
+const CAUGHT_UP_AFTER: Duration = Duration::from_secs(3);
+
+pub(super) struct BurstCounter {
+    hold: Duration,
+    /// The seek was to one hold before this, to learn the earlier flow.
+    started: SystemTime,
+    buckets: Buckets,
+    /// When a message from before the start last came.
+    backlog_at: Option<Instant>,
+    /// When a pull last worked, or when counting stopped.
+    pulled_at: Instant,
+    /// `None` once counting has stopped. The buckets then stay as they are.
+    intake: Option<Intake>,
+}
+
+struct Intake {
+    budget: PullBudget,
+    memory: MemoryShare,
+    /// Hashes of message IDs: those since `rotated_at`, and those of the minute before.
+    seen: [HashSet<u64>; 2],
+    rotated_at: Instant,
+}
+
+impl BurstCounter {
+    pub(super) fn new(hold: Duration, started: SystemTime, memory: MemoryShare) -> Self {
+        let (now, (buckets, budget, seen)) = (Instant::now(), Default::default());
+        let intake = Some(Intake { budget, memory, seen, rotated_at: now });
+        Self { hold, started, buckets, backlog_at: None, pulled_at: now, intake }
+    }
+
+    pub(super) fn stopped_at(&self) -> Option<Instant> {
+        self.intake.is_none().then_some(self.pulled_at)
+    }
+
+    /// Whether a new pull can go on where the last ended, with no seek. What has been acknowledged
+    /// may not come again, so a new counter would take a steady flow for a burst.
+    pub(super) fn can_resume(&self) -> bool {
+        self.intake.is_some() && self.pulled_at.elapsed() < self.hold
+    }
+
+    /// Counts a batch, which is empty if it only shows that the pull works. Returns whether it has
+    /// a new message.
+    pub(super) fn add(&mut self, batch: &[ReceivedMessage], now: SystemTime, limit: u64) -> bool {
+        self.forget();
+        let Some(intake) = &mut self.intake else { return false };
+        self.pulled_at = Instant::now();
+        if batch.iter().any(|message| message.is_older_than(self.started)) {
+            self.backlog_at = Some(self.pulled_at);
+        }
+        // A seek takes up to a minute to apply, so older messages still arrive.
+        let since = self.started - self.hold;
+        let mut wanted = batch.iter().filter(|message| !message.is_older_than(since));
+
+        let bytes: u64 = batch.iter().map(|message| message.size).sum();
+        // The batch's ack IDs, and what arrives while they are sent.
+        let buffers = 2 * bytes.min(COUNTING_WINDOW.into()) as usize;
+        if !intake.reserve(batch.len() * BYTES_PER_ID + buffers) {
+            let limit = MAX_MEMORY >> 20;
+            warn!(
+                "not counting until the topic is quiet: all wake subscriptions together are at the limit of {limit} MiB of memory; lower wakeCount, or split the triggers over releases"
+            );
+            self.intake = None;
+            return wanted.next().is_some();
+        }
+
+        let mut has_new = false;
+        for message in wanted.filter(|message| intake.is_new(&message.id)) {
+            let published = message.published.map_or(now, |published| published.min(now));
+            *self.buckets.entry(second(published)).or_default() += 1;
+            has_new = true;
+        }
+        let oldest = second(now - self.hold).saturating_sub(REACH);
+        self.buckets = self.buckets.split_off(&oldest);
+        intake.budget.spend(batch.len() as u64, bytes);
+        if intake.budget.is_spent(limit) {
+            let bytes = MAX_BYTES >> 20;
+            info!(
+                "not counting until the topic is quiet: ten minutes have brought twice wakeCount, or {bytes} MiB"
+            );
+            self.intake = None;
+        }
+        has_new
+    }
+
+    /// Gives back the memory of IDs that are no longer needed.
+    pub(super) fn forget(&mut self) {
+        let Some(intake) = &mut self.intake else { return };
+        let age = intake.rotated_at.elapsed();
+        if age >= REMEMBERED_FOR {
+            let newer = std::mem::take(&mut intake.seen[0]);
+            intake.seen[1] = if age < 2 * REMEMBERED_FOR { newer } else { HashSet::new() };
+            intake.rotated_at = Instant::now();
+            intake.reserve(0);
+        }
+    }
+
+    /// `sampled` is the time of Monitoring's newest point. `None` if a burst would not be seen.
+    pub(super) fn surge(&self, sampled: Option<SystemTime>, now: SystemTime) -> Option<u64> {
+        // With only a part of the backlog, the earlier flow is too low and would pass for a burst.
+        let until = self.stopped_at().unwrap_or_else(Instant::now);
+        if self.backlog_at.is_some_and(|at| until < at + CAUGHT_UP_AFTER) {
+            return None;
+        }
+        let oldest = now - self.hold;
+        let surge = surge(&self.buckets, second(sampled.map_or(oldest, |it| it.max(oldest))));
+        (surge > 0 || self.can_resume()).then_some(surge)
+    }
+}
+
+impl Intake {
+    /// Holds memory for the remembered IDs and `more`.
+    fn reserve(&mut self, more: usize) -> bool {
+        self.memory.resize(self.seen.iter().map(HashSet::len).sum::<usize>() * BYTES_PER_ID + more)
+    }
+
+    fn is_new(&mut self, id: &[u8]) -> bool {
+        let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(id);
+        self.seen[0].insert(hash) && !self.seen[1].contains(&hash)
+    }
+}
+
+fn second(time: SystemTime) -> u64 {
+    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
+}

@@ -1,0 +1,194 @@
+//! The rules on a paused clock, against a Pub/Sub that is a list of publish times.
+
+mod waking;
+
+use std::{
+    collections::HashMap,
+    sync::atomic::{AtomicUsize, Ordering},
+    time::UNIX_EPOCH,
+};
+
+use parking_lot::Mutex;
+use tokio::time::sleep;
+
+use super::*;
+use crate::{
+    base::{Error, ErrorKind},
+    source::pubsub::ResourceKind,
+};
+
+const HOLD: Duration = Duration::from_mins(4);
+const MOMENT: Duration = Duration::from_millis(10);
+const BATCH: usize = 100;
+
+/// A topic's wake subscription.
+struct Topic {
+    start: Instant,
+    /// Each message's publish time and size. Its place is its ID.
+    published: watch::Sender<Vec<(SystemTime, u64)>>,
+    /// The first message that is not acknowledged.
+    cursor: Mutex<usize>,
+    /// When each batch was delivered, with its messages and bytes.
+    delivered: Mutex<Vec<(Instant, u64, u64)>>,
+    wake: Mutex<Subscription>,
+    /// `describe`, `seek` and `pull`, in order.
+    requests: Mutex<Vec<&'static str>>,
+    wakes: WakeListeners,
+}
+
+/// One credential's view of it.
+struct Access {
+    topic: Arc<Topic>,
+    refusals: Mutex<HashMap<&'static str, Error>>,
+    /// Requests, whether or not they were refused.
+    sent: AtomicUsize,
+}
+
+impl Access {
+    fn request(&self, kind: &'static str) -> Result<()> {
+        self.sent.fetch_add(1, Ordering::Relaxed);
+        self.refusals.lock().get(kind).cloned().map_or(Ok(()), Err)?;
+        self.topic.requests.lock().push(kind);
+        Ok(())
+    }
+
+    fn refuse(&self, request: &'static str, kind: ErrorKind) {
+        self.refusals.lock().insert(request, kind.error("refused"));
+    }
+}
+
+#[async_trait::async_trait]
+impl PubSubAdmin for Access {
+    async fn exists(self: Arc<Self>, _: &Resource) -> Result<bool> {
+        self.request("describe").map(|()| true)
+    }
+
+    async fn describe(&self, subscription: &Resource) -> Result<Subscription> {
+        let sent = self.request("describe");
+        tokio::task::yield_now().await;
+        sent?;
+        Ok(if &*subscription.id == "wake" { self.topic.wake.lock().clone() } else { plain() })
+    }
+}
+
+#[async_trait::async_trait]
+impl WakeClient for Access {
+    fn now(&self) -> SystemTime {
+        self.topic.now()
+    }
+
+    /// Acknowledges nothing, as a real seek may not for a minute, unless the subscription retains
+    /// acknowledged messages. Then it applies at once, in either direction.
+    async fn seek(&self, _: &Resource, time: SystemTime) -> Result<()> {
+        self.request("seek")?;
+        if self.topic.wake.lock().retains_acked {
+            let published = self.topic.published.borrow();
+            *self.topic.cursor.lock() = published.partition_point(|(at, _)| *at < time);
+        }
+        Ok(())
+    }
+
+    /// Ignores flow control, as Google's emulator does.
+    async fn pull(
+        &self,
+        _: &Resource,
+        _: FlowControl,
+        on_batch: &mut OnBatch<'_>,
+    ) -> Result<PullEnd> {
+        self.request("pull")?;
+        let mut published = self.topic.published.subscribe();
+        loop {
+            published.wait_for(|all| all.len() > *self.topic.cursor.lock()).await.unwrap();
+            sleep(Duration::from_millis(1)).await;
+            if on_batch(&self.topic.deliver()).is_break() {
+                return Ok(PullEnd::Stopped);
+            }
+        }
+    }
+}
+
+fn plain() -> Subscription {
+    Subscription { topic: "t".into(), plain_pull: true, ..Subscription::default() }
+}
+
+fn subscription(id: &str) -> Resource {
+    Resource { kind: ResourceKind::Subscription, project: "p".into(), id: id.into() }
+}
+
+impl Topic {
+    fn new() -> Arc<Self> {
+        let wake =
+            Subscription { labels: [("queue-scaler".into(), "wake".into())].into(), ..plain() };
+        let (published, cursor, delivered, requests) = Default::default();
+        let (wake, wakes) = (Mutex::new(wake), WakeListeners::new(HOLD, &mut Metrics::default()));
+        Arc::new(Self {
+            start: Instant::now(),
+            published,
+            cursor,
+            delivered,
+            wake,
+            requests,
+            wakes,
+        })
+    }
+
+    fn now(&self) -> SystemTime {
+        UNIX_EPOCH + Duration::from_hours(1) + self.start.elapsed()
+    }
+
+    fn publish_many(&self, count: usize, size: u64) {
+        self.published
+            .send_modify(|all| all.extend(std::iter::repeat_n((self.now(), size), count)));
+    }
+
+    async fn publish(&self) {
+        self.publish_many(1, 1);
+        sleep(MOMENT).await;
+    }
+
+    fn deliver(&self) -> Vec<ReceivedMessage> {
+        let (published, mut cursor) = (self.published.borrow(), self.cursor.lock());
+        let batch = (*cursor..).zip(&published[*cursor..]).take(BATCH).map(|(id, &(at, size))| {
+            ReceivedMessage {
+                ack_id: Vec::new(),
+                id: id.to_be_bytes().into(),
+                published: Some(at),
+                size,
+            }
+        });
+        let batch: Vec<_> = batch.collect();
+        *cursor += batch.len();
+        let bytes = batch.iter().map(|message| message.size).sum();
+        self.delivered.lock().push((Instant::now(), batch.len() as u64, bytes));
+        batch
+    }
+
+    fn count(&self, kind: &str) -> usize {
+        self.requests.lock().iter().filter(|request| **request == kind).count()
+    }
+
+    fn trigger(self: &Arc<Self>, credential: &str) -> (Wake, Arc<Access>) {
+        self.counting_trigger(credential, None)
+    }
+
+    fn counting_trigger(
+        self: &Arc<Self>,
+        credential: &str,
+        count: Option<u64>,
+    ) -> (Wake, Arc<Access>) {
+        let key = WakeKey {
+            credential: Fingerprint::of([credential]),
+            workload: subscription("orders"),
+            wake: subscription("wake"),
+        };
+        let access =
+            Arc::new(Access { topic: self.clone(), refusals: Mutex::default(), sent: 0.into() });
+        let config = WakeSubscription {
+            project: None,
+            id: "wake".into(),
+            label: "wakeSubscription".into(),
+            count,
+        };
+        (self.wakes.open(key, access.clone(), &config), access)
+    }
+}
