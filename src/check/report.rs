@@ -10,8 +10,8 @@ use crate::{
     keda::{Scalable, ScaleTrigger},
     manifest::{self, text_at},
     migrate::Note,
-    resolve::Origin,
-    source::{Answer, SCHEMAS},
+resolve::Origin,
+    source::{Answer, SCHEMAS, ValueParts},
     trigger::{Form, Key, Owner, Role, Settings, Unit},
 };
 
@@ -51,6 +51,8 @@ pub(super) struct ReadingReport {
     pub(super) value: f64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) unit: Option<Unit>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) parts: Option<ValueParts>,
     pub(super) age_seconds: f64,
     /// For Pub/Sub, how old Monitoring's newest point is.
     pub(super) sample_age_seconds: Option<f64>,
@@ -195,6 +197,7 @@ fn reading(
     Ok(ReadingReport {
         value: answer.value,
         unit: settings.target_keys().unit,
+        parts: answer.parts,
         age_seconds: answer.age.as_secs_f64(),
         sample_age_seconds: answer.sample_age.map(|age| age.as_secs_f64()),
         active: answer.active,

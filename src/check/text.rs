@@ -87,7 +87,7 @@ fn one<'a>(report: &'a Report, common: &CommonNotes<'a>) -> String {
     lines.join("\n") + "\n"
 }
 
-fn reading(reading: &ReadingReport) -> [(&'static str, String); 3] {
+fn reading(reading: &ReadingReport) -> impl Iterator<Item = (&'static str, String)> {
     let sampled = reading
         .sample_age_seconds
         .map(|age| format!(", sampled by Google {age:.0} s ago"))
@@ -102,12 +102,17 @@ fn reading(reading: &ReadingReport) -> [(&'static str, String); 3] {
         Some(Unit::Sessions) => " sessions",
         None => "",
     };
-    [
-        (
-            "Reading",
-            format!("{}{unit}, read {:.1} s ago{sampled}", reading.value, reading.age_seconds),
-        ),
-        ("Active", if reading.active { "yes" } else { "no" }.into()),
-        ("Replicas", replicas),
-    ]
+    let value = format!("{}{unit}, read {:.1} s ago{sampled}", reading.value, reading.age_seconds);
+    let shown = |part: Option<f64>, absent: &str| part.map_or(absent.into(), |it| it.to_string());
+    let parts = reading.parts.into_iter().flat_map(move |parts| {
+        [
+            ("Monitoring", shown(parts.monitoring, "no data")),
+            ("Surge", shown(parts.surge, "not counted")),
+        ]
+    });
+    let active = if reading.active { "yes" } else { "no" };
+    [("Reading", value)]
+        .into_iter()
+        .chain(parts)
+        .chain([("Active", active.into()), ("Replicas", replicas)])
 }

@@ -15,8 +15,20 @@ use crate::{
 };
 
 const TIMEOUT: Duration = Duration::from_secs(30);
-const HEADINGS: [&str; 8] =
-    ["NAMESPACE", "NAME", "METRIC", "STATE", "VALUE", "ACTIVE", "AGE", "ERROR"];
+const HEADINGS: [&str; 10] = [
+    "NAMESPACE",
+    "NAME",
+    "METRIC",
+    "STATE",
+    "VALUE",
+    "MONITORING",
+    "SURGE",
+    "ACTIVE",
+    "AGE",
+    "ERROR",
+];
+/// Shown only if a trigger has them.
+const PARTS: [&str; 2] = ["MONITORING", "SURGE"];
 const STANDBY: &str = "KEDA is not calling this replica. It is a standby, so try the other pods; \
                        if all say this, KEDA cannot reach the scaler or no trigger names it.";
 
@@ -111,8 +123,11 @@ fn table(triggers: &[TriggerStatus]) -> String {
     let widths: [usize; HEADINGS.len() - 1] = std::array::from_fn(|column| {
         rows.iter().map(|row| row[column].chars().count()).max().unwrap_or_default()
     });
+    let has_parts = triggers.iter().any(|trigger| trigger.parts.is_some());
     let lines = rows.iter().map(|[cells @ .., error]| {
-        let cells = cells.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}"));
+        let shown = cells.iter().zip(widths).zip(HEADINGS);
+        let shown = shown.filter(|(_, heading)| has_parts || !PARTS.contains(heading));
+        let cells = shown.map(|((cell, width), _)| format!("{cell:width$}"));
         let line = cells.chain([error.clone()]).collect::<Vec<_>>().join("  ");
         line.trim_end().to_owned() + "\n"
     });
@@ -124,12 +139,15 @@ fn row(trigger: &TriggerStatus) -> [String; HEADINGS.len()] {
         |text: Option<String>| text.filter(|it| !it.is_empty()).unwrap_or_else(|| "-".into());
     // A whole number has no decimals, and a small one is not shown as 0.
     let value = |value: f64| if value < 0.001 { value } else { (value * 1e3).round() / 1e3 };
+    let number = |number: Option<f64>| cell(number.map(|it| value(it).to_string()));
     [
         cell(Some(trigger.namespace.clone())),
         cell(Some(trigger.name.clone())),
         trigger.metric.clone(),
         trigger.state.label().into(),
-        cell(trigger.value.map(|it| value(it).to_string())),
+        number(trigger.value),
+        number(trigger.parts.and_then(|parts| parts.monitoring)),
+        number(trigger.parts.and_then(|parts| parts.surge)),
         cell(trigger.active.map(|active| if active { "yes" } else { "no" }.into())),
         cell(trigger.age_seconds.map(|age| format!("{age:.0}s"))),
         trigger.error.clone().unwrap_or_default(),

@@ -5,7 +5,10 @@ use tokio::time::Instant;
 use tracing::{info, warn};
 
 use super::{Answer, ObjectName};
-use crate::base::{Error, ErrorKind, Result};
+use crate::{
+    base::{Error, ErrorKind, Result},
+    source::ValueParts,
+};
 
 #[derive(Default)]
 pub(super) struct Health {
@@ -22,6 +25,7 @@ pub(super) struct LastValue {
     pub(super) value: f64,
     pub(super) active: bool,
     pub(super) read_at: Instant,
+    pub(super) parts: Option<ValueParts>,
 }
 
 struct ReadFault {
@@ -93,9 +97,10 @@ impl Health {
         called_at: Option<Instant>,
     ) {
         let (error, covered) = match outcome {
-            Ok(Answer { value, active, age, stale_because, .. }) => {
+            Ok(Answer { value, active, age, stale_because, parts, .. }) => {
                 let read_at = Instant::now().checked_sub(*age).unwrap_or_else(Instant::now);
-                self.last = Some(LastValue { value: *value, active: *active, read_at });
+                self.last =
+                    Some(LastValue { value: *value, active: *active, read_at, parts: *parts });
                 (stale_because.as_ref(), true)
             }
             Err(error) => (Some(error), false),
@@ -135,7 +140,14 @@ mod tests {
     async fn only_a_reading_newer_than_a_calls_fault_ends_it() {
         let read = |seconds_ago| {
             let age = Duration::from_secs(seconds_ago);
-            Ok(Answer { value: 4.0, active: true, age, sample_age: None, stale_because: None })
+            Ok(Answer {
+                value: 4.0,
+                active: true,
+                age,
+                sample_age: None,
+                stale_because: None,
+                parts: None,
+            })
         };
         let (mut health, object) = (Health::default(), ObjectName::of(&Request::default()));
         health.record_call(&object, &read(0));

@@ -9,7 +9,7 @@ use super::{
     health::Health,
     state::{TriggerState, Usage},
 };
-use crate::trigger::Unit;
+use crate::{source::ValueParts, trigger::Unit};
 
 /// Ten of KEDA's default polling intervals.
 const STANDBY_AFTER: Duration = Duration::from_mins(5);
@@ -39,6 +39,8 @@ pub(crate) struct TriggerStatus {
     pub(crate) age_seconds: Option<f64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) unit: Option<Unit>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) parts: Option<ValueParts>,
     pub(crate) error: Option<String>,
     /// Whether a stream is open.
     pub(crate) streamed: bool,
@@ -81,6 +83,7 @@ impl TriggerStatus {
             age_seconds: health.last.map(|last| last.read_at.elapsed().as_millis() as f64 / 1e3),
             error: health.error().map(|error| error + hint),
             unit: trigger.unit,
+            parts: health.last.and_then(|last| last.parts),
             streamed: usage.streams > 0,
         }
     }

@@ -7,6 +7,7 @@ mod table;
 
 use std::{sync::Arc, time::Duration};
 
+use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 pub(crate) use self::{
@@ -85,6 +86,16 @@ pub(crate) struct Answer {
     pub(crate) sample_age: Option<Duration>,
     /// The temporary failure that an earlier reading answers in place of.
     pub(crate) stale_because: Option<Error>,
+    pub(crate) parts: Option<ValueParts>,
+}
+
+/// The two numbers behind the value of a trigger with `wakeCount`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ValueParts {
+    /// `None` if it has no data.
+    pub(crate) monitoring: Option<f64>,
+    /// `None` while messages are not being counted.
+    pub(crate) surge: Option<f64>,
 }
 
 #[derive(Clone, Copy)]
@@ -110,6 +121,7 @@ impl Thresholds {
             active: value > self.activation,
             age: reading.started.elapsed(),
             sample_age: None,
+            parts: None,
             stale_because: reading.stale_because.map(|error| source.explain(error)),
         }
     }

@@ -27,6 +27,7 @@ impl Source for Scripted {
             age: Duration::ZERO,
             sample_age: None,
             stale_because: None,
+            parts: None,
         }))
     }
 

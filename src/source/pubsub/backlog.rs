@@ -19,7 +19,7 @@ use super::{
 use crate::{
     base::{Error, ErrorKind, Result},
     poller::{EntryWatch, Handle, Reading},
-    source::{Answer, Source, Thresholds, Watch},
+    source::{Answer, Source, Thresholds, ValueParts, Watch},
 };
 
 /// How long a call waits for Pub/Sub itself, whose word it can do without.
@@ -64,6 +64,11 @@ impl Source for PubSubSource {
         self.config.context.explain(error)
     }
 
+    fn notes(&self) -> Vec<String> {
+        let note = "Only a running scaler counts the wakeSubscription's messages; queue-scaler status shows its surge";
+        self.counts().then(|| note.into()).into_iter().collect()
+    }
+
     async fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::new();
         if self.config.value_if_null.is_some()
@@ -82,9 +87,14 @@ impl Source for PubSubSource {
             ));
         }
         if let Some(wake) = &self.wake
-            && wake.describe().await.is_ok_and(|wake| wake.has_transform)
+            && let Ok(found) = wake.describe().await
         {
-            warnings.push("The wakeSubscription has a message transform, which can drop the message that should wake the workload; remove it".into());
+            if found.has_transform {
+                warnings.push("The wakeSubscription has a message transform, which can drop the message that should wake the workload; remove it".into());
+            }
+            if wake.counts() && !found.retains_acked {
+                warnings.push("The wakeSubscription does not retain acknowledged messages, so after a restart of the scaler wakeCount takes a steady flow for a burst; run gcloud pubsub subscriptions update with --retain-acked-messages".into());
+            }
         }
         if self.resource.kind == ResourceKind::Subscription
             && self.client.describe(&self.resource).await.is_ok_and(|found| found.can_expire)
@@ -96,6 +106,10 @@ impl Source for PubSubSource {
 }
 
 impl PubSubSource {
+    fn counts(&self) -> bool {
+        self.wake.as_ref().is_some_and(Wake::counts)
+    }
+
     fn is_held(&self) -> Result<bool> {
         self.wake.as_ref().map_or(Ok(false), Wake::is_held)
     }
@@ -119,7 +133,12 @@ impl PubSubSource {
         let value =
             value.map(|value| if held { value.max(surge.unwrap_or(0.0)).max(1.0) } else { value });
         let sample_age = sampled.map(|time| time.elapsed().unwrap_or_default());
-        Ok(value.map(|value| Answer { sample_age, ..self.thresholds.answer(value, reading, self) }))
+        let parts = self.counts().then_some(ValueParts { monitoring: measured, surge });
+        Ok(value.map(|value| Answer {
+            sample_age,
+            parts,
+            ..self.thresholds.answer(value, reading, self)
+        }))
     }
 
     /// A misspelt name matches nothing in Monitoring, so only Pub/Sub can tell it from a gap.

@@ -8,7 +8,7 @@ use tokio::time::{Instant, timeout_at};
 use super::wake::{Wake, WakeWatch};
 use crate::{
     base::{Error, ErrorKind, Result},
-    source::{Answer, Source, Watch},
+    source::{Answer, Source, ValueParts, Watch},
     trigger::ErrorContext,
 };
 
@@ -51,12 +51,14 @@ impl EmulatedSource {
     fn answer(&self, held: bool) -> Result<Answer> {
         let surge = self.wake.surge(None)?;
         let value = if held { surge.unwrap_or(0.0).max(1.0) } else { 0.0 };
+        let parts = self.wake.counts().then_some(ValueParts { monitoring: None, surge });
         Ok(Answer {
             value,
             active: held,
             age: Duration::ZERO,
             sample_age: None,
             stale_because: None,
+            parts,
         })
     }
 }

@@ -166,6 +166,11 @@ impl Wake {
         Ok(admitted && self.listener.held_until().is_some())
     }
 
+    /// Whether the trigger has `wakeCount`.
+    pub(crate) fn counts(&self) -> bool {
+        self.member.limit.is_some()
+    }
+
     /// The surge, up to this trigger's `wakeCount`, given the time of Monitoring's newest point.
     /// `None` while nothing is counted for this trigger.
     pub(crate) fn surge(&self, sampled: Option<SystemTime>) -> Result<Option<f64>> {
