@@ -121,11 +121,13 @@ mod tests {
 
     use super::*;
 
-    type Delivery = Result<Vec<ReceivedMessage>, SdkError>;
+    type PulledBatch = Result<Vec<ReceivedMessage>, SdkError>;
 
     /// Sends each batch so many seconds after the last, and then nothing. Gives the end, its time in
     /// seconds, and what was acknowledged.
-    async fn pull(script: Vec<(u64, Delivery)>) -> Option<(Result<PullEnd, ()>, u64, Vec<String>)> {
+    async fn pull(
+        script: Vec<(u64, PulledBatch)>,
+    ) -> Option<(Result<PullEnd, ()>, u64, Vec<String>)> {
         let (start, mut acknowledged) = (Instant::now(), Vec::new());
         let batches = stream::iter(script).then(async |(seconds, batch)| {
             sleep(Duration::from_secs(seconds)).await;

@@ -1,5 +1,9 @@
 //! The rules on a paused clock, against a Pub/Sub that is a list of publish times.
 
+mod budgets;
+mod bursts;
+mod counting;
+mod source;
 mod waking;
 
 use std::{
@@ -19,6 +23,7 @@ use crate::{
 
 const HOLD: Duration = Duration::from_mins(4);
 const MOMENT: Duration = Duration::from_millis(10);
+const SECOND: Duration = Duration::from_secs(1);
 const BATCH: usize = 100;
 
 /// A topic's wake subscription.
@@ -28,12 +33,19 @@ struct Topic {
     published: watch::Sender<Vec<(SystemTime, u64)>>,
     /// The first message that is not acknowledged.
     cursor: Mutex<usize>,
-    /// When each batch was delivered, with its messages and bytes.
-    delivered: Mutex<Vec<(Instant, u64, u64)>>,
+    delivered: Mutex<Vec<Delivery>>,
     wake: Mutex<Subscription>,
     /// `describe`, `seek` and `pull`, in order.
     requests: Mutex<Vec<&'static str>>,
     wakes: WakeListeners,
+}
+
+#[derive(Clone, Copy)]
+struct Delivery {
+    at: Instant,
+    flow: FlowControl,
+    messages: u64,
+    bytes: u64,
 }
 
 /// One credential's view of it.
@@ -92,7 +104,7 @@ impl WakeClient for Access {
     async fn pull(
         &self,
         _: &Resource,
-        _: FlowControl,
+        flow: FlowControl,
         on_batch: &mut OnBatch<'_>,
     ) -> Result<PullEnd> {
         self.request("pull")?;
@@ -100,7 +112,7 @@ impl WakeClient for Access {
         loop {
             published.wait_for(|all| all.len() > *self.topic.cursor.lock()).await.unwrap();
             sleep(Duration::from_millis(1)).await;
-            if on_batch(&self.topic.deliver()).is_break() {
+            if on_batch(&self.topic.deliver(flow)).is_break() {
                 return Ok(PullEnd::Stopped);
             }
         }
@@ -146,7 +158,19 @@ impl Topic {
         sleep(MOMENT).await;
     }
 
-    fn deliver(&self) -> Vec<ReceivedMessage> {
+    /// Publishes `rate` messages a second.
+    async fn flow(&self, rate: usize, seconds: u64) {
+        for _ in 0..seconds {
+            self.publish_many(rate, 100);
+            sleep(SECOND).await;
+        }
+    }
+
+    fn taken(&self) -> u64 {
+        self.delivered.lock().iter().map(|delivery| delivery.messages).sum()
+    }
+
+    fn deliver(&self, flow: FlowControl) -> Vec<ReceivedMessage> {
         let (published, mut cursor) = (self.published.borrow(), self.cursor.lock());
         let batch = (*cursor..).zip(&published[*cursor..]).take(BATCH).map(|(id, &(at, size))| {
             ReceivedMessage {
@@ -159,7 +183,12 @@ impl Topic {
         let batch: Vec<_> = batch.collect();
         *cursor += batch.len();
         let bytes = batch.iter().map(|message| message.size).sum();
-        self.delivered.lock().push((Instant::now(), batch.len() as u64, bytes));
+        self.delivered.lock().push(Delivery {
+            at: Instant::now(),
+            flow,
+            messages: batch.len() as u64,
+            bytes,
+        });
         batch
     }
 
