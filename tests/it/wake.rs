@@ -1,6 +1,8 @@
 //! `wakeSubscription`, against Google's own Pub/Sub emulator. Monitoring is simulated, and so
 //! is a Pub/Sub that fails.
 
+mod count;
+
 use std::time::Duration;
 
 use serde_json::json;
@@ -15,7 +17,7 @@ use crate::support::{
     sim::{Fault, Google, Series},
 };
 
-const DATA: &str = "aGVsbG8=";
+pub(crate) const DATA: &str = "aGVsbG8=";
 
 async fn serve(clouds: &Clouds, emulator: &Emulator, hold: &str) -> Scaler {
     let launch = emulator.attach(clouds.launch());
@@ -23,7 +25,11 @@ async fn serve(clouds: &Clouds, emulator: &Emulator, hold: &str) -> Scaler {
 }
 
 /// A topic with the workload's subscription, which Monitoring shows as empty, and a wake subscription.
-async fn prepare(clouds: &Clouds, emulator: &Emulator, fields: serde_json::Value) -> Trigger {
+pub(crate) async fn prepare(
+    clouds: &Clouds,
+    emulator: &Emulator,
+    fields: serde_json::Value,
+) -> Trigger {
     emulator.create_topic("events").await;
     emulator.subscribe("orders", "events", fields).await;
     emulator.subscribe_to_wake("orders-wake", "events").await;
@@ -170,11 +176,10 @@ async fn a_steady_flow_stays_active_while_the_scaler_takes_few_of_its_messages()
     // Each round of listening is two descriptions, a seek and a message. Eight rounds are two holds.
     let requests = async || scaler.gauge(r#"cloud_requests_total{api="pubsub""#).await;
     // In bursts, so that the flow outnumbers the requests on a slow machine too.
-    let publish = Emulator::path("topics", "events") + ":publish";
-    let burst = json!({ "messages": vec![json!({ "data": DATA }); 25] });
+
     let mut published = 0.0;
     while requests().await < 32.0 {
-        emulator.request(reqwest::Method::POST, &publish, burst.clone()).await;
+        emulator.publish_many("events", DATA, 25).await;
         published += 25.0;
         assert!(scaler.active(&trigger).await.unwrap());
         tokio::time::sleep(Duration::from_millis(50)).await;

@@ -82,12 +82,15 @@ impl Emulator {
 
     /// `data` is in base64.
     pub async fn publish(&self, topic: &str, data: &str) {
-        self.request(
-            Method::POST,
-            &(Self::path("topics", topic) + ":publish"),
-            json!({ "messages": [{ "data": data }] }),
-        )
-        .await;
+        self.publish_many(topic, data, 1).await;
+    }
+
+    /// Publishes `count` messages of `data`, in requests of the 1,000 that Pub/Sub allows.
+    pub async fn publish_many(&self, topic: &str, data: &str, count: usize) {
+        let path = Self::path("topics", topic) + ":publish";
+        for messages in vec![json!({ "data": data }); count].chunks(1000) {
+            self.request(Method::POST, &path, json!({ "messages": messages })).await;
+        }
     }
 
     /// What a worker would be handed now.

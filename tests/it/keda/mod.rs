@@ -2,6 +2,7 @@
 //! polling interval that it never reaches.
 
 mod beside;
+mod burst;
 mod events;
 mod healing;
 mod scaling;

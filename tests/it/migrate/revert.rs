@@ -21,17 +21,18 @@ async fn an_edit_that_was_made_meanwhile_is_kept() {
 
 #[tokio::test]
 async fn a_trigger_that_uses_what_the_built_in_lacks_is_named_and_left() {
-    for (key, value, named) in [
-        ("count", "active,scheduled", "count"),
-        ("connectionFromSecret", "bus/connection", "connectionFromSecret"),
-        ("queueName", "orders-%REGION%", "%NAME%"),
-        ("messageCount", "0.5", "whole number"),
-        ("maxStale", "10s", "maxStale"),
+    let bus = with(queue(), &[("source", "azure-servicebus")]);
+    let metadata = json!({ "source": "gcp-pubsub", "subscriptionName": "orders", "credentialsFromEnv": "KEY", "wakeSubscription": "wake" });
+    let pubsub = json!({ "metadata": metadata });
+    for (trigger, key, value, named) in [
+        (&bus, "count", "active,scheduled", "count"),
+        (&bus, "connectionFromSecret", "bus/connection", "connectionFromSecret"),
+        (&bus, "queueName", "orders-%REGION%", "%NAME%"),
+        (&bus, "messageCount", "0.5", "whole number"),
+        (&bus, "maxStale", "10s", "maxStale"),
+        (&pubsub, "wakeCount", "10000", "wakeCount"),
     ] {
-        let own = with(
-            queue(),
-            &[("source", "azure-servicebus"), ("scalerAddress", "a:1"), (key, value)],
-        );
+        let own = with(trigger.clone(), &[("scalerAddress", "a:1"), (key, value)]);
         let object = scaled_object([set(own, "type", "external")]);
         let ended = revert(&object.to_string()).await;
         assert_eq!(documents(&ended.stdout), [object], "{key}");
