@@ -8,6 +8,7 @@
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
+mod bursts;
 mod calls;
 mod chart;
 mod direct;
@@ -58,6 +59,8 @@ async fn main() -> ExitCode {
         ("migrate", migrate::run().boxed_local()),
         ("wake", pubsub::wake().boxed_local()),
         ("wake-flood", pubsub::wake_flood().boxed_local()),
+        ("wake-count", bursts::latency().boxed_local()),
+        ("wake-bursts", bursts::memory().boxed_local()),
     ];
     let wanted: Vec<String> =
         std::env::args().skip(1).filter(|argument| argument != "--bench").collect();

@@ -10,7 +10,7 @@ use crate::{
     keda::{Load, State},
     measure::{Baseline, Figure, peak_memory, spread},
     support::{
-        Clouds, Emulator, Pushes, Scaler,
+        Clouds, Emulator, Pushes, Scaler, Trigger,
         sim::{Google, Role},
     },
 };
@@ -71,17 +71,18 @@ pub(crate) async fn google_keys() -> Vec<Figure> {
     ]
 }
 
-/// Makes a topic with a workload's and a wake subscription, and opens its trigger's stream.
-async fn listen(clouds: &Clouds, emulator: &Emulator, scaler: &Scaler, topic: &str) -> Pushes {
+/// Makes a topic with a workload's and a wake subscription, and gives their trigger.
+pub(crate) async fn prepare(clouds: &Clouds, emulator: &Emulator, topic: &str) -> Trigger {
     let wake = format!("{topic}-wake");
     emulator.create_topic(topic).await;
     emulator.subscribe(topic, topic, json!({})).await;
     emulator.subscribe_to_wake(&wake, topic).await;
     clouds.google.set(topic, 0);
-    scaler
-        .stream(&clouds.subscription(topic).of("shop", topic).with("wakeSubscription", wake))
-        .await
-        .unwrap()
+    clouds.subscription(topic).of("shop", topic).with("wakeSubscription", wake)
+}
+
+async fn listen(clouds: &Clouds, emulator: &Emulator, scaler: &Scaler, topic: &str) -> Pushes {
+    scaler.stream(&prepare(clouds, emulator, topic).await).await.unwrap()
 }
 
 pub(crate) async fn wake() -> Vec<Figure> {
