@@ -32,6 +32,8 @@ pub(super) struct BurstCounter {
     backlog_at: Option<Instant>,
     /// When a pull last worked, or when counting stopped.
     pulled_at: Instant,
+    /// The `wakeCount` that the last batch was counted for.
+    pub(super) limit: u64,
     /// `None` once counting has stopped. The buckets then stay as they are.
     intake: Option<Intake>,
 }
@@ -48,7 +50,7 @@ impl BurstCounter {
     pub(super) fn new(hold: Duration, started: SystemTime, memory: MemoryShare) -> Self {
         let (now, (buckets, budget, seen)) = (Instant::now(), Default::default());
         let intake = Some(Intake { budget, memory, seen, rotated_at: now });
-        Self { hold, started, buckets, backlog_at: None, pulled_at: now, intake }
+        Self { hold, started, buckets, backlog_at: None, pulled_at: now, limit: 0, intake }
     }
 
     pub(super) fn stopped_at(&self) -> Option<Instant> {
@@ -66,7 +68,7 @@ impl BurstCounter {
     pub(super) fn add(&mut self, batch: &[ReceivedMessage], now: SystemTime, limit: u64) -> bool {
         self.forget();
         let Some(intake) = &mut self.intake else { return false };
-        self.pulled_at = Instant::now();
+        (self.pulled_at, self.limit) = (Instant::now(), limit);
         if batch.iter().any(|message| message.is_older_than(self.started)) {
             self.backlog_at = Some(self.pulled_at);
         }

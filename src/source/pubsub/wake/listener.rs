@@ -65,14 +65,20 @@ impl Listener {
     }
 
     /// From when to count, and up to the largest `wakeCount` of the members that may count. After a
-    /// spent budget that waits for a hold to run out, so that a busy topic is not drained.
+    /// spent budget that waits for a hold to run out, so that a busy topic is not drained, or for a
+    /// larger `wakeCount`.
     pub(super) fn counts_from(&self) -> Option<(Instant, u64)> {
         let may_count = |member: &&Member| {
             member.safety.is_admitted() == Ok(true) && member.safety.can_count().is_ok()
         };
         let limit =
             self.members.lock().streams.iter().filter(may_count).map(|it| it.limit).max()??;
-        let stopped_at = self.counter.lock().as_ref().and_then(BurstCounter::stopped_at);
+        let stopped_at = self
+            .counter
+            .lock()
+            .as_ref()
+            .filter(|it| limit <= it.limit)
+            .and_then(BurstCounter::stopped_at);
         let from = stopped_at.and_then(|at| self.held_until().max(Some(at + self.shared.hold)));
         Some((from.unwrap_or_else(Instant::now), limit))
     }

@@ -99,6 +99,16 @@ async fn a_shared_listener_takes_the_largest_limit_and_each_trigger_stops_at_its
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_larger_limit_ends_the_wait_after_a_spent_budget() {
+    let topic = Topic::retaining();
+    let _small = topic.stream(Some(100), 0.0).await;
+    topic.flow(500, 1).await;
+    let large = topic.stream(LIMIT, 0.0).await;
+    topic.flow(1000, 5).await;
+    assert_eq!(large.value().await, 5500.0);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_trigger_that_may_not_look_gets_no_surge_and_raises_no_limit() {
     let topic = Topic::retaining();
     let (outsider, access) = topic.counting_trigger("outsider", LIMIT);
