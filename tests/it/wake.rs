@@ -266,6 +266,20 @@ async fn a_pull_that_is_refused_after_its_headers_is_failing_and_names_its_fix()
     }
 }
 
+#[tokio::test]
+async fn a_pull_that_is_refused_in_its_headers_names_its_fix() {
+    let not_found = Fault::Reply(200, vec![("grpc-status", "5".into())], String::new());
+    let from_a_proxy = Fault::reply(403, "<html>");
+    for (fault, fix) in [(not_found, "does not exist"), (from_a_proxy, "roles/pubsub.subscriber")] {
+        let clouds = Clouds::start().await;
+        let (trigger, scaler) = (simulate(&clouds), clouds.serve().await);
+        clouds.google.wire.fail_on("StreamingPull", fault);
+        let _stream = scaler.stream(&trigger).await.unwrap();
+        scaler.logs(fix).await;
+        eventually("the gauge", async || scaler.gauge("failing_wake_listeners").await == 1.0).await;
+    }
+}
+
 /// A pull that lingered would be handed messages, which then wake nobody.
 #[tokio::test]
 async fn a_pull_ends_at_pubsub_when_its_stream_closes() {
