@@ -13,7 +13,7 @@ use crate::{
     support::{
         Clouds, Launch,
         objects::{self, authentication, scaled, secret, set},
-        sim::{Google, KeyVault, Role},
+        sim::{Google, KeyVault, Role, ServiceBus},
     },
 };
 
@@ -95,7 +95,8 @@ async fn report(launch: Launch, path: &str, spec: &Value, keys: &[(&str, &str)])
     let object = set(scaled(&trigger, "auth"), "spec.triggers.0.authenticationRef.kind", kind);
     let input = stream(&[object, authentication, logins("shop"), logins("keda")]);
     let ended = launch.args(&["--json", "-f", "-"]).run("check", input).await;
-    for secret in [CLIENT_SECRET, "SharedAccessKey", "access-token-", "PRIVATE KEY", "hvs."] {
+    let key = ServiceBus::root().key;
+    for secret in [CLIENT_SECRET, &key, "access-token-", "PRIVATE KEY", "hvs."] {
         assert!(!ended.stdout.contains(secret) && !ended.stderr.contains(secret), "{ended:?}");
     }
     let printed = serde_json::from_str::<Value>(&ended.stdout);
