@@ -10,7 +10,7 @@ use crate::{
     keda::{Scalable, ScaleTrigger},
     manifest::{self, text_at},
     migrate::Note,
-resolve::Origin,
+    resolve::Origin,
     source::{Answer, SCHEMAS, ValueParts},
     trigger::{Form, Key, Owner, Role, Settings, Unit},
 };

@@ -55,9 +55,9 @@ impl Reader<'_> {
         }
         let object = self.matched.to_string();
         let key = Fingerprint::of([object.as_str(), name, sent.map_or("", String::as_str)]);
-        let since = self.cluster().sent.first_mismatch_at.get_with(key, Instant::now);
-        let afresh = self.matched.reader(Refetch::IfOlderThan(since));
-        match afresh.variable(None, name).await {
+        let since = self.cluster().from_env.first_mismatch_at.get_with(key, Instant::now);
+        let refetching = self.matched.reader(Refetch::IfOlderThan(since));
+        match refetching.variable(None, name).await {
             Err(error) if error.is_transient() => variable,
             fresh => fresh,
         }
@@ -93,7 +93,7 @@ pub(crate) async fn closest(matches: Vec<Match>, request: &Request) -> Result<Ve
     let [first, _, ..] = &matches[..] else {
         return Ok(matches);
     };
-    let last_match = &first.cluster.sent.last_match;
+    let last_match = &first.cluster.from_env.last_match;
     let key = Fingerprint::of_map([&request.namespace, &request.name], &request.metadata);
     let mark = |matched: &Match| {
         Fingerprint::of_map([&*matched.object.kind, ""], &matched.trigger().metadata)

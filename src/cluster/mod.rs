@@ -89,7 +89,7 @@ pub(crate) struct Cluster {
     objects: Arc<dyn Objects>,
     watches: WatchCache,
     cache: ObjectCache,
-    sent: FromEnvHints,
+    from_env: FromEnvHints,
     /// Direct look-ups for requests that the watches do not know. Anyone can send those.
     misses: Mutex<RateLimiter>,
 }
@@ -104,7 +104,7 @@ impl Cluster {
             options,
             watches,
             cache: ObjectCache::new(objects.clone()),
-            sent: FromEnvHints::default(),
+            from_env: FromEnvHints::default(),
             misses: Mutex::new(RateLimiter::new(Duration::from_millis(500), 20)),
             objects,
         })

@@ -31,7 +31,7 @@ pub(super) struct LastValue {
 struct ReadFault {
     error: Error,
     /// Whether the last value still answers in its place.
-    covered: bool,
+    is_stale: bool,
     /// When a call met it, if it was no background read that did.
     called_at: Option<Instant>,
 }
@@ -59,7 +59,7 @@ impl Health {
     pub(super) fn state(&self) -> HealthState {
         match &self.fault {
             _ if self.missing_metric.is_some() => HealthState::Failing,
-            Some(fault) if fault.covered => HealthState::Stale,
+            Some(fault) if fault.is_stale => HealthState::Stale,
             Some(_) => HealthState::Failing,
             None => HealthState::Ok,
         }
@@ -96,7 +96,7 @@ impl Health {
         outcome: &Result<Answer>,
         called_at: Option<Instant>,
     ) {
-        let (error, covered) = match outcome {
+        let (error, is_stale) = match outcome {
             Ok(Answer { value, active, age, stale_because, parts, .. }) => {
                 let read_at = Instant::now().checked_sub(*age).unwrap_or_else(Instant::now);
                 self.last =
@@ -105,12 +105,12 @@ impl Health {
             }
             Err(error) => (Some(error), false),
         };
-        let fault = error.map(|error| ReadFault { error: error.clone(), covered, called_at });
+        let fault = error.map(|error| ReadFault { error: error.clone(), is_stale, called_at });
         match (&fault, self.fault.as_deref()) {
             (None, None) => {}
             (Some(new), Some(old)) if new.continues(old) => {}
             (None, Some(_)) => info!(%object, "the trigger reads again"),
-            (Some(ReadFault { error, covered: true, .. }), _) => {
+            (Some(ReadFault { error, is_stale: true, .. }), _) => {
                 warn!(%object, %error, "reads fail, so the last reading answers");
             }
             (Some(ReadFault { error, .. }), _) => {
@@ -124,7 +124,7 @@ impl Health {
 impl ReadFault {
     fn continues(&self, earlier: &Self) -> bool {
         let (new, old) = (&self.error, &earlier.error);
-        self.covered == earlier.covered
+        self.is_stale == earlier.is_stale
             && (new.kind() == old.kind() || (new.is_transient() && old.is_transient()))
     }
 }

@@ -121,8 +121,8 @@ impl<'a, P: Planner> Waiter<'a, P> {
         let earlier = self.failed.filter(|(at, _)| state.progress <= Some(*at));
         let earlier = earlier.map_or(0, |(_, count)| count);
         self.failed = Some((now, earlier + 1));
-        let is_covered = self.is_backlog(&state.readings.stale_or(error.clone(), &self.view));
-        let delay = RETRY_DELAYS.get(earlier).filter(|_| earlier == 0 || !is_covered)?;
+        let has_stand_in = self.is_backlog(&state.readings.stale_or(error.clone(), &self.view));
+        let delay = RETRY_DELAYS.get(earlier).filter(|_| earlier == 0 || !has_stand_in)?;
         Some(now + *delay)
     }
 

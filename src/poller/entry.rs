@@ -17,7 +17,7 @@ use crate::base::{Error, Result, backoff_delay};
 /// How often an entry is polled while its triggers are active. KEDA's own polls do the rest.
 const ACTIVE_INTERVAL: Duration = Duration::from_secs(30);
 /// How long a background poll relies on a shared request.
-const SHARE_TIMEOUT: Duration = Duration::from_secs(3);
+const BACKGROUND_SHARE_TIMEOUT: Duration = Duration::from_secs(3);
 /// An entry that has probably changed counts as a full list page does.
 const HINTED_WEIGHT: u32 = 100 * Due::IDLE;
 /// When there are more hints than the rate allows, one that has waited this long gives way to newer
@@ -143,7 +143,7 @@ impl<P: Planner> Entry<P> {
     /// Holds its background poll back for a while, because a shared request should serve it. If that
     /// is late, it stands in line as one trigger, and not as the many that the request was for.
     pub(crate) fn expect_shared(self: &Arc<Self>) {
-        self.postpone(SHARE_TIMEOUT, Some(Due::IDLE));
+        self.postpone(BACKGROUND_SHARE_TIMEOUT, Some(Due::IDLE));
     }
 
     /// Has its background poll wait `delay` from now, with a new `weight` if one is given.
@@ -231,7 +231,7 @@ impl<P: Planner> Job for Entry<P> {
             Some(hint) if hint.weight == HINTED_WEIGHT && hint.at.elapsed() > HINT_TTL => {
                 (hint.weight, gives_way) = (OLD_HINT_WEIGHT, true);
             }
-            _ => state.not_before = Instant::now() + SHARE_TIMEOUT,
+            _ => state.not_before = Instant::now() + BACKGROUND_SHARE_TIMEOUT,
         });
         if !gives_way && P::share(&group, &self, demand).is_none() {
             self.read_alone(&group, demand);

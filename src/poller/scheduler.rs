@@ -97,7 +97,7 @@ pub(super) struct Scheduler {
 
 #[derive(Default)]
 struct Schedule {
-    credentials: BTreeMap<Fingerprint, Backlog>,
+    credentials: BTreeMap<Fingerprint, CredentialJobs>,
     arrivals: u64,
     limiters: Option<Limiters>,
     throttle: Throttle,
@@ -126,7 +126,7 @@ impl Limiters {
 
 /// One credential's jobs. Of those with one weight, the first has waited longest.
 #[derive(Default)]
-struct Backlog {
+struct CredentialJobs {
     by_weight: BTreeMap<u32, BTreeMap<Position, Weak<dyn Job>>>,
     last_turn: Option<Instant>,
 }
@@ -178,16 +178,16 @@ impl Schedule {
     /// Credentials take turns, and each sends the request whose triggers have waited longest in total.
     fn next(&mut self, now: Instant) -> Option<Next> {
         self.wake_at = None;
-        let claims = self.credentials.iter().filter_map(|(credential, backlog)| {
-            let due = backlog
+        let claims = self.credentials.iter().filter_map(|(credential, queued)| {
+            let due = queued
                 .firsts()
                 .filter(|due| self.ready_at(*due) <= now)
                 .max_by_key(|due| due.waited(now))?;
-            let at = backlog.last_turn.map_or(due.at, |turn| turn.max(due.at));
+            let at = queued.last_turn.map_or(due.at, |turn| turn.max(due.at));
             Some((Due { at, weight: due.weight.min(HEAVY) }.waited(now), *credential, due))
         });
         let Some((_, credential, due)) = claims.max_by_key(|(claim, ..)| *claim) else {
-            let firsts = self.credentials.values().flat_map(Backlog::firsts);
+            let firsts = self.credentials.values().flat_map(CredentialJobs::firsts);
             self.wake_at = firsts.map(|due| self.ready_at(due)).min();
             self.running = self.wake_at.is_some();
             return self.wake_at.map(Next::Wait);
@@ -210,20 +210,20 @@ impl Schedule {
         weight: u32,
         position: Position,
     ) -> Option<Weak<dyn Job>> {
-        let backlog = self.credentials.get_mut(&credential)?;
-        let jobs = backlog.by_weight.get_mut(&weight)?;
+        let queued = self.credentials.get_mut(&credential)?;
+        let jobs = queued.by_weight.get_mut(&weight)?;
         let job = jobs.remove(&position);
         if jobs.is_empty() {
-            backlog.by_weight.remove(&weight);
+            queued.by_weight.remove(&weight);
         }
-        if backlog.by_weight.is_empty() {
+        if queued.by_weight.is_empty() {
             self.credentials.remove(&credential);
         }
         job
     }
 }
 
-impl Backlog {
+impl CredentialJobs {
     fn firsts(&self) -> impl Iterator<Item = Due> {
         let first = |(&weight, jobs): (&u32, &BTreeMap<Position, _>)| {
             Some(Due { at: jobs.first_key_value()?.0.0, weight })
@@ -276,8 +276,8 @@ impl CredentialQueue {
         let earlier =
             std::mem::replace(&mut ticket.0, due.map(|due| (due.weight, (due.at, state.arrivals))));
         if let Some((weight, position)) = ticket.0 {
-            let backlog = state.credentials.entry(self.credential).or_default();
-            backlog.by_weight.entry(weight).or_default().insert(position, Arc::downgrade(job) as _);
+            let queued = state.credentials.entry(self.credential).or_default();
+            queued.by_weight.entry(weight).or_default().insert(position, Arc::downgrade(job) as _);
         }
         if let Some((weight, position)) = earlier {
             state.remove(self.credential, weight, position);
@@ -305,10 +305,10 @@ impl CredentialQueue {
                 reserved.try_acquire(now);
             }
         }
-        if let Some(backlog) =
+        if let Some(queued) =
             state.credentials.get_mut(&self.credential).filter(|_| demand != Demand::Call)
         {
-            backlog.last_turn = Some(now);
+            queued.last_turn = Some(now);
         }
     }
 

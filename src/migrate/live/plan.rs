@@ -70,7 +70,8 @@ impl Planning<'_> {
         });
         let comparisons = join_all(comparisons).await;
         let disagrees = |it: &Comparison| matches!(it, Comparison::Values { agree: false, .. });
-        let held = self.hold(&plan.object, comparisons.iter().flatten().any(disagrees));
+        let reason =
+            self.reason_to_leave(&plan.object, comparisons.iter().flatten().any(disagrees));
 
         let mut items = Vec::new();
         for (mut conversion, mut comparison) in conversions.into_iter().zip(comparisons) {
@@ -80,7 +81,7 @@ impl Planning<'_> {
             }
             let mut item = SummaryItem::new(manifest::describe(&plan.scalable, index), conversion);
             item.facts.extend(comparison.as_ref().map(ToString::to_string));
-            item.left = item.left.or_else(|| held.clone());
+            item.left = item.left.or_else(|| reason.clone());
             if item.left.is_none() {
                 let replacement = manifest::triggers(&after)[index].clone();
                 item.facts.push(changes(&plan.triggers[index], &replacement));
@@ -104,7 +105,7 @@ impl Planning<'_> {
     }
 
     /// Why the whole object is left, unless `--force` takes it.
-    fn hold(&self, object: &Value, disagrees: bool) -> Option<String> {
+    fn reason_to_leave(&self, object: &Value, disagrees: bool) -> Option<String> {
         let jobs = "KEDA would delete its running Jobs; make it gradual, or use --force jobs";
         let values = "the built-in and the scaler disagree about a value of this object; find out why, or use --force values";
         let owned = |tool| {

@@ -3,7 +3,7 @@
 mod pattern;
 mod query;
 
-pub(super) use self::query::Query;
+pub(super) use self::query::PeekQuery;
 
 use super::{
     Count, Name, Parent, keys,
@@ -32,7 +32,7 @@ pub(super) struct Measure {
     counts: Vec<Count>,
     operation: Operation,
     /// What is asked over AMQP, if the counts are not the value.
-    pub(super) query: Option<Query>,
+    pub(super) query: Option<PeekQuery>,
 }
 
 impl Measure {
@@ -56,7 +56,7 @@ impl Measure {
             .get(keys::OPERATION)
             .map_or(Ok(Operation::Sum), |value| parse::choice(value, value.text(), &OPERATIONS))?;
         let counts = settings.get(keys::COUNT).map_or(Ok(vec![Count::Active]), counts)?;
-        let query = Query::parse(settings, use_regex, &counts)?;
+        let query = PeekQuery::parse(settings, use_regex, &counts)?;
         Ok(Self { use_regex, counts, operation, query })
     }
 

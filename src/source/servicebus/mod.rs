@@ -18,7 +18,7 @@ use std::{sync::Arc, time::Duration};
 
 use self::{
     amqp::AmqpPoller,
-    config::{Measure, Query, Selection},
+    config::{Measure, PeekQuery, Selection},
     connection::{Connection, Credential},
     counted::CountedSource,
     entity::{Count, Counts, Name, PAGE_LIMIT, PAGE_SIZE, Page, Parent, TopicSize},

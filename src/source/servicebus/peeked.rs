@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
 use super::{
-    CountedSource, Query,
+    CountedSource, PeekQuery,
     amqp::{AmqpPlanner, NO_SESSIONS, PARTITIONED, Peeked},
     management::{Entities, ListPlanner},
 };
@@ -27,7 +27,7 @@ const REFUSAL_TTL: Duration = Duration::from_mins(5);
 
 pub(super) struct PeekedSource {
     counted: CountedSource,
-    query: Query,
+    query: PeekQuery,
     peeks: Arc<Handle<AmqpPlanner>>,
     target: f64,
     refused_at: Mutex<Option<Instant>>,
@@ -45,7 +45,7 @@ enum Verdict {
 impl PeekedSource {
     pub(super) fn new(
         counted: CountedSource,
-        query: Query,
+        query: PeekQuery,
         peeks: Arc<Handle<AmqpPlanner>>,
         target: f64,
     ) -> Self {
@@ -74,7 +74,7 @@ impl PeekedSource {
                 let has_sessions = reading.value.found.iter().all(|(_, it)| it.requires_session);
                 let is_sure = measured.gap.is_none() && reading.stale_because.is_none();
                 match (measured.size > 0.0, is_sure) {
-                    _ if matches!(self.query, Query::Sessions(_)) && !has_sessions => {
+                    _ if matches!(self.query, PeekQuery::Sessions(_)) && !has_sessions => {
                         Verdict::Settled(
                             Err(self.explain(ErrorKind::Unresolved.error(NO_SESSIONS))),
                         )
@@ -147,12 +147,12 @@ impl Source for PeekedSource {
             )
         };
         match self.query {
-            Query::Messages(limit) => {
+            PeekQuery::Messages(limit) => {
                 [vec![stop(limit, "messages")], self.counted.notes()].concat()
             }
-            Query::Sessions(limit) if !self.may_count() => vec![stop(limit, "sessions")],
-            Query::Sessions(_) => Vec::new(),
-            Query::Age => self.counted.notes(),
+            PeekQuery::Sessions(limit) if !self.may_count() => vec![stop(limit, "sessions")],
+            PeekQuery::Sessions(_) => Vec::new(),
+            PeekQuery::Age => self.counted.notes(),
         }
     }
 
@@ -183,7 +183,7 @@ impl Watch for PeekedWatch {
 
         // Any message has a session, so the count alone can wake the workload.
         let has_session =
-            matches!((&verdict, source.query), (Verdict::HasMessages, Query::Sessions(_)))
+            matches!((&verdict, source.query), (Verdict::HasMessages, PeekQuery::Sessions(_)))
                 && source.counted.thresholds.activation < 1.0;
         let needs_peeks = !(is_waiting || has_session || matches!(verdict, Verdict::Settled(_)));
         let watch_peeks = || self.peeks.take().unwrap_or_else(|| source.peeks.watch());

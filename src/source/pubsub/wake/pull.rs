@@ -78,9 +78,9 @@ async fn receive<A: Future>(
     let opened = Instant::now();
     // Google's emulator answers no heartbeat, so silence counts only once one has been answered.
     // Until then the connection's own pings watch it.
-    let mut patience = Duration::MAX;
+    let mut silence_limit = Duration::MAX;
     loop {
-        let batch = match timeout(patience, batches.next()).await.map_err(SdkError::timeout)? {
+        let batch = match timeout(silence_limit, batches.next()).await.map_err(SdkError::timeout)? {
             Some(Ok(batch)) => batch,
             end => {
                 let error = end.and_then(Result::err);
@@ -98,7 +98,7 @@ async fn receive<A: Future>(
         if batch.is_empty() {
             // The first reply may be one that every pull gets, with the subscription's properties.
             if opened.elapsed() >= HEARTBEAT {
-                patience = SILENCE;
+                silence_limit = SILENCE;
             }
             continue;
         }

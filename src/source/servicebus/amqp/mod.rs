@@ -31,7 +31,7 @@ pub(super) use self::{
     planner::{AmqpPlanner, PARTITIONED},
     reader::{NO_SESSIONS, Peeked},
 };
-use super::{Credential, Name, Parent, Query, ServiceBusOptions};
+use super::{Credential, Name, Parent, PeekQuery, ServiceBusOptions};
 use crate::{
     base::{Fingerprint, Metrics, Outcomes, Pool},
     cloud::azure::Endpoint,
@@ -68,7 +68,7 @@ impl AmqpPoller {
         credential: &Credential,
         parent: &Parent,
         name: &Name,
-        query: Query,
+        query: PeekQuery,
     ) -> Arc<Handle<AmqpPlanner>> {
         let (url, fingerprint) =
             (Arc::<str>::from(endpoint.url().as_str()), credential.fingerprint());

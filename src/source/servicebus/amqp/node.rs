@@ -28,7 +28,7 @@ const RENEW_EARLY: Duration = Duration::from_mins(5);
 /// Each call is one request, and `None` is Service Bus's word that there is nothing more. Tests have
 /// another, on a paused clock.
 #[async_trait::async_trait]
-pub(super) trait Node: Send {
+pub(super) trait ManagementNode: Send {
     /// Some messages from this sequence number on. It may be fewer than there are.
     async fn peek(
         &mut self,
@@ -66,7 +66,7 @@ struct Attached {
 }
 
 #[async_trait::async_trait]
-impl Node for AmqpNode {
+impl ManagementNode for AmqpNode {
     async fn peek(
         &mut self,
         from: i64,

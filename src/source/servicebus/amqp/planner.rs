@@ -18,13 +18,13 @@ use super::{
     budget::PeekBudget,
     errors::NodeError,
     message::PeekedMessage,
-    node::{Node, SessionPage},
+    node::{ManagementNode, SessionPage},
     reader::{EntityReader, Peeked},
 };
 use crate::{
     base::{Cached, Result, SharedTask},
     poller::{CredentialQueue, Demand, Entry, Group, Planner},
-    source::servicebus::{Name, Parent, Query},
+    source::servicebus::{Name, Parent, PeekQuery},
 };
 
 pub(crate) const PARTITIONED: &str =
@@ -34,18 +34,18 @@ pub(crate) struct AmqpPlanner {
     /// One request at a time.
     state: AsyncMutex<EntityState>,
     /// A second read would only wait behind the first, so it joins that.
-    reads: Mutex<HashMap<Query, Cached<()>>>,
+    reads: Mutex<HashMap<PeekQuery, Cached<()>>>,
     active_count: Mutex<Option<u32>>,
     is_partitioned: AtomicBool,
 }
 
 struct EntityState {
-    node: Box<dyn Node>,
+    node: Box<dyn ManagementNode>,
     reader: EntityReader,
 }
 
 impl AmqpPlanner {
-    pub(super) fn new(node: Box<dyn Node>, budget: Arc<PeekBudget>) -> Self {
+    pub(super) fn new(node: Box<dyn ManagementNode>, budget: Arc<PeekBudget>) -> Self {
         let state = EntityState { node, reader: EntityReader::new(budget) }.into();
         let (reads, active_count, is_partitioned) = Default::default();
         Self { state, reads, active_count, is_partitioned }
@@ -79,7 +79,7 @@ impl AmqpPlanner {
 
 impl Planner for AmqpPlanner {
     type Scope = (Parent, Name);
-    type Name = Query;
+    type Name = PeekQuery;
     type Value = Peeked;
 
     const THROTTLED: &'static str = "Service Bus is throttling AMQP requests; lower the load on the namespace, lower peekLimit, or move to the Premium tier";
@@ -125,7 +125,7 @@ impl Planner for AmqpPlanner {
 
 /// Counts each request against the namespace's rate, and each reply as progress.
 struct Metered<'a> {
-    node: &'a mut dyn Node,
+    node: &'a mut dyn ManagementNode,
     entry: &'a Entry<AmqpPlanner>,
     queue: &'a CredentialQueue,
     demand: Demand,
@@ -143,7 +143,7 @@ impl Metered<'_> {
 }
 
 #[async_trait::async_trait]
-impl Node for Metered<'_> {
+impl ManagementNode for Metered<'_> {
     async fn peek(
         &mut self,
         from: i64,

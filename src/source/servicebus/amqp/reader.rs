@@ -5,14 +5,14 @@ use std::sync::Arc;
 use super::{
     budget::PeekBudget,
     errors::NodeError,
-    node::Node,
+    node::ManagementNode,
     scan::{Scanned, Scanner, now_ms},
     sessions,
 };
 use crate::{
     base::{ErrorKind, Result},
     poller::{Gap, Measured},
-    source::servicebus::Query,
+    source::servicebus::PeekQuery,
 };
 
 pub(crate) const NO_SESSIONS: &str =
@@ -58,14 +58,14 @@ impl EntityReader {
     /// `active_count` is the management API's, if it gave one.
     pub(super) async fn read(
         &mut self,
-        node: &mut dyn Node,
-        query: Query,
+        node: &mut dyn ManagementNode,
+        query: PeekQuery,
         active_count: Option<u32>,
     ) -> Result<Peeked> {
         let outcome = match query {
-            Query::Messages(limit) => self.messages(node, limit, active_count).await,
-            Query::Sessions(limit) => self.sessions(node, limit, active_count).await,
-            Query::Age => self.age(node).await,
+            PeekQuery::Messages(limit) => self.messages(node, limit, active_count).await,
+            PeekQuery::Sessions(limit) => self.sessions(node, limit, active_count).await,
+            PeekQuery::Age => self.age(node).await,
         };
         match outcome {
             Err(NodeError::Disabled) => Ok(Peeked::whole(0.0)),
@@ -73,7 +73,7 @@ impl EntityReader {
         }
     }
 
-    async fn age(&mut self, node: &mut dyn Node) -> Result<Peeked, NodeError> {
+    async fn age(&mut self, node: &mut dyn ManagementNode) -> Result<Peeked, NodeError> {
         let oldest = self.first(node).await?.oldest;
         Ok(Peeked::whole(oldest.map_or(0.0, |message| message.age_seconds(now_ms()))))
     }
@@ -81,7 +81,7 @@ impl EntityReader {
     /// Sessions that hold only state are listed too, so there cannot be more than there are messages.
     async fn sessions(
         &mut self,
-        node: &mut dyn Node,
+        node: &mut dyn ManagementNode,
         limit: u32,
         active_count: Option<u32>,
     ) -> Result<Peeked, NodeError> {
@@ -104,7 +104,7 @@ impl EntityReader {
     /// `expected` is about how many there are, if anything but the last count tells.
     async fn messages(
         &mut self,
-        node: &mut dyn Node,
+        node: &mut dyn ManagementNode,
         limit: u32,
         expected: Option<u32>,
     ) -> Result<Peeked, NodeError> {
@@ -125,14 +125,14 @@ impl EntityReader {
     }
 
     /// Looks for one live message, which the budget never forbids.
-    async fn first(&mut self, node: &mut dyn Node) -> Result<Scanned, NodeError> {
+    async fn first(&mut self, node: &mut dyn ManagementNode) -> Result<Scanned, NodeError> {
         let is_frugal = !self.budget.reserve(0);
         self.scan(node, 1, 0, is_frugal).await
     }
 
     async fn scan(
         &mut self,
-        node: &mut dyn Node,
+        node: &mut dyn ManagementNode,
         want: u32,
         reserved: u32,
         is_frugal: bool,

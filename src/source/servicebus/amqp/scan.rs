@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use tokio::time::Instant;
 
-use super::{errors::NodeError, message::PeekedMessage, node::Node};
+use super::{errors::NodeError, message::PeekedMessage, node::ManagementNode};
 
 /// The most that Service Bus returns for one request.
 const PAGE: u32 = 250;
@@ -48,7 +48,7 @@ impl Scanner {
     /// `is_frugal` is for when the namespace's budget is spent.
     pub(super) async fn scan(
         &mut self,
-        node: &mut dyn Node,
+        node: &mut dyn ManagementNode,
         want: u32,
         is_frugal: bool,
     ) -> Result<Scanned, NodeError> {
@@ -67,7 +67,7 @@ impl Scanner {
         Ok(scanned)
     }
 
-    async fn floor_holds(&mut self, node: &mut dyn Node) -> Result<bool, NodeError> {
+    async fn floor_holds(&mut self, node: &mut dyn ManagementNode) -> Result<bool, NodeError> {
         self.peeked += 1;
         let head = node.peek(0, 1).await?.and_then(|page| page.first().copied());
         let (Some(head), Some(floor)) = (head, &mut self.floor) else { return Ok(false) };
@@ -80,7 +80,7 @@ impl Scanner {
 
     async fn read_on(
         &mut self,
-        node: &mut dyn Node,
+        node: &mut dyn ManagementNode,
         want: u32,
         is_frugal: bool,
     ) -> Result<Scanned, NodeError> {

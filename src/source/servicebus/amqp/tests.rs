@@ -6,11 +6,11 @@ use super::{
     budget::PeekBudget,
     errors::NodeError,
     message::PeekedMessage,
-    node::{Node, SessionPage},
+    node::{ManagementNode, SessionPage},
     reader::EntityReader,
     scan::now_ms,
 };
-use crate::{base::Fingerprint, source::servicebus::Query};
+use crate::{base::Fingerprint, source::servicebus::PeekQuery};
 
 #[derive(Default)]
 struct FakeEntity {
@@ -40,7 +40,7 @@ impl FakeEntity {
 }
 
 #[async_trait::async_trait]
-impl Node for FakeEntity {
+impl ManagementNode for FakeEntity {
     async fn peek(
         &mut self,
         from: i64,
@@ -73,7 +73,7 @@ fn reader(rate: f64) -> EntityReader {
 async fn read(
     reader: &mut EntityReader,
     entity: &mut FakeEntity,
-    query: Query,
+    query: PeekQuery,
 ) -> Option<(f64, bool)> {
     let peeked = reader.read(entity, query, None).await.ok()?;
     Some((peeked.size, peeked.gap.is_none()))
@@ -100,7 +100,9 @@ async fn whatever_happens_to_an_entity_no_zero_is_false_and_no_count_too_high() 
                 }
             }
             let live = entity.messages.iter().filter(|message| message.is_live(now_ms())).count();
-            if let Some((size, _)) = read(&mut reader, &mut entity, Query::Messages(limit)).await {
+            if let Some((size, _)) =
+                read(&mut reader, &mut entity, PeekQuery::Messages(limit)).await
+            {
                 assert_eq!(size > 0.0, live > 0, "seed {seed}");
                 assert!(size <= f64::from(limit).min(live as f64), "seed {seed}");
             }
@@ -117,7 +119,7 @@ async fn backlogs_are_peeked_no_faster_than_ten_times_the_rate() {
     entity.add(500, true);
     for poll in 0..200 {
         let counted =
-            read(&mut readers[poll % 20], &mut entity, Query::Messages(100)).await.unwrap();
+            read(&mut readers[poll % 20], &mut entity, PeekQuery::Messages(100)).await.unwrap();
         assert!([(100.0, true), (1.0, false)].contains(&counted), "{counted:?}");
         whole += usize::from(counted.1);
         tokio::time::advance(Duration::from_millis(300)).await;
@@ -129,12 +131,12 @@ async fn backlogs_are_peeked_no_faster_than_ten_times_the_rate() {
 #[tokio::test(start_paused = true)]
 async fn a_partitioned_entity_gives_a_lower_bound_and_never_a_zero_behind_other_messages() {
     let (mut entity, mut reader) = (FakeEntity::default(), reader(1e4));
-    assert_eq!(read(&mut reader, &mut entity, Query::Messages(9)).await, Some((0.0, true)));
+    assert_eq!(read(&mut reader, &mut entity, PeekQuery::Messages(9)).await, Some((0.0, true)));
     entity.add(1, false);
     entity.messages[0].sequence = 51 << 48;
-    assert_eq!(read(&mut reader, &mut entity, Query::Messages(9)).await, None);
+    assert_eq!(read(&mut reader, &mut entity, PeekQuery::Messages(9)).await, None);
     entity.add(3, true);
-    assert_eq!(read(&mut reader, &mut entity, Query::Messages(9)).await, Some((3.0, false)));
+    assert_eq!(read(&mut reader, &mut entity, PeekQuery::Messages(9)).await, Some((3.0, false)));
     assert!(reader.is_partitioned());
 }
 
@@ -150,7 +152,7 @@ async fn sessions_are_bounded_by_the_messages_and_a_list_that_is_cut_short_is_a_
     ] {
         let mut entity = FakeEntity { sessions, page, ..FakeEntity::default() };
         entity.add(messages, true);
-        let counted = read(&mut reader(1e4), &mut entity, Query::Sessions(1_000)).await;
+        let counted = read(&mut reader(1e4), &mut entity, PeekQuery::Sessions(1_000)).await;
         assert_eq!(counted, Some(expected), "{sessions} sessions, {messages} messages");
     }
 }

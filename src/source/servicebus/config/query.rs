@@ -10,7 +10,7 @@ use crate::{
 const MAX_COUNT: u32 = 1_000;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum Query {
+pub(crate) enum PeekQuery {
     /// Up to so many.
     Messages(u32),
     /// Without a count from the management API, up to so many messages are peeked to bound them.
@@ -18,7 +18,7 @@ pub(crate) enum Query {
     Age,
 }
 
-impl Query {
+impl PeekQuery {
     pub(super) fn parse(
         settings: &Settings,
         use_regex: bool,

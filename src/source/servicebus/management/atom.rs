@@ -223,7 +223,7 @@ impl AtomEntry {
         let Self { refuses_receivers, limited, requires_session, .. } = *self;
         let mut values = [0; 5];
         for (value, read) in values.iter_mut().zip(self.counts) {
-            *value = read.or(refuses_receivers.then_some(0)).ok_or_else(countless)?;
+            *value = read.or(refuses_receivers.then_some(0)).ok_or_else(missing_counts)?;
         }
         Ok(Counts { values, refuses_receivers, limited, requires_session })
     }
@@ -233,7 +233,7 @@ fn wrong_kind(kind: ErrorKind, noun: &str) -> Error {
     kind.error(format!("it is a {noun}, not a queue; give topicName and subscriptionName"))
 }
 
-fn countless() -> Error {
+fn missing_counts() -> Error {
     ErrorKind::Unavailable.error(
         "Service Bus left the message counts out of its reply, which it does while throttling; \
          lower the load on the namespace or move it to the Premium tier",
