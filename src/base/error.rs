@@ -110,7 +110,7 @@ impl Error {
     }
 
     pub(crate) fn with_cloud_text(mut self, text: &str) -> Self {
-        let text = super::text::without_credentials(&one_line(text));
+        let text = super::credentials::without_credentials(&one_line(text));
         let text: String = text.chars().take(MAX_CLOUD_TEXT).collect();
         self.cloud_text = (!text.is_empty()).then(|| text.into());
         self

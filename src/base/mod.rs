@@ -1,6 +1,7 @@
 //! What every layer may use. Nothing here knows of KEDA or of a cloud.
 
 mod cached;
+pub(crate) mod credentials;
 mod environment;
 mod error;
 mod fingerprint;

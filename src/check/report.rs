@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::{input::Case, status};
 use crate::{
-    base::{Result, text},
+    base::{Result, credentials, text},
     engine::Engine,
     keda::{Scalable, ScaleTrigger},
     manifest::{self, text_at},
@@ -226,7 +226,7 @@ fn is_credential(typed: &str, value: &str) -> bool {
         .filter(|key| key.role == Role::Credential && matches!(form, Form::Literal | Form::Env));
     let is_literal =
         |key| matches!(Origin::of_literal(key, value), Origin::Literal(text) if !text.is_empty());
-    text::looks_like_credential(value) || key.is_some_and(is_literal)
+    credentials::looks_like_credential(value) || key.is_some_and(is_literal)
 }
 
 fn known_key(name: &str) -> Option<Key> {

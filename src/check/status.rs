@@ -1,7 +1,7 @@
 //! What KEDA itself reports. A trigger that reads well from here may still be out of KEDA's reach.
 
 use super::{input::Case, report::HIDDEN};
-use crate::base::text::looks_like_credential;
+use crate::base::credentials::looks_like_credential;
 
 const OUT_OF_REACH: &str =
     "That happens when KEDA cannot reach the scaler; check scalerAddress and the network policy";

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{base::text, trigger::Request};
+use crate::{base::credentials, trigger::Request};
 
 /// Kubernetes' limit.
 const MAX_LENGTH: usize = 253;
@@ -21,7 +21,7 @@ impl ObjectName {
 
 /// A caller that is not KEDA can send any text as a name.
 fn shown(name: &str) -> Box<str> {
-    if text::looks_like_credential(name) {
+    if credentials::looks_like_credential(name) {
         return "(hidden)".into();
     }
     let plain = |c: char| if c.is_ascii_alphanumeric() || "-._".contains(c) { c } else { '?' };

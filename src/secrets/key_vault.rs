@@ -10,10 +10,7 @@ use std::{
 use secrecy::{ExposeSecret, SecretString};
 use url::Url;
 
-use super::{
-    Login, Store, StoreContext,
-    reply::{self, StoreReply},
-};
+use super::{Login, Store, StoreContext, names, reply::StoreReply};
 use crate::{
     base::{ErrorKind, Fingerprint, Result, text::trim},
     cloud::azure::{AzureCloud, EntraIdentity, EntraTokens, IDENTITY_ID, IDENTITY_TENANT_ID},
@@ -36,15 +33,15 @@ pub(super) struct KeyVault {
 
 impl KeyVault {
     pub(super) fn new(spec: &CloudStoreSpec, entry: &ParameterRef) -> Result<Self> {
-        let origin = reply::origin("vaultUri", &spec.vault_uri, "https://shop.vault.azure.net")?;
+        let origin = names::origin("vaultUri", &spec.vault_uri, "https://shop.vault.azure.net")?;
         if origin.scheme() != "https" {
             return Err(
                 ErrorKind::Invalid.error("vaultUri would send a token in the clear; use https")
             );
         }
-        let name = reply::required("name", reply::plain_name("name", &entry.name)?)?;
-        let version = reply::plain_name("version", &entry.version)?;
-        let mut url = reply::with_path(&origin, ["secrets", &name, &version]);
+        let name = names::required("name", names::plain_name("name", &entry.name)?)?;
+        let version = names::plain_name("version", &entry.version)?;
+        let mut url = names::with_path(&origin, ["secrets", &name, &version]);
         url.set_query(Some("api-version=7.6"));
         let identity = [IDENTITY_ID, IDENTITY_TENANT_ID].into_iter().filter_map(|key| {
             Some((

@@ -3,6 +3,7 @@
 mod cache;
 pub(crate) mod file;
 mod key_vault;
+mod names;
 mod reply;
 mod secret_manager;
 mod vault;

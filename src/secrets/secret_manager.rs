@@ -9,7 +9,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use secrecy::{ExposeSecret, SecretString};
 
 use super::{
-    Login, Store, StoreContext,
+    Login, Store, StoreContext, names,
     reply::{self, StoreReply},
 };
 use crate::{
@@ -30,8 +30,8 @@ pub(super) struct SecretManager {
 
 impl SecretManager {
     pub(super) fn new(entry: &ParameterRef) -> Result<Self> {
-        let id = reply::required("id", reply::plain_name("id", &entry.id)?)?;
-        let version = reply::plain_name("version", &entry.version)?;
+        let id = names::required("id", names::plain_name("id", &entry.id)?)?;
+        let version = names::plain_name("version", &entry.version)?;
         let version = if version.is_empty() { "latest" } else { &version };
         Ok(Self { path: format!("secrets/{id}/versions/{version}"), tokens: OnceLock::new() })
     }

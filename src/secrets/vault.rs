@@ -9,10 +9,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::json;
 use url::Url;
 
-use super::{
-    Login, Store, StoreContext,
-    reply::{self, StoreReply},
-};
+use super::{Login, Store, StoreContext, names, reply::StoreReply};
 use crate::{
     base::{Error, ErrorKind, Fingerprint, Result, quote, text::trim},
     keda::{ParameterRef, StoreCaller, VaultSpec},
@@ -43,12 +40,12 @@ impl Vault {
             return Err(only_kv(&format!("the type {}", quote(&entry.kind))));
         }
         Ok(Self {
-            origin: reply::origin("address", &spec.address, "https://vault.example:8200")?,
+            origin: names::origin("address", &spec.address, "https://vault.example:8200")?,
             namespace: path("namespace", &spec.namespace)?,
             mount: path("mount", &spec.mount)?,
             role: trim(&spec.role).into(),
-            path: reply::required("path", path("path", &entry.path)?)?,
-            key: reply::required("key", entry.key.clone())?,
+            path: names::required("path", path("path", &entry.path)?)?,
+            key: names::required("key", entry.key.clone())?,
             kind,
         })
     }
@@ -59,7 +56,7 @@ impl Vault {
         path: &str,
         context: &StoreContext,
     ) -> reqwest::RequestBuilder {
-        let url = reply::with_path(&self.origin, ["v1"].into_iter().chain(path.split('/')));
+        let url = names::with_path(&self.origin, ["v1"].into_iter().chain(path.split('/')));
         let request = context.clouds.http.request(method, url).header("x-vault-request", "true");
         match &*self.namespace {
             "" => request,

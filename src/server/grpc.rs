@@ -33,6 +33,10 @@ pub(super) mod proto {
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(20);
 const KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(10);
 
+const MAX_REQUEST: usize = 256 << 10;
+/// KEDA's polls have no deadline of their own. For a stream this covers only its opening.
+const DEADLINE: Duration = Duration::from_millis(29_900);
+
 /// Serves until the service is stopping and the calls under way have ended.
 pub(crate) async fn serve<C>(
     connections: impl Stream<Item = std::io::Result<C>>,
@@ -76,10 +80,6 @@ where
         .await?;
     Ok(())
 }
-
-const MAX_REQUEST: usize = 256 << 10;
-/// KEDA's polls have no deadline of their own. For a stream this covers only its opening.
-const DEADLINE: Duration = Duration::from_millis(29_900);
 
 /// All at trace level: at debug level the service has one line for each call.
 fn trace() -> TraceLayer<GrpcMakeClassifier> {

@@ -5,7 +5,7 @@ use std::fmt::{self, Display};
 use secrecy::{ExposeSecret, SecretString};
 
 use super::{Key, Role};
-use crate::base::{Error, ErrorKind, Result, quote, text};
+use crate::base::{Error, ErrorKind, Result, credentials, quote, text};
 
 /// Text that a reference gave.
 #[derive(Clone)]
@@ -53,7 +53,7 @@ impl Value {
     pub(crate) fn shown(&self) -> Option<&str> {
         let hidden = self.found.confidential
             || self.key.role == Role::Credential
-            || text::looks_like_credential(self.text());
+            || credentials::looks_like_credential(self.text());
         (!hidden).then(|| self.text())
     }
 

@@ -2,6 +2,7 @@
 //! the authority.
 
 mod clouds;
+mod endpoint;
 mod entra;
 
 use std::collections::BTreeMap;
@@ -9,7 +10,8 @@ use std::collections::BTreeMap;
 use secrecy::{ExposeSecret, SecretString};
 
 pub(crate) use self::{
-    clouds::{AzureCloud, Endpoint},
+    clouds::AzureCloud,
+    endpoint::Endpoint,
     entra::{Entra, EntraTokens},
 };
 

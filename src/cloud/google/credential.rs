@@ -6,7 +6,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
 use crate::{
-    base::{Fingerprint, text},
+    base::{Fingerprint, credentials},
     trigger::Owner,
 };
 
@@ -78,7 +78,7 @@ impl ServiceAccountKey {
 }
 
 fn not_json(text: &str) -> &'static str {
-    if let Some(mistake) = text::wrapping_mistake(text, "private_key") {
+    if let Some(mistake) = credentials::wrapping_mistake(text, "private_key") {
         return mistake;
     }
     match text.strip_prefix('{').map(str::trim_start) {

@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use secrecy::{ExposeSecret, SecretString};
 
 use crate::{
-    base::{Fingerprint, text},
+    base::{Fingerprint, credentials, text},
     cloud::azure::{Endpoint, EntraTokens},
 };
 
@@ -18,7 +18,7 @@ pub(crate) struct Connection {
 impl Connection {
     /// An error completes a sentence that begins with the key's name.
     pub(crate) fn parse(string: &str) -> Result<Self, &'static str> {
-        if let Some(mistake) = text::wrapping_mistake(string, "endpoint=") {
+        if let Some(mistake) = credentials::wrapping_mistake(string, "endpoint=") {
             return Err(mistake);
         }
         let mut parts = HashMap::new();
