@@ -6,7 +6,7 @@ use super::*;
 
 fn pages(seen: &[Seen]) -> BTreeSet<usize> {
     seen.iter()
-        .filter_map(|seen| if let Target::Page(skip) = seen.target { Some(skip) } else { None })
+        .filter_map(|seen| if let FaultScope::Page(skip) = seen.target { Some(skip) } else { None })
         .collect()
 }
 
@@ -74,7 +74,7 @@ async fn the_names_on_a_page_that_fails_or_hangs_are_read_alone_and_wake() {
             let watched = bus.streams(0, (0..300).map(queue));
             sleep(seconds(if known_before { 10 } else { 0 })).await;
             bus.behave(move |seen| {
-                if seen.target == Target::Page(100) { fault.clone() } else { Behaviour::Answer }
+                if seen.target == FaultScope::Page(100) { fault.clone() } else { Behaviour::Answer }
             });
             sleep(seconds(30)).await;
             let (alone, paged) = tokio::join!(
@@ -94,12 +94,12 @@ async fn the_names_on_a_page_that_fails_or_hangs_are_read_alone_and_wake() {
 async fn a_credential_that_may_not_list_is_served_by_single_reads() {
     let bus = Bus::with(10);
     bus.behave(|seen| match seen.target {
-        Target::Entity(_) => Behaviour::Answer,
+        FaultScope::Entity(_) => Behaviour::Answer,
         _ => Behaviour::fail(ErrorKind::Denied),
     });
     let watched = bus.streams(0, (0..10).map(queue));
     let seen = bus.seen_in(seconds(290)).await;
-    assert_eq!(seen.iter().filter(|seen| seen.target == Target::Page(0)).count(), 5);
+    assert_eq!(seen.iter().filter(|seen| seen.target == FaultScope::Page(0)).count(), 5);
     assert!(median_wake(&bus, &watched).await < REFRESH);
 }
 
@@ -176,7 +176,7 @@ async fn a_large_fleet_does_not_crowd_out_a_credential_with_one_queue() {
     for may_list in [false, true] {
         let bus = Bus::with(5000);
         bus.behave(move |seen| match seen.target {
-            Target::Page(_) if !may_list => Behaviour::fail(ErrorKind::Denied),
+            FaultScope::Page(_) if !may_list => Behaviour::fail(ErrorKind::Denied),
             _ => Behaviour::Answer,
         });
         let _watched = (bus.streams(0, (0..5000).map(queue)), bus.streams(1, [queue(7)]));
@@ -233,5 +233,5 @@ async fn the_list_of_topics_says_which_subscription_to_read_next() {
 async fn a_few_topics_need_no_hints() {
     let bus = Bus::with(0);
     let _watched = bus.streams(0, (0..10).map(|number| subscription(&bus, number)));
-    assert!(bus.seen_in(seconds(60)).await.iter().all(|seen| seen.target != Target::Topics));
+    assert!(bus.seen_in(seconds(60)).await.iter().all(|seen| seen.target != FaultScope::Topics));
 }

@@ -19,7 +19,7 @@ use crate::{
 const CLIENT_TIMEOUT: Duration = seconds(10);
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Target {
+pub(super) enum FaultScope {
     /// A queue, or `TOPIC/NAME`.
     Entity(String),
     /// By the number of entries skipped.
@@ -31,7 +31,7 @@ pub(super) enum Target {
 pub(super) struct Seen {
     pub(super) at: Instant,
     pub(super) credential: usize,
-    pub(super) target: Target,
+    pub(super) target: FaultScope,
 }
 
 #[derive(Clone, Debug)]
@@ -182,7 +182,7 @@ impl BusClient {
     /// The reply tells of the time when its request came. `read` is given the most entries to list.
     async fn reply<T>(
         &self,
-        target: Target,
+        target: FaultScope,
         read: impl FnOnce(&BTreeMap<String, BTreeMap<String, Stored>>, usize) -> Result<T>,
     ) -> Result<T> {
         let seen = Seen { at: Instant::now(), credential: self.credential, target };
@@ -218,7 +218,7 @@ impl Management for BusClient {
     async fn entity(&self, parent: &Parent, name: &Name) -> Result<Counts> {
         let (topic, name) = (topic_of(parent), name.as_str());
         let path = format!("{topic}/{name}").trim_start_matches('/').to_owned();
-        self.reply(Target::Entity(path), |all, _| {
+        self.reply(FaultScope::Entity(path), |all, _| {
             let found = all.get(topic).and_then(|entities| entities.get(name));
             found
                 .map(|found| found.counts)
@@ -228,7 +228,7 @@ impl Management for BusClient {
     }
 
     async fn page(&self, parent: &Parent, skip: usize) -> Result<Page<Result<Counts>>> {
-        self.reply(Target::Page(skip), |all, length| {
+        self.reply(FaultScope::Page(skip), |all, length| {
             let listed = all[topic_of(parent)].iter().filter(|(_, entity)| !entity.unlisted);
             Ok(page_of(
                 listed
@@ -241,7 +241,7 @@ impl Management for BusClient {
     }
 
     async fn topics(&self, skip: usize) -> Result<Page<TopicSize>> {
-        self.reply(Target::Topics, |all, length| {
+        self.reply(FaultScope::Topics, |all, length| {
             let sizes = all.iter().skip(1 + skip).take(length).map(|(topic, subscriptions)| {
                 let size = subscriptions.values().map(|entity| entity.counts.values[0]).sum();
                 (Name::listed(topic), [Some(size), Some(0)])

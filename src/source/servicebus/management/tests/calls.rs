@@ -90,7 +90,7 @@ async fn a_flaky_entity_never_fails_another_with_the_same_key() {
         bus.named(0, path).strict()
     });
     bus.behave(|seen| {
-        Behaviour::outage_if(seen.target == Target::Entity("a/s".into()) && fastrand::bool())
+        Behaviour::outage_if(seen.target == FaultScope::Entity("a/s".into()) && fastrand::bool())
     });
     let (_streams, _polls) = ([flaky.stream(), sound.stream()], poll(&[flaky]));
     for _ in 0..100 {

@@ -32,7 +32,7 @@ struct Subject {
 #[derive(Clone, Debug)]
 struct TimedFault {
     /// Either narrows it.
-    target: Option<Target>,
+    target: Option<FaultScope>,
     credential: Option<usize>,
     during: Range<Duration>,
     behaviour: Behaviour,
@@ -74,9 +74,9 @@ impl World {
         let subjects: Vec<_> = subjects.collect();
         let faults = (0..rng.usize(..24)).map(|_| {
             let subject = rng.choice(&subjects).unwrap();
-            let page = Target::Page(rng.usize(..3) * 100);
+            let page = FaultScope::Page(rng.usize(..3) * 100);
             let scopes = [
-                (Some(Target::Entity(subject.name.clone())), None),
+                (Some(FaultScope::Entity(subject.name.clone())), None),
                 (Some(page), None),
                 (None, Some(subject.credential)),
             ];
@@ -113,8 +113,8 @@ impl World {
 
     /// Whether the subject's own requests are refused at this time.
     fn refuses(&self, subject: &Subject, time: Duration) -> bool {
-        let is_own = |target: &Target| match target {
-            Target::Entity(path) => *path == subject.name,
+        let is_own = |target: &FaultScope| match target {
+            FaultScope::Entity(path) => *path == subject.name,
             _ => subject.is_regex,
         };
         self.faults.iter().any(|fault| {
@@ -133,7 +133,7 @@ impl World {
             // An entity's faults end when it is deleted.
             let existing = &rounds[(seen.at - start).div_duration_f64(ROUND) as usize];
             let is_gone =
-                matches!(&seen.target, Target::Entity(path) if !existing.contains_key(path));
+                matches!(&seen.target, FaultScope::Entity(path) if !existing.contains_key(path));
             let fault = faults.iter().find(|fault| {
                 fault.during.contains(&(seen.at - start))
                     && fault.target.as_ref().is_none_or(|target| *target == seen.target && !is_gone)
@@ -141,7 +141,7 @@ impl World {
             });
             match (fault, &seen.target) {
                 _ if seen.credential >= CREDENTIALS => Behaviour::fail(ErrorKind::Denied),
-                (_, Target::Entity(path)) if path.starts_with("broken") => {
+                (_, FaultScope::Entity(path)) if path.starts_with("broken") => {
                     Behaviour::outage_if(true)
                 }
                 (fault, _) => fault.map_or(Behaviour::Answer, |fault| fault.behaviour.clone()),

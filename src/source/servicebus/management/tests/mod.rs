@@ -14,7 +14,7 @@ use tokio::{
     time::{Instant, sleep, sleep_until},
 };
 
-use self::bus::{Behaviour, Bus, Seen, Target};
+use self::bus::{Behaviour, Bus, FaultScope, Seen};
 use super::{Entities, ListPlanner};
 use crate::{
     base::{ErrorKind, Result},

@@ -2,7 +2,7 @@
 
 use super::*;
 
-fn targets(bus: &Bus) -> Vec<Target> {
+fn targets(bus: &Bus) -> Vec<FaultScope> {
     bus.take_seen().into_iter().map(|seen| seen.target).collect()
 }
 
@@ -14,7 +14,7 @@ async fn one_listing_serves_every_regex_and_every_name() {
         (bus.regex(0, "q001"), bus.regex(0, "q0000"), bus.named(0, &queue(149)));
     assert_eq!(tokio::join!(high.value(), low.value()), (Ok(50.0), Ok(10.0)));
     assert_eq!(named.value().await, Ok(1.0));
-    assert_eq!(targets(&bus), [0, 100, 150].map(Target::Page));
+    assert_eq!(targets(&bus), [0, 100, 150].map(FaultScope::Page));
 }
 
 #[tokio::test(start_paused = true)]
@@ -57,7 +57,7 @@ async fn a_listing_that_has_stood_still_does_not_answer_a_later_call() {
         let bus = Bus::with(300);
         let all = bus.regex(0, "q").strict();
         bus.set(&queue(299), 1);
-        bus.behave(|seen| Behaviour::outage_if(seen.target == Target::Page(200)));
+        bus.behave(|seen| Behaviour::outage_if(seen.target == FaultScope::Page(200)));
         assert_eq!(all.value().await, Err(ErrorKind::Unavailable));
         sleep(seconds(pause)).await;
         bus.set(&queue(0), 5);
@@ -112,7 +112,11 @@ async fn a_short_page_with_no_link_does_not_end_a_listing() {
         let bus = Bus::with(300);
         bus.set(&queue(only), 50);
         bus.behave(|seen| {
-            if seen.target == Target::Page(0) { Behaviour::Short(97) } else { Behaviour::Answer }
+            if seen.target == FaultScope::Page(0) {
+                Behaviour::Short(97)
+            } else {
+                Behaviour::Answer
+            }
         });
         assert_eq!(bus.regex(0, &queue(only)).value().await, Ok(50.0));
     }
@@ -148,7 +152,7 @@ async fn a_match_that_lists_leave_out_is_read_alone_even_after_a_refusal_and_a_n
     for is_asked_for in [true, false] {
         bus.seen_in(seconds(3)).await;
         assert_eq!(rotated.value().await, Ok(0.0));
-        assert_eq!(targets(&bus).contains(&Target::Entity(queue(1))), is_asked_for);
+        assert_eq!(targets(&bus).contains(&FaultScope::Entity(queue(1))), is_asked_for);
     }
 }
 
@@ -172,7 +176,7 @@ async fn a_match_that_cannot_be_confirmed_is_not_taken_for_deleted() {
         all.read().await.unwrap();
         bus.edit(&queue(1), |queue| queue.unlisted = true);
         bus.behave(move |seen| {
-            if matches!(seen.target, Target::Entity(_)) {
+            if matches!(seen.target, FaultScope::Entity(_)) {
                 Behaviour::fail(kind)
             } else {
                 Behaviour::Answer
@@ -182,7 +186,7 @@ async fn a_match_that_cannot_be_confirmed_is_not_taken_for_deleted() {
         assert_eq!(all.value().await, Err(kind));
         // A reply that takes longer than the refresh still counts.
         bus.behave(|seen| {
-            if matches!(seen.target, Target::Entity(_)) {
+            if matches!(seen.target, FaultScope::Entity(_)) {
                 Behaviour::Slow(millis(2_500))
             } else {
                 Behaviour::Answer
@@ -214,7 +218,7 @@ async fn a_page_that_outlives_its_regexes_is_no_part_of_the_next_listing() {
     bus.set(&queue(0), 1);
     let (_named, closed) = (bus.named(0, "keeps the group"), bus.regex(0, "q").stream());
     sleep(LATENCY * 3 / 2).await;
-    assert_eq!(targets(&bus), [0, 100].map(Target::Page));
+    assert_eq!(targets(&bus), [0, 100].map(FaultScope::Page));
     drop(closed);
     sleep(millis(1)).await;
     assert_eq!(bus.regex(0, "q").value().await, Ok(1.0));
@@ -227,7 +231,7 @@ async fn pages_from_before_a_long_failure_are_not_taken_for_new() {
         let regex = bus.regex(0, &queue(0)).strict();
         let _stream = regex.stream();
         sleep(seconds(5)).await;
-        bus.behave(|seen| Behaviour::outage_if(seen.target == Target::Page(100)));
+        bus.behave(|seen| Behaviour::outage_if(seen.target == FaultScope::Page(100)));
         sleep(seconds(3)).await;
         assert!(regex.value().await.is_err());
         bus.set(&queue(0), 9);
