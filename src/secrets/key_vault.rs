@@ -64,6 +64,11 @@ impl KeyVault {
         (!has_own_secret || self.cloud.is_none()).then(|| self.url.origin().ascii_serialization())
     }
 
+    /// A listed origin that is not Azure's may be some team's own Vault.
+    fn allow_host(&self, has_own_secret: bool) -> Option<&str> {
+        self.url.host_str().filter(|_| !has_own_secret && self.cloud.is_none())
+    }
+
     fn identity(&self, login: &Login, policy: &Policy) -> Result<EntraIdentity> {
         match login {
             Login::Identity(owner) => EntraIdentity::choose(
@@ -101,12 +106,19 @@ impl Store for KeyVault {
         let has_own_secret = matches!(caller, StoreCaller::Secret(_));
         let entry = self.allow_entry(has_own_secret).map(|entry| format!("--allow-store {entry}"));
         let grant = format!("a federated credential for {who}, on an identity with {ROLE}");
-        entry.into_iter().chain((!has_own_secret).then_some(grant)).collect()
+        let host = self.allow_host(has_own_secret).map(|host| format!("--allow-host {host}"));
+        entry.into_iter().chain(host).chain((!has_own_secret).then_some(grant)).collect()
     }
 
     async fn admit(&self, login: &Login, context: &StoreContext) -> Result<()> {
-        let entry = self.allow_entry(matches!(login, Login::Secret(_)));
-        entry.map_or(Ok(()), |entry| context.policy.require_store(&entry))
+        let has_own_secret = matches!(login, Login::Secret(_));
+        self.allow_entry(has_own_secret).map_or(Ok(()), |it| context.policy.require_store(&it))?;
+        match self.allow_host(has_own_secret).filter(|host| !context.policy.allows_host(host)) {
+            Some(host) => Err(ErrorKind::Denied.error(format!(
+                "vaultUri is not Azure's, and may not be sent an identity's token; if it is a Key Vault, add {host} to the scaler's --allow-host"
+            ))),
+            None => Ok(()),
+        }
     }
 
     async fn read(&self, login: &Login, context: &StoreContext) -> Result<SecretString> {
