@@ -135,7 +135,7 @@ caller => Ok(caller),
 }
     }
 
-    /// Whether KEDA would read a store for any trigger that refers to this.
+    /// Whether KEDA would read a store or a file for any trigger that refers to this.
     pub(crate) fn has_store(&self) -> bool {
         let spec = &self.spec;
         let lists = [
@@ -143,7 +143,7 @@ caller => Ok(caller),
             &spec.azure_key_vault.secrets,
             &spec.gcp_secret_manager.secrets,
         ];
-        self.file_path().is_none() && lists.iter().any(|secrets| !secrets.is_empty())
+        self.file_path().is_some() || lists.iter().any(|secrets| !secrets.is_empty())
     }
 
     /// As they are written.

@@ -81,7 +81,7 @@ impl<'a> Converter<'a> {
                 converter.formulas.insert(text_at(object, "/metadata/name").into());
             }
             if manifest::is_keda(object, &kinds)
-                && let Ok(found) = serde_json::from_value::<Authentication>(
+                && let Ok(mut found) = serde_json::from_value::<Authentication>(
                     manifest::without_nulls(object.clone()),
                 )
             {
@@ -90,6 +90,8 @@ impl<'a> Converter<'a> {
                     kind: text_at(object, "/kind").into(),
                 };
                 let namespace = namespace(&reference, &found.metadata).to_owned();
+                // Kustomize gives a cluster-wide kind a namespace too, which the API server drops.
+                found.metadata.namespace.clone_from(&namespace);
 
                 converter.authentications.entry(reference).or_default().insert(namespace, found);
             }

@@ -80,7 +80,7 @@ async fn the_reference_moves_into_the_metadata_with_what_the_store_needs_and_mov
 }
 
 #[tokio::test]
-async fn a_denied_key_keeps_the_reference_and_so_does_a_file() {
+async fn a_denied_key_keeps_the_reference() {
     let (original, input) = built_in("auth", &vault(&Value::Null));
     let (trigger, notes, _) =
         run(&input, &[THERE, &["--deny-key", "clustertriggerauthentication"]].concat()).await;
@@ -90,10 +90,15 @@ async fn a_denied_key_keeps_the_reference_and_so_does_a_file() {
             && notes.contains("KEDA still reads the store"),
         "{notes}"
     );
+}
 
+#[tokio::test]
+async fn a_file_moves_as_a_store_does_even_if_kustomize_gave_its_authentication_a_namespace() {
     let (original, input) = built_in("auth", &json!({ "filePath": "bus.json" }));
-    let (trigger, notes, output) = run(&input, THERE).await;
-    assert!(trigger["type"] == "external-push" && notes.contains("--secrets-dir"), "{notes}");
+    let mut objects = documents(&input);
+    objects[1]["metadata"]["namespace"] = "shop".into();
+    let (trigger, notes, output) = run(&stream(&objects), THERE).await;
+    assert!(trigger["authenticationRef"].is_null() && notes.contains("--secrets-dir"), "{notes}");
     assert_eq!(run(&output, &["--revert"]).await.0, original);
 }
 
