@@ -15,7 +15,7 @@ trust:
   allowStores: []
   # These pick a credential from a trigger's metadata, where an admission policy that was written
   # for KEDA does not look. Without them, a trigger names a TriggerAuthentication.
-  denyKeys: [clusterTriggerAuthentication, "*FromSecret", podIdentity]
+  denyKeys: [clusterTriggerAuthentication, "*FromSecret", "*FromFile", podIdentity, identityOwner]
 
 networkPolicy:
   # Where Prometheus runs. The kubelet's probes come from the node, which a policy always admits.

@@ -64,7 +64,7 @@ async fn the_hardened_values_grant_no_secret_and_trust_no_tenant() {
     assert_eq!(
         added_args(HARDENED).await,
         [
-            "--deny-key=clusterTriggerAuthentication,*FromSecret,podIdentity",
+            "--deny-key=clusterTriggerAuthentication,*FromSecret,*FromFile,podIdentity,identityOwner",
             "--log-format=json",
             "--trust-namespace=keda",
         ]
