@@ -35,6 +35,14 @@ impl Outcomes {
         Self(register(metrics, name, help), label)
     }
 
+    /// Gives these values a series before their first result.
+    pub(crate) fn starting_with(self, values: &[&'static str]) -> Self {
+        for value in values {
+            self.0.get_or_create(&[(self.1, value), ("outcome", "ok")]).inc_by(0);
+        }
+        self
+    }
+
     pub(crate) fn count<T>(&self, value: &'static str, result: &Result<T>) {
         let outcome = result.as_ref().map_or_else(|error| error.kind().label(), |_| "ok");
         self.0.get_or_create(&[(self.1, value), ("outcome", outcome)]).inc();

@@ -114,7 +114,11 @@ impl Stores {
                 google_tokens: Pool::default(),
             }),
             cache: StoreCache::default(),
-            reads: Outcomes::register(metrics, "store_reads", "store", help),
+            reads: Outcomes::register(metrics, "store_reads", "store", help).starting_with(&[
+                "vault",
+                "key_vault",
+                "secret_manager",
+            ]),
         }
     }
 
