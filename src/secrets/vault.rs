@@ -19,6 +19,8 @@ use crate::{
 const STORE: &str = "Vault";
 /// Vault's own paths. `auth/token/lookup-self`, for one, gives the token itself.
 const RESERVED: [&str; 3] = ["auth", "sys", "identity"];
+/// The types of the key-value engine. The second is its old name, and old servers give none.
+const KV_ENGINES: [&str; 3] = ["kv", "generic", ""];
 /// For renewing or revoking a token, which may fail.
 const TOKEN_CARE_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -115,8 +117,7 @@ impl Vault {
             )),
             _ => return Err(reply.refusal("check address, namespace and path")),
         }
-        // Old servers name no engine.
-        if !reply.text("/lease_id").is_empty() || !["", "kv"].contains(&reply.text("/mount_type")) {
+        if !reply.text("/lease_id").is_empty() || !KV_ENGINES.contains(&reply.text("/mount_type")) {
             return Err(only_kv("this path"));
         }
         let is_v2 = self.kind == "secretv2" || (self.kind.is_empty() && data["data"].is_object());
@@ -166,12 +167,21 @@ impl Store for Vault {
                 (self.log_in(owner, context).await?, "auth/token/revoke-self")
             }
         };
-        let request = |method, path| {
+        let request = |method, path: &str| {
             self.request(method, path, context).header("x-vault-token", token.expose_secret())
         };
-        let reply = StoreReply::of(STORE, request(Method::GET, &self.path)).await;
+        let read = async {
+            // A read of another engine can make a database user, say. So the engine is asked for
+            // first, as by `vault kv`. If Vault will not tell, the read itself says why.
+            let mount = request(Method::GET, &format!("sys/internal/ui/mounts/{}", self.path));
+            if !KV_ENGINES.contains(&StoreReply::of(STORE, mount).await?.text("/data/type")) {
+                return Err(only_kv("this path"));
+            }
+            self.value(&StoreReply::of(STORE, request(Method::GET, &self.path)).await?)
+        };
+        let value = read.await;
         request(Method::PUT, afterwards).timeout(TOKEN_CARE_TIMEOUT).send().await.ok();
-        self.value(&reply?)
+        value
     }
 }
 
@@ -187,20 +197,17 @@ async fn own_token(context: &StoreContext) -> Result<SecretString> {
     Ok(trim(&token).into())
 }
 
-/// Without slashes at its ends. It may be empty.
+/// Without empty segments. It may be empty.
 fn path(field: &str, given: &str) -> Result<String> {
-    let path = trim(given).trim_matches('/');
+    let segments: Vec<_> = trim(given).split('/').filter(|part| !part.is_empty()).collect();
     let is_odd = |c: char| c.is_control() || "?#%\\".contains(c);
-    if !path.is_empty()
-        && (path.contains(is_odd) || path.split('/').any(|part| ["", ".", ".."].contains(&part)))
-    {
-        return Err(ErrorKind::Invalid.error(format!(
-            "{field} may not hold '..', '//', '?', '#' or '%'; write it out plainly"
-        )));
+    if segments.iter().any(|part| part.contains(is_odd) || [".", ".."].contains(part)) {
+        return Err(ErrorKind::Invalid
+            .error(format!("{field} may not hold '..', '?', '#' or '%'; write it out plainly")));
     }
-    match RESERVED.iter().find(|own| path.split('/').next().is_some_and(|first| first.eq_ignore_ascii_case(own))) {
+    match RESERVED.iter().find(|own| segments.first().is_some_and(|first| first.eq_ignore_ascii_case(own))) {
         Some(own) => Err(ErrorKind::Denied.error(format!("{field} may not be under Vault's own {own}/; leave that out, and name a key-value secret"))),
-        None => Ok(path.into()),
+        None => Ok(segments.join("/")),
     }
 }
 

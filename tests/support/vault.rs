@@ -44,6 +44,7 @@ impl Vault {
         vault.write("sys/mounts/old", json!({ "type": "kv" })).await;
         let policy = r#"path "secret/data/*" { capabilities = ["read"] }
 path "old/*" { capabilities = ["read"] }
+path "older/*" { capabilities = ["read"] }
 path "cubbyhole/*" { capabilities = ["read"] }
 path "transit/*" { capabilities = ["read"] }"#;
         vault.write("sys/policy/reader", json!({ "policy": policy })).await;

@@ -1,5 +1,9 @@
 //! What a tenant or a server must not be able to make the scaler do.
 
+use std::sync::Arc;
+
+use http::{HeaderMap, Method, Uri};
+use parking_lot::Mutex;
 use tonic::Code;
 
 use super::*;
@@ -57,6 +61,10 @@ async fn a_tenants_address_gets_no_token_and_no_file() {
     .await;
     let plain = with_token(&address.replace("https", "http"));
     assert_refused(stores.allowing(), &plain, "denied", "add http://").await;
+    // It is listed as a Vault, and would get a token for every Key Vault.
+    let launch = stores.allowing().env("QUEUE_SCALER_ALLOW_HOST", "bus.example");
+    assert_refused(launch, &stores.azure(identity("azure-workload")), "denied", "--allow-host")
+        .await;
     assert_eq!((stores.key_vault.wire.count(""), clouds.entra.wire.count("")), (0, 0));
 }
 
@@ -69,7 +77,7 @@ async fn a_name_cannot_leave_its_place_in_the_url_and_vault_is_only_read() {
     for (spec, field, text, class, words) in [
         (&vault, "hashiCorpVault.secrets.0.type", "pki", "denied", "key-value engine"),
         (&vault, "hashiCorpVault.secrets.0.path", "/Auth/token/lookup-self", "denied", "own auth/"),
-        (&vault, "hashiCorpVault.secrets.0.path", "sys/mounts", "denied", "own sys/"),
+        (&vault, "hashiCorpVault.secrets.0.path", "//sys/mounts", "denied", "own sys/"),
         (
             &vault,
             "hashiCorpVault.secrets.0.path",
@@ -116,6 +124,36 @@ async fn a_name_cannot_leave_its_place_in_the_url_and_vault_is_only_read() {
         assert_refused(stores.allowing(), &set(spec.clone(), field, text), class, words).await;
     }
     assert_eq!((stores.key_vault.wire.count(""), clouds.google.wire.count("")), (0, 0));
+}
+
+/// Only Vault's Enterprise edition has namespaces, so a stand-in shows what is sent.
+#[tokio::test]
+async fn vault_is_asked_for_the_engine_before_a_read_and_always_in_the_namespace() {
+    let (clouds, seen) = (Clouds::start().await, Arc::new(Mutex::new(Vec::new())));
+    clouds.bus.set("orders", 4);
+    let (log, connection) = (seen.clone(), clouds.bus.connection());
+    let answer = async move |method: Method, uri: Uri, headers: HeaderMap| {
+        log.lock().push(format!("{method} {uri} in {:?}", headers["x-vault-namespace"]));
+        let engine = if uri.path().contains("/creds/") { "database" } else { "kv" };
+        json!({ "data": { "type": engine, "value": connection } }).to_string()
+    };
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    tokio::spawn(axum::serve(listener, axum::Router::new().fallback(answer)).into_future());
+
+    let launch = || clouds.launch().args(&["--allow-store", &url]);
+    let spec = set(with_token(&url), "hashiCorpVault.namespace", "/team/shop/");
+    assert_reads(launch(), &spec).await;
+    let dynamic = set(spec, "hashiCorpVault.secrets.0.path", "database/creds/app");
+    assert_refused(launch(), &dynamic, "denied", "key-value engine").await;
+    let expected = [
+        "GET /v1/sys/internal/ui/mounts/secret/data/bus",
+        "GET /v1/secret/data/bus",
+        "PUT /v1/auth/token/renew-self",
+        "GET /v1/sys/internal/ui/mounts/database/creds/app",
+        "PUT /v1/auth/token/renew-self",
+    ];
+    assert_eq!(*seen.lock(), expected.map(|request| format!("{request} in \"team/shop\"")));
 }
 
 #[tokio::test]

@@ -13,6 +13,8 @@ async fn a_token_reads_both_key_value_engines_and_nothing_else() {
     vault.put("deleted", &connection).await;
     vault.write("secret/delete/deleted", json!({ "versions": [1] })).await;
     vault.write("old/bus", json!({ "value": connection, "number": 1 })).await;
+    vault.write("sys/mounts/older", json!({ "type": "generic" })).await;
+    vault.write("older/bus", json!({ "value": connection })).await;
     vault.write("sys/mounts/transit", json!({ "type": "transit" })).await;
     vault.write("transit/keys/a", json!({})).await;
     let token = vault.token().await;
@@ -29,6 +31,8 @@ async fn a_token_reads_both_key_value_engines_and_nothing_else() {
         ("/secret/data/bus", "secretV2"),
         ("old/bus", ""),
         ("old/bus", "secret"),
+        ("secret//data/bus", ""),
+        ("older/bus", ""),
     ] {
         assert_reads(launch(), &entry(path, "value", kind)).await;
     }
