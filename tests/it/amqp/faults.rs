@@ -3,6 +3,10 @@
 use std::time::Duration;
 
 use futures::future::join_all;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt, copy},
+    net::{TcpListener, TcpStream},
+};
 use tonic::Code;
 
 use super::{Observed, one_in_each_session, plain};
@@ -118,6 +122,39 @@ async fn a_blocked_port_is_named() {
     let words = [&*format!("egress to port {port}"), "HTTPS_PROXY"];
     assert_fails(scaler.value(&cloud.sessions("orders")).await, Code::Unavailable, &words);
     assert_eq!(scaler.value(&cloud.queue("orders")).await.unwrap(), 2.0);
+}
+
+#[tokio::test]
+async fn entities_that_time_out_in_line_on_a_slow_connection_do_not_end_it() {
+    let cloud = Observed::start().await;
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let port = listener.local_addr().unwrap().port().to_string();
+    tokio::spawn(delay_replies(listener, cloud.bus.amqp.port));
+    let scaler = cloud.launch().args(&["--amqp-port", &port]).serve().await;
+    // Sessions begin one at a time, so the last must wait longer than a request may take.
+    join_all((0..45).map(async |number| {
+        let queue = format!("queue-{number}");
+        cloud.bus.store(&queue, one_in_each_session(2));
+        let is_read = async || scaler.value(&cloud.sessions(&queue)).await.ok() == Some(2.0);
+        eventually("a count", is_read).await;
+    }))
+    .await;
+    assert_eq!(cloud.bus.amqp.connections(), 1);
+}
+
+async fn delay_replies(listener: TcpListener, port: u16) -> std::io::Result<()> {
+    loop {
+        let (mut requests, mut to_scaler) = listener.accept().await?.0.into_split();
+        let (mut replies, mut to_bus) = TcpStream::connect(("127.0.0.1", port)).await?.into_split();
+        tokio::spawn(async move { copy(&mut requests, &mut to_bus).await });
+        tokio::spawn(async move {
+            let mut buffer = vec![0; 1 << 16];
+            while let Ok(length @ 1..) = replies.read(&mut buffer).await {
+                tokio::time::sleep(Duration::from_millis(150)).await;
+                to_scaler.write_all(&buffer[..length]).await.ok();
+            }
+        });
+    }
 }
 
 #[tokio::test]

@@ -3,6 +3,8 @@
 //! <https://learn.microsoft.com/azure/service-bus-messaging/service-bus-amqp-protocol-guide>
 
 use std::{
+    io,
+    net::SocketAddr,
     sync::{
         Arc, LazyLock, Weak,
         atomic::{AtomicBool, Ordering},
@@ -21,11 +23,11 @@ use prometheus_client::metrics::gauge::Gauge;
 use rustls::{ClientConfig, pki_types::ServerName};
 use rustls_platform_verifier::ConfigVerifierExt;
 use tokio::{
-    net::TcpStream,
-    sync::{Mutex as AsyncMutex, OnceCell},
+    net::{TcpStream, lookup_host},
+    sync::Mutex as AsyncMutex,
     time::{Instant, sleep_until, timeout},
 };
-use tokio_rustls::TlsConnector;
+use tokio_rustls::{TlsConnector, client::TlsStream};
 use tokio_util::either::Either;
 
 use super::{
@@ -34,7 +36,7 @@ use super::{
     request::AmqpRequest,
 };
 use crate::{
-    base::{Cached, Error, ErrorKind, GaugeGuard, Loaded, Metrics, Result, register, root_cause},
+    base::{Cached, ErrorKind, GaugeGuard, Loaded, Metrics, Result, register, root_cause},
     cloud::azure::Endpoint,
     source::servicebus::Credential,
 };
@@ -55,8 +57,6 @@ const MAX_FRAME_SIZE: u32 = 64 << 10;
 static TLS: LazyLock<Result<TlsConnector, rustls::Error>> =
     LazyLock::new(|| Ok(Arc::new(ClientConfig::with_platform_verifier()?).into()));
 
-type Cause = Box<dyn std::error::Error + Send + Sync>;
-
 pub(super) struct Dialer {
     port: Option<u16>,
     connections: Gauge,
@@ -75,17 +75,12 @@ impl Dialer {
     ) -> Result<Arc<AmqpConnection>> {
         let port = self.port.unwrap_or(if endpoint.is_plain() { 5672 } else { 5671 });
         let opened = timeout(DIAL_TIMEOUT, open(&endpoint, port)).await;
-        let opened = opened.unwrap_or_else(|_| Err("it did not answer in time".into()));
-        let handle = opened.map_err(|error| {
-            if let Some(OpenError::RemoteClosedWithError(refusal)) = error.downcast_ref() {
-                let fault = AmqpFault::from(refusal.clone());
-                return fault.explain(endpoint.host(), &credential, None).into_error();
-            }
-            unreachable(&root_cause(&*error).replace(endpoint.host(), "…"), port)
-        })?;
+        let opened = opened.unwrap_or_else(|_| Err(blocked("it did not answer in time", port)));
+        let (handle, tokens) = opened
+            .map_err(|fault| fault.explain(endpoint.host(), &credential, None).into_error())?;
         let connection = Arc::new(AmqpConnection {
-            handle: Some((handle, GaugeGuard::on(&self.connections))).into(),
-            tokens: OnceCell::new(),
+            handle: Arc::new(Some((handle, GaugeGuard::on(&self.connections))).into()),
+            tokens,
             broken: AtomicBool::new(false),
             used: Mutex::new(Instant::now()),
         });
@@ -94,22 +89,35 @@ impl Dialer {
     }
 }
 
-fn unreachable(cause: &str, port: u16) -> Error {
-    ErrorKind::Unavailable.error(format!(
-        "Service Bus cannot be reached over AMQP ({cause}); allow the scaler's egress to port {port}, which does not go through HTTPS_PROXY"
-    ))
+fn unreachable(cause: &str, fix: &str) -> AmqpFault {
+    ErrorKind::Unavailable
+        .error(format!("Service Bus cannot be reached over AMQP ({cause}); {fix}"))
+        .into()
 }
 
-async fn open(endpoint: &Endpoint, port: u16) -> Result<ConnectionHandle<()>, Cause> {
+fn blocked(cause: &str, port: u16) -> AmqpFault {
+    let fix =
+        format!("allow the scaler's egress to port {port}, which does not go through HTTPS_PROXY");
+    unreachable(cause, &fix)
+}
+
+/// With its pair on `$cbs`, which would otherwise wait behind every entity's session.
+async fn open(
+    endpoint: &Endpoint,
+    port: u16,
+) -> Result<(ConnectionHandle<()>, LinkPair), AmqpFault> {
     let host = endpoint.host().trim_matches(['[', ']']);
-    let tcp = TcpStream::connect((host, port)).await?;
-    tcp.set_nodelay(true)?;
-    let stream = match endpoint.is_plain() {
-        true => Either::Left(tcp),
-        false => {
-            Either::Right(TLS.clone()?.connect(ServerName::try_from(host.to_owned())?, tcp).await?)
-        }
-    };
+    let cause = |error: &(dyn std::error::Error + 'static)| root_cause(error).replace(host, "…");
+    let unknown =
+        |error| unreachable(&cause(&error), "check the namespace's name, and the cluster's DNS");
+    let addresses: Vec<_> = lookup_host((host, port)).await.map_err(unknown)?.collect();
+    let stream = connect(endpoint, host, &addresses).await.map_err(|error| match error.kind() {
+        io::ErrorKind::InvalidData => unreachable(
+            &cause(&error),
+            "check --amqp-port, and if a firewall inspects TLS, put its CA in SSL_CERT_FILE",
+        ),
+        _ => blocked(&cause(&error), port),
+    })?;
     let builder = Connection::builder()
         .container_id(format!("queue-scaler-{:016x}", fastrand::u64(..)))
         .hostname(host)
@@ -117,7 +125,28 @@ async fn open(endpoint: &Endpoint, port: u16) -> Result<ConnectionHandle<()>, Ca
         .channel_max(CHANNEL_MAX)
         .max_frame_size(MAX_FRAME_SIZE)
         .idle_time_out(HEARTBEAT_TIMEOUT_MS);
-    Ok(builder.open_with_stream(stream).await?)
+    let mut handle = builder.open_with_stream(stream).await.map_err(|error| match error {
+        OpenError::RemoteClosedWithError(refusal) => refusal.into(),
+        error => unreachable(&cause(&error), "check the host and --amqp-port"),
+    })?;
+    let session = Session::builder().buffer_size(BUFFER).begin(&mut handle).await;
+    let tokens = LinkPair::attach(session.map_err(|_| AmqpFault::Detached)?, "$cbs").await?;
+    Ok((handle, tokens))
+}
+
+async fn connect(
+    endpoint: &Endpoint,
+    host: &str,
+    addresses: &[SocketAddr],
+) -> io::Result<Either<TcpStream, TlsStream<TcpStream>>> {
+    let tcp = TcpStream::connect(addresses).await?;
+    tcp.set_nodelay(true)?;
+    if endpoint.is_plain() {
+        return Ok(Either::Left(tcp));
+    }
+    let tls = TLS.clone().map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?;
+    let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
+    Ok(Either::Right(tls.connect(name, tcp).await?))
 }
 
 /// Ends with the connection, or at most one time-out after it.
@@ -159,15 +188,15 @@ impl AmqpClient {
 
 pub(super) struct AmqpConnection {
     /// On `$cbs`, where Service Bus allows one pair.
-    tokens: OnceCell<LinkPair>,
-    handle: AsyncMutex<Option<(ConnectionHandle<()>, GaugeGuard)>>,
+    tokens: LinkPair,
+    handle: Arc<AsyncMutex<Option<(ConnectionHandle<()>, GaugeGuard)>>>,
     broken: AtomicBool,
     used: Mutex<Instant>,
 }
 
 impl AmqpConnection {
     pub(super) fn is_open(&self) -> bool {
-        !self.broken.load(Ordering::Relaxed) && !self.tokens.get().is_some_and(LinkPair::has_ended)
+        !self.broken.load(Ordering::Relaxed) && !self.tokens.has_ended()
     }
 
     pub(super) fn mark_used(&self) {
@@ -175,10 +204,7 @@ impl AmqpConnection {
     }
 
     pub(super) async fn put_token(&self, request: AmqpRequest) -> Result<(), AmqpFault> {
-        let tokens = self
-            .tokens
-            .get_or_try_init(async || LinkPair::attach(self.begin().await?, "$cbs").await);
-        match async { tokens.await?.request(request).await }.await {
+        match self.tokens.request(request).await {
             Ok(reply) => reply.accepted(false).map(drop),
             Err(fault) => {
                 self.close().await;
@@ -187,19 +213,24 @@ impl AmqpConnection {
         }
     }
 
-    pub(super) async fn begin(&self) -> Result<SessionHandle<()>, AmqpFault> {
-        let mut handle = self.handle.lock().await;
-        let (connection, _) = handle.as_mut().ok_or(AmqpFault::Detached)?;
-        match timeout(BEGIN_TIMEOUT, Session::builder().buffer_size(BUFFER).begin(connection)).await
-        {
-            Ok(Ok(session)) => return Ok(session),
-            Ok(Err(BeginError::LocalChannelMaxReached)) => {
-                return Err(ErrorKind::Limit.error("one credential can read 4,999 entities of a namespace over AMQP; give this trigger another").into());
+    /// A caller may give up its turn, but a begin that was dropped midway would end the connection.
+    pub(super) async fn begin(self: &Arc<Self>) -> Result<SessionHandle<()>, AmqpFault> {
+        let (own, mut handle) = (self.clone(), self.handle.clone().lock_owned().await);
+        let begun = tokio::spawn(async move {
+            let (connection, _) = handle.as_mut().ok_or(AmqpFault::Detached)?;
+            match timeout(BEGIN_TIMEOUT, Session::builder().buffer_size(BUFFER).begin(connection))
+                .await
+            {
+                Ok(Ok(session)) => return Ok(session),
+                Ok(Err(BeginError::LocalChannelMaxReached)) => {
+                    return Err(ErrorKind::Limit.error("one credential can read 4,999 entities of a namespace over AMQP; give this trigger another").into());
+                }
+                _ => own.broken.store(true, Ordering::Relaxed),
             }
-            _ => self.broken.store(true, Ordering::Relaxed),
-        }
-        *handle = None;
-        Err(AmqpFault::Detached)
+            *handle = None;
+            Err(AmqpFault::Detached)
+        });
+        begun.await.unwrap_or(Err(AmqpFault::Detached))
     }
 
     async fn close(&self) {
