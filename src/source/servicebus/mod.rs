@@ -90,7 +90,14 @@ impl Connector for ServiceBus {
         let peeks = match (measure.query, &selection.selector) {
             (Some(query), Selector::Named(name)) => Some((
                 query,
-                self.amqp.open(&endpoint, &credential, &selection.parent, name, query),
+                self.amqp.open(
+                    &endpoint,
+                    &credential,
+                    &selection.parent,
+                    name,
+                    query,
+                    thresholds.activation,
+                ),
             )),
             _ => None,
         };

@@ -6,8 +6,9 @@ use tokio::time::Instant;
 
 /// What a management read costs, so that peeks may take as many credits as `--servicebus-rate` does.
 const MESSAGES_PER_REQUEST: f64 = 10.0;
-/// How much of an idle time is saved up, and how long a debt can last, in seconds.
-const MAX_SAVED: f64 = 2.0;
+/// How much of an idle time is saved up, and how long a debt can last, in seconds. At the default
+/// rate a burst then takes half of a second's credits.
+const MAX_SAVED: f64 = 5.0;
 const MAX_OWED: f64 = 30.0;
 
 /// A token bucket that one scan can overdraw, or a `peekLimit` above its size would never be read.
@@ -23,9 +24,10 @@ impl PeekBudget {
         Self { per_second, balance: Mutex::new((per_second * MAX_SAVED, Instant::now())) }
     }
 
-    /// Takes `messages`, unless nothing is left.
-    pub(super) fn reserve(&self, messages: u32) -> bool {
-        self.update(|balance| (balance > 0.0).then(|| balance - f64::from(messages)))
+    /// Takes `messages`, unless nothing is left, and says how many are spare after that.
+    pub(super) fn reserve(&self, messages: u32) -> Option<u32> {
+        let left = self.update(|balance| (balance > 0.0).then(|| balance - f64::from(messages)))?;
+        Some(left as u32)
     }
 
     /// Corrects a reservation to what was used.
@@ -33,12 +35,12 @@ impl PeekBudget {
         self.update(|balance| Some(balance + f64::from(reserved) - f64::from(used)));
     }
 
-    fn update(&self, change: impl FnOnce(f64) -> Option<f64>) -> bool {
+    fn update(&self, change: impl FnOnce(f64) -> Option<f64>) -> Option<f64> {
         let (balance, at) = &mut *self.balance.lock();
         let (now, most) = (Instant::now(), self.per_second * MAX_SAVED);
         let earned = (now - *at).as_secs_f64() * self.per_second;
-        let Some(changed) = change((*balance + earned).min(most)) else { return false };
+        let changed = change((*balance + earned).min(most))?;
         (*balance, *at) = (changed.clamp(-self.per_second * MAX_OWED, most), now);
-        true
+        Some(*balance)
     }
 }

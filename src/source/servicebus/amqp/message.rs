@@ -5,8 +5,6 @@
 //!
 //! <https://docs.oasis-open.org/amqp/core/v1.0/os/amqp-core-types-v1.0-os.html#section-encodings>
 
-/// A scheduled message this close to its time counts as waiting, in case the clocks differ.
-const DUE_MARGIN_MS: i64 = 5_000;
 const DEFERRED: i64 = 1;
 const SCHEDULED: i64 = 2;
 /// The sections that can come before the application's own, by code and by name.
@@ -65,7 +63,7 @@ impl PeekedMessage {
     pub(super) fn is_live(&self, now: i64) -> bool {
         match self.state {
             DEFERRED => false,
-            SCHEDULED => self.due.is_none_or(|due| due <= now + DUE_MARGIN_MS),
+            SCHEDULED => self.due.is_none_or(|due| due <= now),
             _ => true,
         }
     }

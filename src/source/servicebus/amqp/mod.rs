@@ -69,6 +69,7 @@ impl AmqpPoller {
         parent: &Parent,
         name: &Name,
         query: PeekQuery,
+        activation: f64,
     ) -> Arc<Handle<AmqpPlanner>> {
         let (url, fingerprint) =
             (Arc::<str>::from(endpoint.url().as_str()), credential.fingerprint());
@@ -81,6 +82,6 @@ impl AmqpPoller {
             let node = AmqpNode::new(client, parent.clone(), name, self.requests.clone());
             AmqpPlanner::new(Box::new(node), self.budgets.share(url, || PeekBudget::new(self.rate)))
         });
-        Handle::open(group, query, Peeked::measure)
+        Handle::open(group, query, move |peeked: &Peeked| peeked.measure(activation))
     }
 }

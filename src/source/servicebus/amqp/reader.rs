@@ -17,7 +17,8 @@ use crate::{
 
 pub(crate) const NO_SESSIONS: &str =
     "the entity does not require sessions, so sessionCount has nothing to count; use messageCount";
-const SKIPPING: &str = "peeking has found only scheduled or deferred messages so far; it reads on at the next poll, and if this lasts, use messageCount with no peekLimit";
+
+const HIDDEN: &str = "peeking has found only scheduled or deferred messages, and on a partitioned entity it can miss others; use a Manage key, and messageCount with no peekLimit";
 const CUT_SHORT: &str = "the count stopped at its limit of requests, so it may be too low; if this lasts, use messageCount with no peekLimit";
 const BUDGET_SPENT: &str = "the namespace's budget of peeked messages is spent, so the count may be too low; lower peekLimit or raise --servicebus-rate";
 
@@ -33,9 +34,11 @@ impl Peeked {
         Self { size, gap: None }
     }
 
-    pub(super) fn measure(&self) -> Measured {
+    /// A lower bound that does not activate says as little as one of 0.
+    pub(super) fn measure(&self, activation: f64) -> Measured {
         let gap = self.gap.map(|why| Gap::Failed(ErrorKind::Unavailable.error(why)));
-        Measured { size: self.size, gap }
+        let size = if gap.is_some() && self.size <= activation { 0.0 } else { self.size };
+        Measured { size, gap }
     }
 }
 
@@ -69,6 +72,10 @@ impl EntityReader {
         };
         match outcome {
             Err(NodeError::Disabled) => Ok(Peeked::whole(0.0)),
+            // With no floor, a retry would only read the same messages again.
+            Err(NodeError::Skipping) if self.is_partitioned() => {
+                Ok(Peeked { size: 0.0, gap: Some(HIDDEN) })
+            }
             outcome => outcome.map_err(NodeError::into_error),
         }
     }
@@ -96,38 +103,40 @@ impl EntityReader {
         let (listed, is_whole) = sessions::count(node, active_count.unwrap_or(limit)).await?;
         let mut peeked = Peeked::whole(listed.max(1).into());
         if active_count.is_none() && listed > 1 {
-            peeked = self.messages(node, listed, Some(listed)).await?;
+            peeked = self.messages(node, listed, None).await?;
         }
         Ok(Peeked { gap: peeked.gap.or((!is_whole).then_some(CUT_SHORT)), ..peeked })
     }
 
-    /// `expected` is about how many there are, if anything but the last count tells.
     async fn messages(
         &mut self,
         node: &mut dyn ManagementNode,
         limit: u32,
-        expected: Option<u32>,
+        active_count: Option<u32>,
     ) -> Result<Peeked, NodeError> {
         // An idle entity must reserve nothing, or a few of them would use up the budget.
-        let expected = match expected.or((self.last_count > 0).then_some(self.last_count)) {
+        let expected = match active_count.or((self.last_count > 0).then_some(self.last_count)) {
             Some(expected) => expected.min(limit),
             None if self.first(node).await?.live == 0 => return Ok(Peeked::whole(0.0)),
             None => limit,
         };
-        if !self.budget.reserve(expected) {
-            let live = self.first(node).await?.live;
-            let gap = (0 < live && live < limit).then_some(BUDGET_SPENT);
-            return Ok(Peeked { size: live.into(), gap });
-        }
-        let scanned = self.scan(node, limit, expected, false).await?;
+        let Some(spare) = self.budget.reserve(expected) else {
+            return Ok(match (self.first(node).await?.live, active_count) {
+                (live, _) if live == 0 || live == limit => Peeked::whole(live.into()),
+                (_, Some(_)) => Peeked::whole(expected.into()),
+                (live, None) => Peeked { size: live.into(), gap: Some(BUDGET_SPENT) },
+            });
+        };
+
+        let scanned = self.scan(node, limit, expected, limit.saturating_add(spare)).await?;
         self.last_count = scanned.live;
         Ok(Peeked { size: scanned.live.into(), gap: (!scanned.is_whole).then_some(CUT_SHORT) })
     }
 
     /// Looks for one live message, which the budget never forbids.
     async fn first(&mut self, node: &mut dyn ManagementNode) -> Result<Scanned, NodeError> {
-        let is_frugal = !self.budget.reserve(0);
-        self.scan(node, 1, 0, is_frugal).await
+        let spare = self.budget.reserve(0).unwrap_or(0);
+        self.scan(node, 1, 0, spare.saturating_add(1)).await
     }
 
     async fn scan(
@@ -135,14 +144,12 @@ impl EntityReader {
         node: &mut dyn ManagementNode,
         want: u32,
         reserved: u32,
-        is_frugal: bool,
+        allowance: u32,
     ) -> Result<Scanned, NodeError> {
-        let scanned = self.scanner.scan(node, want, is_frugal).await;
+        let scanned = self.scanner.scan(node, want, allowance).await;
         self.budget.settle(reserved, std::mem::take(&mut self.scanner.peeked));
         match scanned? {
-            Scanned { live: 0, is_whole: false, .. } => {
-                Err(NodeError::Failed(ErrorKind::Unavailable.error(SKIPPING)))
-            }
+            Scanned { live: 0, is_whole: false, .. } => Err(NodeError::Skipping),
             scanned => Ok(scanned),
         }
     }

@@ -12,6 +12,8 @@ const MAX_MESSAGES: u32 = 1_000;
 const MAX_REQUESTS: u32 = 20;
 /// No request of a scan or of a list of sessions begins later than this.
 pub(super) const MAX_TIME: Duration = Duration::from_secs(6);
+/// A scheduled message this close to its time may be waiting already, if the clocks differ.
+const DUE_MARGIN_MS: i64 = 5_000;
 const FLOOR_CHECK_INTERVAL: Duration = Duration::from_mins(1);
 /// On a partitioned entity the top 16 bits of a sequence number are the partition.
 const FIRST_PARTITIONED: i64 = 1 << 48;
@@ -20,14 +22,25 @@ const FIRST_PARTITIONED: i64 = 1 << 48;
 pub(super) struct Scanned {
     pub(super) live: u32,
     pub(super) oldest: Option<PeekedMessage>,
+    /// It counts only if nothing else does, or its age would hide an older message's.
+    nearly_due: Option<PeekedMessage>,
     /// Whether it found all that was wanted, or all that there is.
     pub(super) is_whole: bool,
+}
+
+impl Scanned {
+    /// Whether no message so far could be waiting.
+    fn is_leading(&self) -> bool {
+        self.live == 0 && self.nearly_due.is_none()
+    }
 }
 
 /// What is remembered of an entity between scans.
 #[derive(Default)]
 pub(super) struct Scanner {
     floor: Option<Floor>,
+    /// The page size that is in force since a reply was too large, until the entity is empty.
+    small_page: Option<u32>,
     pub(super) is_partitioned: bool,
     /// Messages since this was last taken, and one for each empty reply.
     pub(super) peeked: u32,
@@ -45,15 +58,15 @@ struct Floor {
 }
 
 impl Scanner {
-    /// `is_frugal` is for when the namespace's budget is spent.
+    /// `allowance` limits the messages that no floor will keep, and that each poll pays for again.
     pub(super) async fn scan(
         &mut self,
         node: &mut dyn ManagementNode,
         want: u32,
-        is_frugal: bool,
+        allowance: u32,
     ) -> Result<Scanned, NodeError> {
         let checked = self.floor.as_ref().map(|floor| floor.checked);
-        let scanned = self.read_on(node, want, is_frugal).await?;
+        let scanned = self.read_on(node, want, allowance).await?;
         // An entity that is made again numbers from 1, and the floor would hide its messages.
         let is_in_doubt = checked.is_some_and(|(at, attachments)| {
             (scanned.live == 0 && scanned.is_whole)
@@ -62,7 +75,7 @@ impl Scanner {
         });
         if is_in_doubt && !self.floor_holds(node).await? {
             self.floor = None;
-            return self.read_on(node, want, is_frugal).await;
+            return self.read_on(node, want, allowance).await;
         }
         Ok(scanned)
     }
@@ -82,23 +95,24 @@ impl Scanner {
         &mut self,
         node: &mut dyn ManagementNode,
         want: u32,
-        is_frugal: bool,
+        allowance: u32,
     ) -> Result<Scanned, NodeError> {
         let (mut scanned, started) = (Scanned::default(), Instant::now());
         let mut from = self.floor.as_ref().map_or(0, |floor| floor.next);
-        let (mut seen, mut count, mut largest) = (0, want, PAGE);
+        let (mut seen, mut count) = (0, want);
         for _ in 0..MAX_REQUESTS {
-            count = count.min(largest).min(MAX_MESSAGES - seen);
+            count = count.min(self.small_page.unwrap_or(PAGE)).min(MAX_MESSAGES - seen);
             let page = match node.peek(from, count).await {
                 Ok(Some(page)) => page,
                 Ok(None) => {
                     self.peeked += 1;
                     // Going on from the last number can skip partitions.
                     scanned.is_whole = seen == 0 || !self.is_partitioned;
+                    self.small_page.take_if(|_| seen == 0);
                     break;
                 }
                 Err(NodeError::Oversized) if count > 1 => {
-                    largest = 1;
+                    self.small_page = Some(count.div_ceil(4));
                     continue;
                 }
                 Err(NodeError::Oversized) if scanned.live > 0 => break,
@@ -115,12 +129,16 @@ impl Scanner {
             }
             scanned.live = scanned.live.min(want);
             scanned.is_whole = scanned.live == want;
-            let is_spent = seen >= MAX_MESSAGES || started.elapsed() >= MAX_TIME;
-            // With no floor to keep it, what is read now would be paid for again at every poll.
-            if scanned.is_whole || is_spent || (is_frugal && self.is_partitioned) {
+            let is_kept = scanned.is_leading() && !self.is_partitioned;
+            let most = if is_kept { MAX_MESSAGES } else { allowance.min(MAX_MESSAGES) };
+            if scanned.is_whole || seen >= most || started.elapsed() >= MAX_TIME {
                 break;
             }
             count = if scanned.live > live_before { want - scanned.live } else { PAGE };
+            count = count.min(most - seen);
+        }
+        if scanned.live == 0 && scanned.nearly_due.is_some() {
+            (scanned.live, scanned.oldest) = (1, scanned.nearly_due);
         }
         Ok(scanned)
     }
@@ -133,7 +151,9 @@ impl Scanner {
         if message.is_live(now) {
             scanned.live += 1;
             scanned.oldest.get_or_insert(*message);
-        } else if scanned.live == 0 && !self.is_partitioned {
+        } else if message.is_live(now + DUE_MARGIN_MS) {
+            scanned.nearly_due.get_or_insert(*message);
+        } else if scanned.is_leading() && !self.is_partitioned {
             let floor = self.floor.get_or_insert(Floor {
                 head: message.sequence,
                 next: 0,

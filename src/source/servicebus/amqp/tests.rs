@@ -16,6 +16,9 @@ use crate::{base::Fingerprint, source::servicebus::PeekQuery};
 struct FakeEntity {
     messages: Vec<PeekedMessage>,
     sessions: u32,
+    /// A request for more than this many has a reply that is too large.
+    fitting: Option<u32>,
+    oversized: usize,
     /// The most that a page holds.
     page: Option<usize>,
     sent: usize,
@@ -47,6 +50,10 @@ impl ManagementNode for FakeEntity {
         count: u32,
     ) -> Result<Option<Vec<PeekedMessage>>, NodeError> {
         assert!((1..=250).contains(&count));
+        if self.fitting.is_some_and(|most| count > most) {
+            self.oversized += 1;
+            return Err(NodeError::Oversized);
+        }
         let rest = self.messages.iter().filter(|message| message.sequence >= from);
         let page: Vec<_> =
             rest.take(self.page.unwrap_or(250).min(count as usize)).copied().collect();
@@ -125,7 +132,7 @@ async fn backlogs_are_peeked_no_faster_than_ten_times_the_rate() {
         tokio::time::advance(Duration::from_millis(300)).await;
     }
     // A minute's worth, what was saved up, and one scan's overdraft.
-    assert!(entity.sent <= 6_000 + 200 + 100 && whole >= 55, "{} {whole}", entity.sent);
+    assert!(entity.sent <= 6_000 + 500 + 100 && whole >= 55, "{} {whole}", entity.sent);
 }
 
 #[tokio::test(start_paused = true)]
@@ -134,7 +141,7 @@ async fn a_partitioned_entity_gives_a_lower_bound_and_never_a_zero_behind_other_
     assert_eq!(read(&mut reader, &mut entity, PeekQuery::Messages(9)).await, Some((0.0, true)));
     entity.add(1, false);
     entity.messages[0].sequence = 51 << 48;
-    assert_eq!(read(&mut reader, &mut entity, PeekQuery::Messages(9)).await, None);
+    assert_eq!(read(&mut reader, &mut entity, PeekQuery::Messages(9)).await, Some((0.0, false)));
     entity.add(3, true);
     assert_eq!(read(&mut reader, &mut entity, PeekQuery::Messages(9)).await, Some((3.0, false)));
     assert!(reader.is_partitioned());
@@ -154,5 +161,60 @@ async fn sessions_are_bounded_by_the_messages_and_a_list_that_is_cut_short_is_a_
         entity.add(messages, true);
         let counted = read(&mut reader(1e4), &mut entity, PeekQuery::Sessions(1_000)).await;
         assert_eq!(counted, Some(expected), "{sessions} sessions, {messages} messages");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_spent_budget_gives_the_known_count_and_never_inactive() {
+    let (mut entity, mut reader) = (FakeEntity::default(), reader(0.1));
+    entity.add(500, true);
+    let query = PeekQuery::Messages(100);
+    assert_eq!(read(&mut reader, &mut entity, query).await, Some((100.0, true)));
+    let bound = reader.read(&mut entity, query, None).await.unwrap();
+    // The poller takes a lower bound of 0 as a failure.
+    assert_eq!([0.0, 10.0].map(|activation| bound.measure(activation).size), [1.0, 0.0]);
+    assert!(bound.measure(10.0).gap.is_some());
+    let counted = reader.read(&mut entity, query, Some(60)).await.unwrap();
+    assert_eq!((counted.measure(10.0).size, counted.gap), (60.0, None));
+}
+
+#[tokio::test(start_paused = true)]
+async fn scheduled_messages_behind_a_live_one_do_not_starve_a_neighbour() {
+    let budget = Arc::new(PeekBudget::new(10.0));
+    let [mut first, mut second] = [(); 2].map(|()| EntityReader::new(budget.clone()));
+    let (mut scheduled, mut backlog) = (FakeEntity::default(), FakeEntity::default());
+    scheduled.add(1, true);
+    scheduled.add(2_000, false);
+    backlog.add(50, true);
+    let query = PeekQuery::Messages(100);
+    for _ in 0..20 {
+        assert_eq!(read(&mut first, &mut scheduled, query).await, Some((1.0, false)));
+        tokio::time::advance(Duration::from_secs(2)).await;
+        assert_eq!(read(&mut second, &mut backlog, query).await, Some((50.0, true)));
+        tokio::time::advance(Duration::from_secs(3)).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_message_that_is_nearly_due_counts_alone_and_hides_no_older_one() {
+    let (mut entity, mut reader) = (FakeEntity::default(), reader(1e4));
+    entity.add(2, false);
+    entity.messages[0].due = Some(now_ms() + 4_900);
+    assert_eq!(read(&mut reader, &mut entity, PeekQuery::Messages(9)).await, Some((1.0, true)));
+    entity.add(1, true);
+    entity.messages[0].due = Some(now_ms() + 4_900);
+    entity.messages[2].enqueued = now_ms() - 80_000;
+    let (age, _) = read(&mut reader, &mut entity, PeekQuery::Age).await.unwrap();
+    assert!(age >= 80.0, "{age}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn large_messages_are_counted_in_smaller_pages_whose_size_is_remembered() {
+    let mut entity = FakeEntity { fitting: Some(63), ..FakeEntity::default() };
+    let mut reader = reader(1e4);
+    entity.add(500, true);
+    for _ in 0..3 {
+        let counted = read(&mut reader, &mut entity, PeekQuery::Messages(100)).await;
+        assert_eq!((counted, entity.oversized), (Some((100.0, true)), 1));
     }
 }
