@@ -109,7 +109,9 @@ async fn a_topic_that_grows_is_read_ahead_of_those_that_have_waited_longer() {
         let trigger = clouds.queue("").and(&[("topicName", &topic), ("subscriptionName", "s")]);
         streams.push(scaler.stream(&trigger).await.unwrap());
     }
-    eventually("the list of topics", async || clouds.bus.wire.count("Topics") > 1).await;
+    // Lists from before the last stream opened did not note its topic's size.
+    let earlier = clouds.bus.wire.count("Topics");
+    eventually("the list of topics", async || clouds.bus.wire.count("Topics") > earlier + 1).await;
     clouds.bus.set(&path(99), 1);
     assert_eq!(streams[99].next().await, Some(true));
     assert_eq!(clouds.bus.wire.count(&path(98)), 0);
