@@ -57,6 +57,8 @@ const MAX_FRAME_SIZE: u32 = 64 << 10;
 static TLS: LazyLock<Result<TlsConnector, rustls::Error>> =
     LazyLock::new(|| Ok(Arc::new(ClientConfig::with_platform_verifier()?).into()));
 
+type CountedHandle = (ConnectionHandle<()>, GaugeGuard);
+
 pub(super) struct Dialer {
     port: Option<u16>,
     connections: Gauge,
@@ -189,7 +191,7 @@ impl AmqpClient {
 pub(super) struct AmqpConnection {
     /// On `$cbs`, where Service Bus allows one pair.
     tokens: LinkPair,
-    handle: Arc<AsyncMutex<Option<(ConnectionHandle<()>, GaugeGuard)>>>,
+    handle: Arc<AsyncMutex<Option<CountedHandle>>>,
     broken: AtomicBool,
     used: Mutex<Instant>,
 }
