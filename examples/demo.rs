@@ -18,8 +18,8 @@ type Outcome<T = ()> = Result<T, Box<dyn Error>>;
 const REFRESH: Duration = Duration::from_millis(2_100);
 
 fn main() -> Outcome<ExitCode> {
-    // The server is this same program, started again as `queue-scaler serve` would be.
-    if std::env::args().nth(1).as_deref() == Some("serve") {
+    // With arguments it is the real program, which the demo starts as `serve` and as `status`.
+    if std::env::args().len() > 1 {
         return Ok(queue_scaler::main());
     }
     tokio::runtime::Runtime::new()?.block_on(demo())?;
