@@ -72,8 +72,9 @@ jobs:
           merge-multiple: true
       - uses: mamba-org/setup-micromamba@d7c9bd84e824b79d2af72a2d4196c7f4300d3476 # v3.0.0
         with:
+          micromamba-version: 2.0.6-0
           environment-name: publish
-          create-args: --channel conda-forge cosign=3.0 crane=0.21 kubernetes-helm=4 syft=1.44
+          create-args: --channel conda-forge cosign=3.0.4 crane=0.21.6 kubernetes-helm=4.2.0 syft=1.44.0
       - name: Log in
         run: |
           crane auth login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
