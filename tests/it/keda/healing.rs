@@ -8,14 +8,15 @@ use crate::support::{
     Clouds, KedaCluster, Kind, Launch, Via, Workload, eventually, free_port, objects::set,
 };
 
-/// With a cron trigger that asks for 1 replica, and a queue that asks for 4.
+/// With an idle cron trigger, and a queue that asks for 4 replicas. KEDA mends an object by itself
+/// when that turns Ready again, and `fallback` keeps it Ready throughout.
 fn workload(clouds: &Clouds, name: &str, address: &str) -> Workload {
     let queue = clouds.queue("orders").of("shop", name).with("messageCount", "10");
-    // It is active for all but the year's last minute.
-    let always = json!({ "timezone": "UTC", "start": "0 0 1 1 *", "end": "59 23 31 12 *", "desiredReplicas": "1" });
+    let last_minute = json!({ "timezone": "UTC", "start": "59 23 31 12 *", "end": "0 0 1 1 *", "desiredReplicas": "1" });
     Workload::new(&queue, Via::PushesAt(address))
         .with("triggers.0.name", "queue")
-        .and_trigger(json!({ "type": "cron", "name": "clock", "metadata": always }))
+        .and_trigger(json!({ "type": "cron", "name": "clock", "metadata": last_minute }))
+        .with("fallback", json!({ "failureThreshold": 3, "replicas": 2 }))
         .with("pollingInterval", 2)
 }
 
@@ -39,7 +40,6 @@ async fn start() -> (Clouds, KedaCluster, Launch) {
         let object = cluster.until(Kind::ScaledObject, path, has_hpa).await;
         assert_eq!(object["status"]["externalMetricNames"].as_array().unwrap().len(), 1);
     }
-    cluster.scales_to("shop/plain", 1).await;
     let pause = json!({ "autoscaling.keda.sh/paused": "true" });
     cluster.apply(&[set(objects[2][1].take(), "metadata.annotations", pause)]).await;
 
@@ -88,7 +88,7 @@ async fn without_it_the_status_names_the_fault_and_a_cure_that_works() {
         eventually("the fault", async || shown().await.is_some_and(|it| it["state"] == "failing"))
             .await;
         let path = format!("shop/{name}");
-        assert_eq!(cluster.replicas(&path).await, 1);
+        cluster.scales_to(&path, 1).await;
         assert!(!scaler.status(&["--faults"]).await.contains("paused"));
 
         let fault = shown().await.unwrap();
