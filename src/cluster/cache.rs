@@ -17,7 +17,7 @@ use tokio::time::Instant;
 use super::{Location, Objects};
 use crate::base::{Cached, ErrorKind, Loaded, Pool, RateLimiter, Result};
 
-/// A copy expires up to a third sooner, so that what a start read together is not read together again.
+/// A copy expires up to a third later, so that what a start read together is not read together again.
 const TTL: Duration = Duration::from_mins(1);
 /// When a missing object or a failure is worth an early fetch.
 const FAILURE_TTL: Duration = Duration::from_secs(5);
@@ -77,7 +77,7 @@ impl CachedObject {
             }
         };
         let limiters = [&self.refetches, &*self.namespace_refetches];
-        now >= last.started + TTL.mul_f64(1.0 - last.jitter / 3.0)
+        now >= last.started + TTL.mul_f64(1.0 + last.jitter / 3.0)
             || is_wanted && limiters.iter().all(|limiter| limiter.lock().try_acquire(now))
     }
 }

@@ -47,7 +47,7 @@ async fn read(cache: &ObjectCache, namespace: &str, name: &str, refetch: Refetch
 async fn secrets_that_were_read_together_expire_apart() {
     let ((secrets, cache), start) = (start(), Instant::now());
     let names: Vec<_> = (0..10_000).map(|number| number.to_string()).collect();
-    for _ in 0..=12 {
+    for _ in 0..=16 {
         join_all(names.iter().map(|name| read(&cache, "shop", name, Refetch::Never))).await;
         sleep(SECOND * 5).await;
     }
@@ -57,7 +57,7 @@ async fn secrets_that_were_read_together_expire_apart() {
     }
     assert_eq!(by_second.values().sum::<usize>(), names.len());
     assert!(
-        by_second.iter().all(|(second, count)| *second >= 40 && *count < 3_000),
+        by_second.iter().all(|(second, count)| *second >= 60 && *count < 3_000),
         "{by_second:?}"
     );
 }
@@ -73,7 +73,7 @@ async fn the_old_copy_serves_during_a_fetch_and_an_outage_but_not_after_a_refusa
         (Err(ErrorKind::Unresolved.error("refused")), 2, None),
     ] {
         *secrets.version.lock() = version;
-        sleep(TTL).await;
+        sleep(TTL * 4 / 3).await;
         let asked = Instant::now();
         assert_eq!((read().await, asked.elapsed()), (Some(during), Duration::ZERO));
         sleep(SECOND).await;
