@@ -7,7 +7,7 @@ use tonic::{Code, Status};
 
 use super::{Keda, Trigger};
 
-const HANG: Duration = Duration::from_secs(90);
+const HANG: Duration = Duration::from_mins(2);
 
 /// Checks an error's code, that it is one line, and that it holds each of `words`. Returns it.
 #[track_caller]
