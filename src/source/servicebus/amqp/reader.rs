@@ -19,7 +19,7 @@ pub(crate) const NO_SESSIONS: &str =
     "the entity does not require sessions, so sessionCount has nothing to count; use messageCount";
 
 const HIDDEN: &str = "peeking has found only scheduled or deferred messages, and on a partitioned entity it can miss others; use a Manage key, and messageCount with no peekLimit";
-const CUT_SHORT: &str = "the count stopped at its limit of requests, so it may be too low; if this lasts, use messageCount with no peekLimit";
+const CUT_SHORT: &str = "peeking stopped at its limit, so the value may be too low; if this lasts, use messageCount with no peekLimit";
 const BUDGET_SPENT: &str = "the namespace's budget of peeked messages is spent, so the count may be too low; lower peekLimit or raise --servicebus-rate";
 
 #[derive(PartialEq)]
@@ -81,8 +81,9 @@ impl EntityReader {
     }
 
     async fn age(&mut self, node: &mut dyn ManagementNode) -> Result<Peeked, NodeError> {
-        let oldest = self.first(node).await?.oldest;
-        Ok(Peeked::whole(oldest.map_or(0.0, |message| message.age_seconds(now_ms()))))
+        let Scanned { oldest, is_whole, .. } = self.first(node).await?;
+        let size = oldest.map_or(0.0, |message| message.age_seconds(now_ms()));
+        Ok(Peeked { size, gap: (!is_whole).then_some(CUT_SHORT) })
     }
 
     /// Sessions that hold only state are listed too, so there cannot be more than there are messages.
@@ -120,17 +121,18 @@ impl EntityReader {
             None if self.first(node).await?.live == 0 => return Ok(Peeked::whole(0.0)),
             None => limit,
         };
-        let Some(spare) = self.budget.reserve(expected) else {
-            return Ok(match (self.first(node).await?.live, active_count) {
-                (live, _) if live == 0 || live == limit => Peeked::whole(live.into()),
-                (_, Some(_)) => Peeked::whole(expected.into()),
-                (live, None) => Peeked { size: live.into(), gap: Some(BUDGET_SPENT) },
-            });
+        let (live, gap) = if let Some(spare) = self.budget.reserve(expected) {
+            let scanned = self.scan(node, limit, expected, limit.saturating_add(spare)).await?;
+            self.last_count = scanned.live;
+            (scanned.live, (!scanned.is_whole).then_some(CUT_SHORT))
+        } else {
+            let live = self.first(node).await?.live;
+            (live, (0 < live && live < limit).then_some(BUDGET_SPENT))
         };
-
-        let scanned = self.scan(node, limit, expected, limit.saturating_add(spare)).await?;
-        self.last_count = scanned.live;
-        Ok(Peeked { size: scanned.live.into(), gap: (!scanned.is_whole).then_some(CUT_SHORT) })
+        Ok(match (gap, active_count) {
+            (Some(_), Some(_)) => Peeked::whole(expected.max(live).into()),
+            _ => Peeked { size: live.into(), gap },
+        })
     }
 
     /// Looks for one live message, which the budget never forbids.

@@ -14,6 +14,7 @@ const MAX_REQUESTS: u32 = 20;
 pub(super) const MAX_TIME: Duration = Duration::from_secs(6);
 /// A scheduled message this close to its time may be waiting already, if the clocks differ.
 const DUE_MARGIN_MS: i64 = 5_000;
+const SMALL_PAGE_TTL: Duration = Duration::from_mins(1);
 const FLOOR_CHECK_INTERVAL: Duration = Duration::from_mins(1);
 /// On a partitioned entity the top 16 bits of a sequence number are the partition.
 const FIRST_PARTITIONED: i64 = 1 << 48;
@@ -39,8 +40,8 @@ impl Scanned {
 #[derive(Default)]
 pub(super) struct Scanner {
     floor: Option<Floor>,
-    /// The page size that is in force since a reply was too large, until the entity is empty.
-    small_page: Option<u32>,
+    /// The page size since a reply was too large, and when that was.
+    small_page: Option<(u32, Instant)>,
     pub(super) is_partitioned: bool,
     /// Messages since this was last taken, and one for each empty reply.
     pub(super) peeked: u32,
@@ -100,19 +101,21 @@ impl Scanner {
         let (mut scanned, started) = (Scanned::default(), Instant::now());
         let mut from = self.floor.as_ref().map_or(0, |floor| floor.next);
         let (mut seen, mut count) = (0, want);
+        self.small_page.take_if(|(_, since)| since.elapsed() >= SMALL_PAGE_TTL);
         for _ in 0..MAX_REQUESTS {
-            count = count.min(self.small_page.unwrap_or(PAGE)).min(MAX_MESSAGES - seen);
+            let largest = self.small_page.map_or(PAGE, |(size, _)| size);
+            count = count.min(largest).min(MAX_MESSAGES - seen);
             let page = match node.peek(from, count).await {
                 Ok(Some(page)) => page,
                 Ok(None) => {
                     self.peeked += 1;
                     // Going on from the last number can skip partitions.
                     scanned.is_whole = seen == 0 || !self.is_partitioned;
-                    self.small_page.take_if(|_| seen == 0);
+
                     break;
                 }
                 Err(NodeError::Oversized) if count > 1 => {
-                    self.small_page = Some(count.div_ceil(4));
+                    self.small_page = Some((count.div_ceil(4), Instant::now()));
                     continue;
                 }
                 Err(NodeError::Oversized) if scanned.live > 0 => break,

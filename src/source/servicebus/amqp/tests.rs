@@ -193,6 +193,8 @@ async fn scheduled_messages_behind_a_live_one_do_not_starve_a_neighbour() {
         assert_eq!(read(&mut second, &mut backlog, query).await, Some((50.0, true)));
         tokio::time::advance(Duration::from_secs(3)).await;
     }
+    let counted = first.read(&mut scheduled, query, Some(51)).await.unwrap();
+    assert_eq!((counted.size, counted.gap), (51.0, None));
 }
 
 #[tokio::test(start_paused = true)]
@@ -206,6 +208,8 @@ async fn a_message_that_is_nearly_due_counts_alone_and_hides_no_older_one() {
     entity.messages[2].enqueued = now_ms() - 80_000;
     let (age, _) = read(&mut reader, &mut entity, PeekQuery::Age).await.unwrap();
     assert!(age >= 80.0, "{age}");
+    let mut spent = self::reader(0.01);
+    assert_eq!(read(&mut spent, &mut entity, PeekQuery::Age).await, Some((1.0, false)));
 }
 
 #[tokio::test(start_paused = true)]
@@ -217,4 +221,13 @@ async fn large_messages_are_counted_in_smaller_pages_whose_size_is_remembered() 
         let counted = read(&mut reader, &mut entity, PeekQuery::Messages(100)).await;
         assert_eq!((counted, entity.oversized), (Some((100.0, true)), 1));
     }
+    entity.fitting = Some(1);
+    assert_eq!(
+        read(&mut reader, &mut entity, PeekQuery::Messages(100)).await.map(|it| it.1),
+        Some(false)
+    );
+    entity.fitting = None;
+    tokio::time::advance(Duration::from_mins(1)).await;
+    let counted = read(&mut reader, &mut entity, PeekQuery::Messages(100)).await;
+    assert_eq!(counted, Some((100.0, true)));
 }
