@@ -105,7 +105,9 @@ async fn each_hazard_gets_its_warning() {
     let bus = json!({ "source": "azure-servicebus", "queueName": "orders", "connection": clouds.bus.connection(), "queueLength": 5 });
     let pubsub = json!({ "source": "gcp-pubsub", "subscriptionName": "absent", "credentialsFromEnv": "KEY", "valueIfNull": 0, "wakeSubscription": "wake" });
     let object = scaled_object([own("external-push", bus), own("external", pubsub.clone())]);
-    let mut job = scaled_object([own("external", pubsub)]);
+    let mut ignored = pubsub;
+    ignored["wakeCount"] = "many".into();
+    let mut job = scaled_object([own("external", ignored)]);
     (job["kind"], job["spec"]["jobTargetRef"]) = ("ScaledJob".into(), json!({}));
     let (code, reports) =
         check(clouds.launch().env("KEY", Google::key()), &["-f", "-"], &stream(&[object, job]))

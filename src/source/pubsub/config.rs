@@ -166,7 +166,9 @@ fn wake_count(
     metric: &Metric,
     aggregation: Option<Aggregation>,
 ) -> Result<Option<u64>> {
-    let Some(value) = settings.get(keys::WAKE_COUNT) else { return Ok(None) };
+    let Some(value) = settings.get(keys::WAKE_COUNT).filter(|_| !settings.of_scaled_job) else {
+        return Ok(None);
+    };
     // As a float, since Helm writes a million as 1e+06.
     let count = parse::number(value).ok().filter(|count| *count >= 1.0 && count.fract() == 0.0);
     let count = count
