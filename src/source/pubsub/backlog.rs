@@ -14,7 +14,7 @@ use tokio::time::{Instant, timeout_at};
 use super::{
     PubSubAdmin, PubSubConfig, Resource, ResourceKind,
     monitoring::{BatchPlanner, Series, SeriesSet, last_seen_busy, measure},
-    wake::{Wake, WakeWatch},
+    wake::{Wake, WakeWatch, during_hold},
 };
 use crate::{
     base::{Error, ErrorKind, Result},
@@ -130,8 +130,7 @@ impl PubSubSource {
         }
         let idle = (held && !self.was_busy.load(Ordering::Relaxed)).then_some(0.0);
         let value = measured.or(config.value_if_null).or(idle);
-        let value =
-            value.map(|value| if held { value.max(surge.unwrap_or(0.0)).max(1.0) } else { value });
+        let value = value.map(|value| if held { during_hold(value, surge) } else { value });
         let sample_age = sampled.map(|time| time.elapsed().unwrap_or_default());
         let parts = self.counts().then_some(ValueParts { monitoring: measured, surge });
         Ok(value.map(|value| Answer {

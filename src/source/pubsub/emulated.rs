@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::time::{Instant, timeout_at};
 
-use super::wake::{Wake, WakeWatch};
+use super::wake::{Wake, WakeWatch, during_hold};
 use crate::{
     base::{Error, ErrorKind, Result},
     source::{Answer, Source, ValueParts, Watch},
@@ -50,7 +50,7 @@ impl Source for EmulatedSource {
 impl EmulatedSource {
     fn answer(&self, held: bool) -> Result<Answer> {
         let surge = self.wake.surge(None)?;
-        let value = if held { surge.unwrap_or(0.0).max(1.0) } else { 0.0 };
+        let value = if held { during_hold(0.0, surge) } else { 0.0 };
         let parts = self.wake.counts().then_some(ValueParts { monitoring: None, surge });
         Ok(Answer {
             value,

@@ -226,3 +226,8 @@ impl Drop for WakeWatch {
         self.listener.leave(&self.member);
     }
 }
+
+/// The greatest of Monitoring's value, the surge, and the 1 that a hold gives.
+pub(super) fn during_hold(monitoring: f64, surge: Option<f64>) -> f64 {
+    monitoring.max(surge.unwrap_or(0.0)).max(1.0)
+}
