@@ -118,3 +118,11 @@ pub fn set(mut object: Value, path: &str, value: impl Into<Value>) -> Value {
 pub fn bus(name: &str, keys: &[(&str, &str)]) -> Trigger {
     Trigger::new("azure-servicebus").of("shop", name).and(keys)
 }
+
+/// An authentication's `spec` that takes `connection` from `secret/data/bus` in a Vault.
+pub fn vault_at(address: &str, mut login: Value) -> Value {
+    login["address"] = address.into();
+    login["secrets"] =
+        json!([{ "parameter": "connection", "path": "secret/data/bus", "key": "value" }]);
+    json!({ "hashiCorpVault": login })
+}

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
-use super::{ControlPlane, eventually, free_port, pki};
+use super::{ControlPlane, eventually, free_port, objects::vault_at, pki};
 
 const ROOT_TOKEN: &str = "root-token";
 
@@ -105,12 +105,8 @@ path "transit/*" { capabilities = ["read"] }"#;
         self.write(&format!("auth/{role}"), bound).await;
     }
 
-    /// An authentication's `spec` that takes `connection` from `secret/data/bus`.
-    pub fn store(&self, mut login: Value) -> Value {
-        login["address"] = self.url.as_str().into();
-        login["secrets"] =
-            json!([{ "parameter": "connection", "path": "secret/data/bus", "key": "value" }]);
-        json!({ "hashiCorpVault": login })
+    pub fn store(&self, login: Value) -> Value {
+        vault_at(&self.url, login)
     }
 
     async fn send(&self, method: Method, path: &str, body: Option<Value>) -> Result<Value, String> {

@@ -7,14 +7,7 @@ use parking_lot::Mutex;
 use tonic::Code;
 
 use super::*;
-use crate::support::{assert_fails, sim::Fault};
-
-fn vault_at(address: &str, mut login: Value) -> Value {
-    login["address"] = address.into();
-    login["secrets"] =
-        json!([{ "parameter": "connection", "path": "secret/data/bus", "key": "value" }]);
-    json!({ "hashiCorpVault": login })
-}
+use crate::support::{assert_fails, objects::vault_at, sim::Fault};
 
 fn with_token(address: &str) -> Value {
     vault_at(address, json!({ "authentication": "token", "credential": { "token": "hvs.own" } }))

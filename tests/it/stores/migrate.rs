@@ -1,7 +1,10 @@
 //! `migrate` on triggers whose authentication has a store.
 
 use super::*;
-use crate::{migrate::scaled_object, support::objects::documents};
+use crate::{
+    migrate::scaled_object,
+    support::objects::{documents, vault_at},
+};
 
 /// The trigger after `migrate` with these flags, the notes, and the whole output.
 async fn run(input: &str, flags: &[&str]) -> (Value, String, String) {
@@ -19,9 +22,8 @@ fn built_in(path: &str, spec: &Value) -> (Value, String) {
 }
 
 fn vault(credential: &Value) -> Value {
-    let secrets = json!([{ "parameter": "connection", "path": "secret/data/bus", "key": "value" }]);
-    let store = json!({ "address": "https://Vault.example:8200/", "authentication": "kubernetes", "mount": "k", "role": "shop", "secrets": secrets, "credential": credential });
-    json!({ "hashiCorpVault": store })
+    let login = json!({ "authentication": "kubernetes", "mount": "k", "role": "shop", "credential": credential });
+    vault_at("https://Vault.example:8200/", login)
 }
 
 const THERE: &[&str] = &["--address", "scaler.keda:9090"];
