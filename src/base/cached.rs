@@ -14,14 +14,15 @@ use super::{Error, ErrorKind, Result};
 /// A result that any number of callers can wait for, or give up on.
 pub(crate) type SharedTask<T> = Shared<BoxFuture<'static, Result<T>>>;
 
-/// Runs `work` to its end, so `work` must bound its own time.
+/// Spawns `work`. It runs to its end even if nobody waits for it, so it needs its own time-out.
 pub(crate) fn spawn_shared<T: Clone + Send + 'static>(
     work: impl Future<Output = Result<T>> + Send + 'static,
 ) -> SharedTask<T> {
     tokio::spawn(work).map(|joined| joined.unwrap_or_else(panicked)).boxed().shared()
 }
 
-/// A load runs to its end even if its callers leave, so it must bound its own time.
+/// A value that is loaded on demand, by one load at a time. A load runs to its end even if its
+/// callers leave, so it needs its own time-out.
 pub(crate) struct Cached<T>(Arc<Mutex<CacheState<T>>>);
 
 struct CacheState<T> {
@@ -36,9 +37,10 @@ pub(crate) struct Loaded<T> {
     pub(crate) started: Instant,
     pub(crate) ended: Instant,
     pub(crate) outcome: Result<T>,
-    /// In `0.0..1.0`, drawn once for each load, so that what was loaded together expires apart.
+    /// A random number in `0.0..1.0`, drawn once for each load. It lets values that were loaded
+    /// together expire at different times.
     pub(crate) jitter: f64,
-    /// Loads that failed in a row, up to this one.
+    /// How many loads have failed in a row, including this one.
     pub(crate) failures: u32,
 }
 
@@ -55,7 +57,8 @@ impl<T> Default for Cached<T> {
 }
 
 impl<T: Clone + Send + Sync + 'static> Cached<T> {
-    /// Joins the load that runs, or takes the last outcome unless it has expired, or starts a load.
+    /// Joins the running load, if there is one. Otherwise returns the last outcome, or starts a new
+    /// load if that has expired.
     pub(crate) fn get<F: Future<Output = Result<T>> + Send + 'static>(
         &self,
         is_expired: impl FnOnce(&Loaded<T>) -> bool,
@@ -68,13 +71,15 @@ impl<T: Clone + Send + Sync + 'static> Cached<T> {
         state.task.get_or_insert_with(|| self.spawn(load())).clone()
     }
 
-    /// The last value. It outlasts later loads and their transient failures, but no permanent one.
+    /// The value of the last successful load. It is kept during later loads and after a transient
+    /// failure. A permanent failure clears it.
     pub(crate) fn last_good(&self) -> Option<T> {
         self.0.lock().last_good.clone()
     }
 
     fn spawn(&self, load: impl Future<Output = Result<T>> + Send + 'static) -> SharedTask<T> {
-        let (state, started) = (self.0.clone(), Instant::now());
+        let state = self.0.clone();
+        let started = Instant::now();
         spawn_shared(async move {
             let outcome = AssertUnwindSafe(load).catch_unwind().await.unwrap_or_else(panicked);
             let mut state = state.lock();

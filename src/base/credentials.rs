@@ -9,21 +9,18 @@ pub(crate) fn looks_like_credential(text: &str) -> bool {
     marks.iter().any(|mark| forms.iter().any(|form| form.contains(mark)))
 }
 
-/// A server's own words, less any signature or token: a gateway's error may repeat the request's
-/// headers. White space becomes single spaces.
+/// Removes signatures and tokens from a server's error text, since a gateway may repeat the
+/// request's headers in it. White space becomes single spaces.
 pub(crate) fn without_credentials(text: &str) -> String {
     let mut after_bearer = false;
     let words = text.split_whitespace().map(|word| {
         let lower = word.to_ascii_lowercase();
-        let is_bearer = lower.ends_with("bearer");
         let is_marked = ["sig=", "sig%3d", "bearer%20", "bearer+"].iter().any(|mark| lower.contains(mark))
             // How a JWT and Google's access token begin.
             || word.contains("eyJ") || word.contains("ya29.");
-        let is_secret = std::mem::replace(&mut after_bearer, is_bearer)
-            || is_marked
-            || word
-                .split(|c: char| !c.is_ascii_alphanumeric() && !"+/%".contains(c))
-                .any(is_digest);
+        let has_digest = word.split(|c: char| !c.is_ascii_alphanumeric() && !"+/%".contains(c)).any(is_digest);
+let is_secret = after_bearer || is_marked || has_digest;
+after_bearer = lower.ends_with("bearer");
         if is_secret { "…" } else { word }
     });
     words.collect::<Vec<_>>().join(" ")
@@ -34,10 +31,10 @@ fn is_digest(run: &str) -> bool {
     run.len() >= 43 && run.bytes().filter(u8::is_ascii_uppercase).count() * 7 > run.len()
 }
 
-/// Names the mistake when a credential that must contain `mark` is wrapped in quotes or base64, or
-/// is only a reference to one.
+/// Says what is wrong if a credential is wrapped in quotes or base64, or is only a reference to a
+/// secret store. `mark` is lower-case text that every valid credential of its kind contains.
 pub(crate) fn wrapping_mistake(text: &str, mark: &str) -> Option<&'static str> {
-    // How injectors mark a variable that they replace as the container starts.
+    // Secret injectors replace a variable with one of these prefixes as the container starts.
     const INJECTED: [&str; 5] =
         ["vault:", "sm://", "berglas://", "gcp:secretmanager:", "@microsoft.keyvault("];
     let lower = text.to_ascii_lowercase();
@@ -56,7 +53,7 @@ pub(crate) fn wrapping_mistake(text: &str, mark: &str) -> Option<&'static str> {
     from_base64(text)?.contains(mark).then_some(advice)
 }
 
-/// In lower case, to be searched.
+/// Decodes base64 into lower-case text, so that it can be searched in any letter case.
 fn from_base64(text: &str) -> Option<String> {
     let compact: String = text.split_whitespace().collect();
     Some(String::from_utf8_lossy(&BASE64_STANDARD.decode(compact).ok()?).to_ascii_lowercase())

@@ -20,7 +20,7 @@ impl Environment {
         self.0.get(name).map(String::as_str)
     }
 
-    /// Trimmed. An empty variable is an unset one.
+    /// The variable's trimmed value. An empty variable counts as unset.
     pub(crate) fn setting(&self, name: &str) -> Option<&str> {
         self.get(name).map(str::trim).filter(|value| !value.is_empty())
     }

@@ -4,7 +4,8 @@ use std::{fmt::Display, time::Duration};
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Enough for a cloud's explanation, and short enough for a Kubernetes Event.
+/// The limit on a cloud's own text, in characters. It is enough for an explanation, and short
+/// enough for a Kubernetes Event.
 const MAX_CLOUD_TEXT: usize = 300;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,8 +58,8 @@ impl ErrorKind {
 
 /// One line that names a cause and its fix.
 ///
-/// The message is safe to show to anyone. What a cloud wrote may repeat a name that came from a
-/// Secret, so it travels beside the message until [`Error::with_cloud_text_shown`] lets it show.
+/// The message is safe to show to anyone. A cloud's own text may repeat a name that came from a
+/// Secret, so it is kept apart, and displayed only after [`Error::with_cloud_text_shown`].
 #[derive(Clone, PartialEq)]
 pub(crate) struct Error {
     kind: ErrorKind,
@@ -76,12 +77,13 @@ impl Error {
         self.kind
     }
 
-    /// Whether the fault may end by itself, so that an earlier reading may stand in.
+    /// Whether the fault may end by itself, so that a stale reading may answer meanwhile.
     pub(crate) fn is_transient(&self) -> bool {
         matches!(self.kind, ErrorKind::Unavailable | ErrorKind::Throttled | ErrorKind::Busy)
     }
 
-    /// Whether it may be due to this process's own identity or files, and so not be met elsewhere.
+    /// Whether the cause may be this process's own identity or files, so that a process elsewhere
+    /// might not get the error.
     pub(crate) fn is_local(&self) -> bool {
         self.is_local
     }
@@ -118,7 +120,8 @@ impl Error {
         self
     }
 
-    /// For an error that also goes to other triggers: the text may repeat any name in the request.
+    /// Drops the cloud's text, for an error that other triggers get too. The text may repeat any
+    /// name in the request.
     pub(crate) fn without_cloud_text(mut self) -> Self {
         self.cloud_text = None;
         self
@@ -137,7 +140,8 @@ impl Error {
         self
     }
 
-    /// Only for a trigger whose names are all literal.
+    /// Lets the cloud's text be displayed. Use it only for a trigger whose names are all literal,
+    /// and so not secret.
     pub(crate) fn with_cloud_text_shown(mut self) -> Self {
         self.shows_cloud_text = true;
         self
@@ -146,7 +150,9 @@ impl Error {
 
 impl Display for Error {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.object.iter().try_for_each(|object| write!(f, "{object}: "))?;
+        if let Some(object) = &self.object {
+            write!(f, "{object}: ")?;
+        }
         match self.cloud_text.as_ref().filter(|_| self.shows_cloud_text) {
             Some(text) => write!(f, "{}. The cloud said: {text}", self.message),
             None => f.write_str(&self.message),

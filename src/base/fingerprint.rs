@@ -1,10 +1,11 @@
-//! A digest that stands in for secret text in map keys and comparisons.
+//! A digest that replaces secret text in map keys and comparisons.
 
 use std::collections::BTreeMap;
 
 use aws_lc_rs::digest::{Context, SHA256};
 
-/// Equal only for equal parts. It decides who shares a reading, so it is a cryptographic hash.
+/// A SHA-256 digest of a list of strings. Fingerprints decide which callers share a reading, so the
+/// hash must be a cryptographic one.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Fingerprint([u8; 32]);
 

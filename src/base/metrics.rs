@@ -23,7 +23,10 @@ pub(crate) fn register<M: Metric + Clone + Default>(
 
 /// Counts results by one label and by their outcome.
 #[derive(Clone)]
-pub(crate) struct Outcomes(Family<Labels<2>, Counter>, &'static str);
+pub(crate) struct Outcomes {
+    counters: Family<Labels<2>, Counter>,
+    label: &'static str,
+}
 
 impl Outcomes {
     pub(crate) fn register(
@@ -32,20 +35,21 @@ impl Outcomes {
         label: &'static str,
         help: &str,
     ) -> Self {
-        Self(register(metrics, name, help), label)
+        Self { counters: register(metrics, name, help), label }
     }
 
-    /// Gives these values a series before their first result.
-    pub(crate) fn starting_with(self, values: &[&'static str]) -> Self {
+    /// Creates the `ok` series of these label values at 0, so that they exist before the first
+    /// result.
+    pub(crate) fn with_initial_series(self, values: &[&'static str]) -> Self {
         for value in values {
-            self.0.get_or_create(&[(self.1, value), ("outcome", "ok")]).inc_by(0);
+            self.counters.get_or_create(&[(self.label, value), ("outcome", "ok")]).inc_by(0);
         }
         self
     }
 
     pub(crate) fn count<T>(&self, value: &'static str, result: &Result<T>) {
         let outcome = result.as_ref().map_or_else(|error| error.kind().label(), |_| "ok");
-        self.0.get_or_create(&[(self.1, value), ("outcome", outcome)]).inc();
+        self.counters.get_or_create(&[(self.label, value), ("outcome", outcome)]).inc();
     }
 }
 

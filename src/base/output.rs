@@ -13,7 +13,7 @@ pub(crate) fn print(text: &str) -> Result<()> {
     write(|out| out.write_all(text.as_bytes()))
 }
 
-/// One line, which is written as it is made.
+/// Prints the value as one line of JSON, without building it in memory first.
 pub(crate) fn print_json(value: &impl serde::Serialize) -> Result<()> {
     write(|out| {
         serde_json::to_writer(&mut *out, value)?;
@@ -28,7 +28,7 @@ fn write(contents: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> 
     })
 }
 
-/// A line on standard error. Losing its reader is no reason to stop.
+/// Writes a line to standard error. A failure is ignored, since a closed pipe is no reason to stop.
 pub(crate) fn note(line: impl std::fmt::Display) {
     writeln!(stderr(), "{line}").ok();
 }
@@ -46,8 +46,10 @@ pub(crate) fn progress(label: &'static str, steps: usize) -> ProgressBar {
     bar
 }
 
-/// For people: a whole number has no decimals, and a small one is not shown as 0.
+/// Formats a number for people, with at most three decimals. A very small one keeps all its digits,
+/// so that it is not shown as 0.
 pub(crate) fn number(value: f64) -> String {
     let is_rounded = (0.001..1e12).contains(&value.abs());
-    if is_rounded { (value * 1e3).round() / 1e3 } else { value }.to_string()
+    let shown = if is_rounded { (value * 1e3).round() / 1e3 } else { value };
+    shown.to_string()
 }

@@ -22,7 +22,7 @@ impl<K: Eq + Hash, V> Pool<K, V> {
         if let Some(value) = entries.get(&key).and_then(Weak::upgrade) {
             return value;
         }
-        // Sweeping only when the map would grow keeps insertion amortised O(1).
+        // Remove dead entries only when the map is full, which keeps insertion amortised O(1).
         if entries.len() == entries.capacity() {
             entries.retain(|_, value| value.strong_count() > 0);
             let live = entries.len();

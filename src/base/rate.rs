@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-/// How far requests that could not wait may push back those that can.
+/// The longest that forced requests, which overdraw the bucket, can delay a request that waits for
+/// its turn.
 const MAX_DEBT: Duration = Duration::from_secs(10);
 const MIN_PAUSE: Duration = Duration::from_secs(2);
 const MAX_PAUSE: Duration = Duration::from_secs(30);
@@ -12,7 +13,8 @@ const MAX_PAUSE: Duration = Duration::from_secs(30);
 /// A token bucket that can be overdrawn.
 #[derive(Clone, Copy)]
 pub(crate) struct RateLimiter {
-    /// The time in which one token is earned. The bucket's limits are in such time too.
+    /// The time that it takes to earn one token. `max_saved` and `max_owed` are also given as the
+    /// time that it takes to earn them.
     interval: Duration,
     max_saved: Duration,
     max_owed: Duration,
@@ -26,18 +28,18 @@ impl RateLimiter {
         Self::with_limits(interval, interval * burst.max(1), MAX_DEBT.saturating_sub(interval))
     }
 
-    /// It starts out full.
+    /// The bucket starts out full.
     pub(crate) fn with_limits(interval: Duration, max_saved: Duration, max_owed: Duration) -> Self {
         let now = Instant::now();
         Self { interval, max_saved, max_owed, empty_at: now.checked_sub(max_saved).unwrap_or(now) }
     }
 
-    /// When there is a whole token.
+    /// The time from which a whole token is available.
     pub(crate) fn ready_at(&self) -> Instant {
         self.empty_at + self.interval
     }
 
-    /// The tokens that there are, which is negative while the bucket is overdrawn.
+    /// The number of tokens, which is negative while the bucket is overdrawn.
     pub(crate) fn balance(&self, now: Instant) -> f64 {
         let saved = now.saturating_duration_since(self.empty_at).min(self.max_saved);
         let owed = self.empty_at.saturating_duration_since(now);
@@ -47,18 +49,19 @@ impl RateLimiter {
     /// Takes tokens whether or not they are there. A negative number gives them back.
     pub(crate) fn spend(&mut self, tokens: f64, now: Instant) {
         let full = now.checked_sub(self.max_saved).unwrap_or(now);
-        let (from, cost) = (self.empty_at.max(full), self.interval.mul_f64(tokens.abs()));
+        let from = self.empty_at.max(full);
+        let cost = self.interval.mul_f64(tokens.abs());
         let empty_at =
             if tokens >= 0.0 { from + cost } else { from.checked_sub(cost).unwrap_or(full) };
         self.empty_at = empty_at.min(now + self.max_owed);
     }
 
-    /// Counts a request, whether or not it was its turn.
+    /// Takes a token for a request, and overdraws the bucket if there is none.
     pub(crate) fn force_acquire(&mut self, now: Instant) {
         self.spend(1.0, now);
     }
 
-    /// Counts a request only if it is its turn.
+    /// Takes a token only if one is available.
     pub(crate) fn try_acquire(&mut self, now: Instant) -> bool {
         let ready = self.ready_at() <= now;
         if ready {
@@ -68,12 +71,13 @@ impl RateLimiter {
     }
 }
 
-/// The pause after `failures` failures in a row. `jitter` is in `0.0..1.0`.
-pub(crate) fn backoff_delay(failures: u32, jitter: f64, asked: Option<Duration>) -> Duration {
+/// The pause after `failures` failures in a row. `jitter` is in `0.0..1.0`, and `retry_after` is
+/// the delay that the server asked for.
+pub(crate) fn backoff_delay(failures: u32, jitter: f64, retry_after: Option<Duration>) -> Duration {
     let doubled = MIN_PAUSE.saturating_mul(2_u32.saturating_pow(failures.saturating_sub(1)));
-    // Capped before the jitter, which would otherwise be lost at the cap.
+    // Cap the delay before adding jitter. Otherwise all long delays would be exactly `MAX_PAUSE`.
     let jittered = doubled.min(MAX_PAUSE * 2 / 3).mul_f64(1.0 + jitter / 2.0);
-    jittered.max(asked.unwrap_or_default()).min(MAX_PAUSE)
+    jittered.max(retry_after.unwrap_or_default()).min(MAX_PAUSE)
 }
 
 #[cfg(test)]
@@ -105,8 +109,8 @@ mod tests {
 
     #[test]
     fn pauses_double_from_two_seconds_to_at_most_thirty() {
-        let seconds = |n, jitter, asked: Option<u64>| {
-            backoff_delay(n, jitter, asked.map(Duration::from_secs)).as_secs()
+        let seconds = |n, jitter, retry_after: Option<u64>| {
+            backoff_delay(n, jitter, retry_after.map(Duration::from_secs)).as_secs()
         };
         assert_eq!([1, 2, 3, 4, 99].map(|n| seconds(n, 0.0, None)), [2, 4, 8, 16, 20]);
         assert_eq!(seconds(99, 1.0, None), 30);

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 #[derive(Clone, Default)]
 pub(crate) struct Readiness(Arc<Mutex<Vec<Weak<str>>>>);
 
-/// Holds readiness back until it is dropped.
+/// A token that names what the process waits for. The process is not ready until it is dropped.
 pub(crate) type NotReady = Arc<str>;
 
 impl Readiness {
@@ -17,9 +17,10 @@ impl Readiness {
         token
     }
 
-    /// Also waits for what `other` waits for now.
+    /// A readiness that waits for all that `self` and `other` are waiting for now.
     pub(crate) fn and(&self, other: &Self) -> Self {
-        let (own, others) = (self.0.lock().clone(), other.0.lock().clone());
+        let own = self.0.lock().clone();
+        let others = other.0.lock().clone();
         Self(Arc::new(Mutex::new([own, others].concat())))
     }
 

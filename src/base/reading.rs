@@ -12,7 +12,8 @@ pub(crate) struct Reading<T> {
     pub(crate) value: T,
     /// When the request for the value began.
     pub(crate) read_at: Instant,
-    /// When the cloud took its sample, if it does not count on request.
+    /// When the cloud took its sample, for a cloud that samples periodically and does not count on
+    /// request.
     pub(crate) sampled_at: Option<Instant>,
     pub(crate) quality: Quality,
 }

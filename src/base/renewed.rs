@@ -9,19 +9,21 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-/// No request begins on an older connection.
+/// No request starts on a connection that is older than this.
 pub(crate) const MAX_CONNECTION_AGE: Duration = Duration::from_mins(5);
-/// A wrong key or a missing queue also looks like a failover, and must not cost a handshake at every poll.
+/// The shortest time between two early reconnections. A wrong key or a missing queue also looks
+/// like a failover, and must not cost a handshake at every poll.
 const RECONNECT_INTERVAL: Duration = Duration::from_secs(30);
 
-/// When one host's connections were last replaced ahead of their time.
+/// Limits how often one host's connections are replaced early, because of a suspected failover.
 #[derive(Default)]
 pub(crate) struct Redial {
     granted_at: Mutex<Option<Instant>>,
 }
 
 impl Redial {
-    /// Asks for new connections, and returns whether that is granted. It is not if it was a moment ago.
+    /// Asks for new connections, and returns whether that is granted. At most one request is
+    /// granted in each [`RECONNECT_INTERVAL`].
     pub(crate) fn request(&self) -> bool {
         let mut granted_at = self.granted_at.lock();
         let is_granted = granted_at.is_none_or(|at| at.elapsed() >= RECONNECT_INTERVAL);
@@ -31,6 +33,8 @@ impl Redial {
         is_granted
     }
 
+    /// Whether a connection that was opened at `opened_at` must be replaced, because a request was
+    /// granted since.
     pub(crate) fn replaces(&self, opened_at: Instant) -> bool {
         self.granted_at.lock().is_some_and(|at| opened_at < at)
     }
@@ -63,7 +67,8 @@ impl<T> Renewed<T> {
         &mut self.client
     }
 
-    /// Notes a reply that an old server would give: a refusal, a "not found" or a 503.
+    /// Records a reply that may mean a failover: a refusal, a "not found" or a 503. The client is
+    /// then replaced as soon as [`Redial`] allows.
     pub(crate) fn suspect(&mut self) {
         self.is_suspect = true;
     }

@@ -4,15 +4,15 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use tokio::sync::Notify;
 
-/// Does the job of a `watch` channel of `()` in 40 bytes, where that allocates about 350. It is for
-/// signals that every trigger has.
+/// Works like a `watch` channel of `()`, but takes 40 bytes where that allocates about 350. This
+/// matters for signals that every trigger has.
 #[derive(Default)]
 pub(crate) struct Signal {
     version: AtomicU64,
     waiters: Notify,
 }
 
-/// How far a listener has followed a [`Signal`].
+/// The version of a [`Signal`] that a listener has last seen.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct SignalVersion(u64);
 
@@ -22,7 +22,7 @@ impl Signal {
         self.waiters.notify_waiters();
     }
 
-    /// A listener that has seen everything that was sent so far.
+    /// The current version, for a listener that has seen everything that was sent so far.
     pub(crate) fn subscribe(&self) -> SignalVersion {
         SignalVersion(self.version.load(Ordering::SeqCst))
     }
@@ -34,7 +34,7 @@ impl Signal {
         *seen != before
     }
 
-    /// Waits until there is something to take.
+    /// Waits until something has been sent since `seen`.
     pub(crate) async fn changed(&self, seen: SignalVersion) {
         // Listen first, so that a send just after the comparison is not missed.
         let sent = self.waiters.notified();

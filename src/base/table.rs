@@ -14,13 +14,14 @@ use super::{Terminal, Tone};
 const GAP: usize = 2;
 /// The heading of the last column, which is made of each row's texts.
 const MESSAGE: &str = "MESSAGE";
-/// No column is shortened to less.
+/// No column is shortened to fewer characters than this.
 const NARROWEST: usize = 14;
 
 pub(crate) struct Table<'a> {
     /// A column whose cells are all empty is left out.
     pub(crate) headings: &'a [&'a str],
-    /// The column that first loses its start in a narrow terminal. If nothing else helps, `NAME` does too.
+    /// The heading of the column that is shortened first in a narrow terminal, by cutting off the
+    /// start of its cells. If nothing else helps, `NAME` is shortened too.
     pub(crate) shortened: &'a str,
     /// The columns that are left out if shortening that one is not enough, the least needed first.
     pub(crate) optional: &'a [&'a str],
@@ -30,16 +31,16 @@ pub(crate) struct Table<'a> {
 #[derive(Default)]
 pub(crate) struct Row {
     pub(crate) cells: Vec<String>,
-    /// Always given in full, with its row.
+    /// Texts that are always printed in full, with their row.
     pub(crate) messages: Vec<String>,
-    /// The same, but one that several rows have is given once, below the table.
+    /// Like `messages`, but a note that several rows have is printed once, below the table.
     pub(crate) notes: Vec<String>,
-    /// Given as far as the line has room.
+    /// Text that is cut off where the line has no more room.
     pub(crate) detail: String,
 }
 
 impl Table<'_> {
-    /// So many triggers are each given in full, and more get a table.
+    /// Up to this many triggers are each described in full. More than that get a table.
     pub(crate) const FEW: usize = 3;
 
     /// Empty if there are no rows.
@@ -78,15 +79,18 @@ impl Table<'_> {
         text
     }
 
-    /// Gives the footnotes. A row's detail then starts with the numbers of its own, but for those that
-    /// all rows have.
+    /// Turns the notes that several rows have into footnotes, and returns those. Each row's detail
+    /// then starts with the numbers of its footnotes. A footnote that applies to all rows has no
+    /// number.
     fn take_shared_notes(&mut self) -> Vec<String> {
         let mut counts: HashMap<String, usize> = HashMap::new();
         for note in self.rows.iter().flat_map(|row| &row.notes) {
             *counts.entry(note.clone()).or_default() += 1;
         }
-        let (mut for_all, mut numbered) = (Vec::new(), Vec::new());
-        let (mut numbers, all) = (HashMap::new(), self.rows.len());
+        let mut for_all = Vec::new();
+        let mut numbered = Vec::new();
+        let mut numbers = HashMap::new();
+        let all = self.rows.len();
         for row in &mut self.rows {
             let mut marks = Vec::new();
             for note in std::mem::take(&mut row.notes) {
@@ -125,7 +129,7 @@ impl Table<'_> {
     fn fit(&mut self, width: usize) {
         let details = self.rows.iter().map(|row| measure_text_width(&row.detail));
         let wanted = details.max().unwrap_or(0).min(width / 3);
-        // The cells may take all but the last column's heading.
+        // Leave room for at least the heading of the message column.
         let room = width.saturating_sub(wanted.min(MESSAGE.len()));
         for heading in self.optional {
             let slack = self.column(self.shortened).map_or(0, |it| self.width_of(it));
@@ -151,7 +155,9 @@ impl Table<'_> {
     }
 
     fn remove(&mut self, column: usize) {
-        self.rows.iter_mut().for_each(|row| drop(row.cells.remove(column)));
+        for row in &mut self.rows {
+            row.cells.remove(column);
+        }
     }
 
     fn width(&self) -> usize {
@@ -186,7 +192,8 @@ impl Row {
     }
 }
 
-/// Names, metrics and paths differ most at their ends.
+/// Shortens a cell by cutting off its start, because names, metrics and paths differ most at their
+/// ends.
 fn keep_end(cell: &mut String, limit: usize) {
     if measure_text_width(cell) > limit {
         let mut ends = cell.char_indices().map(|(start, _)| &cell[start..]);

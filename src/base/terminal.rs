@@ -49,7 +49,8 @@ impl Terminal {
         style.apply_to(text).to_string()
     }
 
-    /// A line with its line end. Where it is wrapped, the rest is indented further than its start.
+    /// Wraps one line and ends it with a newline. Continuation lines are indented further than the
+    /// first.
     pub(crate) fn line(self, text: &str) -> String {
         let (indent, text) = text.split_at(text.len() - text.trim_start().len());
         self.wrap(indent, text, indent.len() + 4)

@@ -22,7 +22,8 @@ pub(crate) fn boolean(text: &str) -> Option<bool> {
     }
 }
 
-/// Literal metadata as a message may repeat it: escaped, short, and never a credential.
+/// Quotes literal metadata for a message. The text is escaped and shortened, and is left out if it
+/// looks like a credential.
 pub(crate) fn quote(text: &str) -> String {
     if looks_like_credential(text) {
         return "(a credential, not shown)".into();
@@ -47,7 +48,8 @@ pub(crate) fn visible(text: &str) -> Cow<'_, str> {
     INVISIBLE.replace_all(text, |found: &Captures<'_>| found[0].escape_default().to_string())
 }
 
-/// Whether `text` is fit to be a cloud's error code, and so holds nothing of the request.
+/// Whether `text` looks like a cloud's error code. Such text is safe to show, since it repeats
+/// nothing of the request.
 pub(crate) fn is_code(text: &str) -> bool {
     (1..=64).contains(&text.len()) && text.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_')
 }
@@ -55,14 +57,16 @@ pub(crate) fn is_code(text: &str) -> bool {
 /// A duration as Go writes it, such as `90s` or `1m30s`, of at most a day.
 pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
     const OVER: &str = "is over the limit of 24h";
-    // The parser panics on a total of exactly 2^64 seconds, which this many years stay below.
+    // `humantime` panics on a total of exactly 2^64 seconds. Numbers that add up to no more than
+    // this stay below that, even if they are all years.
+    // https://github.com/chronotope/humantime/issues/66
     const MAX_SUM: f64 = 5e11;
     let compact: String = text.split_whitespace().collect();
     let numbers = compact.split(|c: char| !c.is_ascii_digit());
     if numbers.filter_map(|number| number.parse::<f64>().ok()).sum::<f64>() > MAX_SUM {
         return Err(OVER);
     }
-    // In lower case, because the parser reads `M` as months.
+    // Parse in lower case, because `humantime` reads `M` as months.
     match humantime::parse_duration(&trim(text).to_lowercase()) {
         Ok(duration) if duration <= Duration::from_hours(24) => Ok(duration),
         Ok(_) => Err(OVER),
@@ -74,11 +78,13 @@ pub(crate) fn duration_flag(given: &str) -> Result<Duration, String> {
     duration(given).map_err(|problem| format!("it {problem}"))
 }
 
-/// With no floor, a stream would read without pause.
+/// Parses a polling period. It has a minimum, because at 0 a stream would read without pause.
 pub(crate) fn period_flag(given: &str) -> Result<Duration, String> {
-    Some(duration_flag(given)?)
-        .filter(|period| *period >= Duration::from_millis(10))
-        .ok_or_else(|| "give at least 10ms".into())
+    let period = duration_flag(given)?;
+    if period < Duration::from_millis(10) {
+        return Err("give at least 10ms".into());
+    }
+    Ok(period)
 }
 
 pub(crate) fn url_flag(text: &str) -> Result<String, &'static str> {

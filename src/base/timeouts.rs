@@ -4,25 +4,28 @@
 
 use std::time::Duration;
 
-/// When a call repeats a request that has had no reply. The first request runs on beside the second.
-/// The built-in waits 3 seconds but may have started later, and this keeps a call within one default
-/// refresh of it.
+/// How long a call waits for a reply before it repeats its request. The first request keeps
+/// running. The built-in waits 3 seconds, but may have started later, and this keeps a call within
+/// one default refresh of it.
 pub(crate) const ATTEMPT: Duration = Duration::from_secs(2);
 /// The pauses before a call's retries. They are those of Azure's Go SDK, which the built-in uses.
 pub(crate) const RETRY_DELAYS: [Duration; 3] =
     [Duration::from_millis(800), Duration::from_millis(2_400), LAST_RETRY_DELAY];
 const LAST_RETRY_DELAY: Duration = Duration::from_millis(5_600);
 
-/// When a call that has had no reply from the cloud answers with what it has.
+/// How long a call waits for the cloud's first reply. It then answers with a stale value or an
+/// error.
 pub(crate) const CALL: Duration = Duration::from_secs(7);
 /// How long a call goes on after each reply: a page of a list, or a failure that it will retry.
 pub(crate) const AFTER_REPLY: Duration = Duration::from_millis(7_800);
-/// When a call ends, however many replies it has had.
+/// The longest that a call lasts, however many replies it has had.
 pub(crate) const LONGEST_CALL: Duration = Duration::from_secs(29);
-/// A backstop in the gRPC server, since KEDA's polls have no deadline of their own. For a stream it
+/// The gRPC server's own limit on a call, since KEDA's polls have no deadline. For a stream it
 /// covers only the opening.
+///
+/// <https://github.com/kedacore/keda/blob/v2.20.2/pkg/scalers/external_scaler.go#L205-L220>
 pub(crate) const RPC: Duration = Duration::from_millis(29_900);
-/// A backstop behind the clients' own time-outs, so that no request is waited for for ever.
+/// The poller's limit on one read, in case a client's own time-out fails to end it.
 pub(crate) const REQUEST: Duration = Duration::from_secs(30);
 
 /// How long calls may take to finish after SIGTERM. The chart's `terminationGracePeriodSeconds` must

@@ -116,11 +116,8 @@ impl Stores {
                 vault_upkeep: vault::register_upkeep(metrics),
             }),
             cache: StoreCache::default(),
-            reads: Outcomes::register(metrics, "store_reads", "store", help).starting_with(&[
-                "vault",
-                "key_vault",
-                "secret_manager",
-            ]),
+            reads: Outcomes::register(metrics, "store_reads", "store", help)
+                .with_initial_series(&["vault", "key_vault", "secret_manager"]),
         }
     }
 

@@ -37,7 +37,7 @@ impl Service {
         metrics: &mut Metrics,
     ) -> Self {
         let calls = Outcomes::register(metrics, "calls", "method", "Calls, by method and outcome")
-            .starting_with(&["GetMetricSpec", "GetMetrics", "IsActive", "StreamIsActive"]);
+            .with_initial_series(&["GetMetricSpec", "GetMetrics", "IsActive", "StreamIsActive"]);
         Self { engine, calls, stopping }
     }
 

@@ -172,7 +172,7 @@ impl Store for Vault {
 pub(super) fn register_upkeep(metrics: &mut Metrics) -> Outcomes {
     let help = "Requests to revoke or renew a Vault token, by action and outcome";
     Outcomes::register(metrics, "vault_token_requests", "action", help)
-        .starting_with(&[Upkeep::Revoke.label(), Upkeep::Renew.label()])
+        .with_initial_series(&[Upkeep::Revoke.label(), Upkeep::Renew.label()])
 }
 
 /// A standby answers 412 until it has caught up with the login that made a token. The same request
