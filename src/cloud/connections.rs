@@ -14,9 +14,11 @@ use super::limits::{RequestLimits, RequestPermit};
 use crate::base::{ErrorKind, Renewed, Result, root_cause};
 
 pub(crate) const MAX_REPLY: usize = 16 << 20;
-/// With the TLS handshake. The built-in allows a whole request 3 seconds.
+/// The time to connect, including the TLS handshake. KEDA's built-in trigger allows 3 seconds for a
+/// whole request.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
-/// Enough for the steady load of one host. A burst's other connections are closed when it ends.
+/// The idle connections that are kept for one host, which is enough for a steady load. A burst's
+/// other connections are closed when it ends.
 const MAX_IDLE: usize = 32;
 
 #[derive(Clone)]
@@ -42,7 +44,8 @@ impl Http {
         let mut tls = ClientConfig::with_platform_verifier().map_err(|error| unusable(&error))?;
         tls.alpn_protocols = vec![b"http/1.1".into()];
         let builder = client(&tls).map_err(|error| unusable(&error))?;
-        let (hosts, limits) = Default::default();
+        let hosts = Mutex::default();
+        let limits = RequestLimits::default();
         Ok(Self(Arc::new(HostPools { tls, builder, hosts, limits })))
     }
 
@@ -97,12 +100,14 @@ impl fmt::Debug for Http {
     }
 }
 
-/// Whether a server that has been replaced might answer so: a refusal, a "not found" or a 503.
+/// Whether a server might give this status because a failover has replaced it: a refusal, a "not
+/// found" or a 503.
 pub(crate) fn suggests_failover(status: u16) -> bool {
     matches!(status, 401 | 403 | 404 | 410 | 503)
 }
 
-/// It follows no redirect, so a credential goes only to the host that policy has allowed.
+/// Builds one host's pool. It follows no redirect, so a credential goes only to the host that
+/// policy has allowed.
 fn client(tls: &ClientConfig) -> reqwest::Result<Client> {
     Client::builder()
         .tls_backend_preconfigured(tls.clone())

@@ -1,5 +1,5 @@
-//! How many requests may be under way, to one host and in all. Each takes a connection, and that a file
-//! and tens of kilobytes.
+//! Limits the requests in flight, to one host and in all. Each takes a connection, which costs a
+//! file descriptor and tens of kilobytes.
 
 use std::sync::{
     Arc,
@@ -11,23 +11,24 @@ use url::Origin;
 
 use crate::base::Pool;
 
-const PER_HOST: usize = 256;
-const IN_ALL: usize = 1_024;
-/// A host may hold at most so many times what is still free. However many hosts stall, they thus leave
-/// room for one that answers.
-const TIMES_FREE: usize = 3;
+const MAX_PER_HOST: usize = 256;
+const MAX_IN_FLIGHT: usize = 1_024;
+/// One host's requests may be at most this multiple of the places that are still free. So however
+/// many hosts stall, they leave room for one that answers.
+const MAX_MULTIPLE_OF_FREE: usize = 3;
 
 #[derive(Default)]
 pub(super) struct RequestLimits {
     hosts: Pool<Origin, HostRequests>,
-    under_way: watch::Sender<usize>,
+    in_flight: watch::Sender<usize>,
 }
 
 struct HostRequests {
     /// Keeps the waiting requests in order.
     permits: Arc<Semaphore>,
-    /// It changes only together with the count of all.
-    under_way: AtomicUsize,
+    /// This host's requests in flight. It changes only under the lock of
+    /// [`RequestLimits::in_flight`].
+    in_flight: AtomicUsize,
 }
 
 /// Held until the reply has been read.
@@ -40,28 +41,29 @@ pub(super) struct RequestPermit {
 impl RequestLimits {
     pub(super) async fn acquire(&self, host: Origin) -> RequestPermit {
         let new = || HostRequests {
-            permits: Arc::new(Semaphore::new(PER_HOST)),
-            under_way: AtomicUsize::new(0),
+            permits: Arc::new(Semaphore::new(MAX_PER_HOST)),
+            in_flight: AtomicUsize::new(0),
         };
         let host = self.hosts.share(host, new);
         // The semaphore is never closed.
         let place = host.permits.clone().acquire_owned().await.ok();
-        let mut freed = self.under_way.subscribe();
+        let mut freed = self.in_flight.subscribe();
         while !self.try_admit(&host) {
             freed.changed().await.ok();
         }
-        RequestPermit { host, all: self.under_way.clone(), _place: place }
+        RequestPermit { host, all: self.in_flight.clone(), _place: place }
     }
 
     fn try_admit(&self, host: &HostRequests) -> bool {
         let mut is_admitted = false;
-        self.under_way.send_if_modified(|all| {
-            is_admitted = host.under_way.load(Relaxed) < TIMES_FREE * (IN_ALL - *all);
+        self.in_flight.send_if_modified(|all| {
+            is_admitted =
+                host.in_flight.load(Relaxed) < MAX_MULTIPLE_OF_FREE * (MAX_IN_FLIGHT - *all);
             if is_admitted {
-                host.under_way.fetch_add(1, Relaxed);
+                host.in_flight.fetch_add(1, Relaxed);
                 *all += 1;
             }
-            // Only a request that ends is news to those that wait.
+            // Do not wake the waiting requests. Only a request that ends can make room for them.
             false
         });
         is_admitted
@@ -71,7 +73,7 @@ impl RequestLimits {
 impl Drop for RequestPermit {
     fn drop(&mut self) {
         self.all.send_modify(|all| {
-            self.host.under_way.fetch_sub(1, Relaxed);
+            self.host.in_flight.fetch_sub(1, Relaxed);
             *all -= 1;
         });
     }
@@ -92,9 +94,9 @@ mod tests {
             Box::pin(unconstrained(limits.acquire(host)))
         };
         let mut held: Vec<_> = (0..1_000).map_while(|_| acquire(0).now_or_never()).collect();
-        assert_eq!(held.len(), PER_HOST);
+        assert_eq!(held.len(), MAX_PER_HOST);
         held.extend((0..10_000).filter_map(|nth| acquire(1 + nth % 9).now_or_never()));
-        assert!(held.len() < IN_ALL);
+        assert!(held.len() < MAX_IN_FLIGHT);
         assert!(acquire(10).now_or_never().is_some());
 
         let mut waiting = acquire(1);

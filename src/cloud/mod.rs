@@ -15,7 +15,7 @@ use self::{
 };
 use crate::base::{Environment, Result};
 
-/// Sources and secret stores sign in through the same one.
+/// The connections and tokens for all clouds. Sources and secret stores share one of these.
 pub(crate) struct Clouds {
     pub(crate) http: Http,
     pub(crate) entra: Entra,

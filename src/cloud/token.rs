@@ -9,14 +9,15 @@ use tokio::time::Instant;
 
 use crate::base::{Cached, Error, ErrorKind, Loaded, Result, backoff_delay, chain};
 
-/// Both clouds' SDKs renew about this early.
+/// How long before its end a token is renewed. Both clouds' SDKs renew about this early.
 const RENEW_EARLY: Duration = Duration::from_mins(4);
 /// A token is not sent this close to its end, since it could arrive expired.
 const EXPIRY_MARGIN: Duration = Duration::from_secs(10);
 /// The least time between two exchanges, if the first gave a short-lived token.
 const MIN_INTERVAL: Duration = Duration::from_secs(2);
-/// How long an outage is remembered while calls wait for a token, by failures in a row. Each is
-/// shorter than the pause before a call's next retry, which so gets a new exchange.
+/// How long a failed exchange is remembered while calls have no token, after one, two and more
+/// failures in a row. Each is shorter than the pause before a call's next retry, so that the retry
+/// gets a new exchange.
 const OUTAGE_PAUSES: [Duration; 3] =
     [Duration::from_millis(500), Duration::from_secs(1), Duration::from_secs(2)];
 /// A token that is rejected is replaced, but not more often than this.
@@ -48,8 +49,9 @@ pub(crate) struct Token {
     pub(crate) expires: Instant,
 }
 
-/// Keeps an access token, and renews it early in the background. The token serves to its end
-/// whatever becomes of the renewal: token endpoints report some of their own faults as refusals.
+/// Keeps an access token, and renews it early in the background. The token is used until it expires
+/// even if the renewal is refused, because token endpoints report some of their own faults as
+/// refusals.
 #[derive(Default)]
 pub(crate) struct TokenCache {
     exchanges: Cached<Token>,

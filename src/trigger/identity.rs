@@ -39,7 +39,7 @@ pub(crate) enum Owner {
 }
 
 impl Owner {
-    /// Whom an operator must federate, or give a role to.
+    /// The principal that an operator must federate or grant a role to, in words for an error.
     pub(crate) fn principal(&self) -> &str {
         match self {
             Self::Scaler => "the scaler's ServiceAccount",
@@ -54,7 +54,7 @@ impl Owner {
             .map(|annotation| annotation.as_deref().unwrap_or_default())
     }
 
-    /// What keeps one owner's tokens and readings from another's.
+    /// The part of a cache key that keeps one owner's tokens and readings apart from another's.
     pub(crate) fn cache_key(&self) -> [&str; 2] {
         match self {
             Self::Scaler => ["scaler", ""],
@@ -72,7 +72,7 @@ pub(crate) enum IdentityChoice {
 }
 
 impl IdentityChoice {
-    /// From `podIdentity` and `identityOwner`.
+    /// Decides from the values of `podIdentity` and `identityOwner`.
     pub(crate) fn of(provider: Option<&Value>, owner: Option<&Value>) -> Self {
         match provider {
             Some(provider) if provider.is("none") => Self::None,
@@ -82,8 +82,11 @@ impl IdentityChoice {
         }
     }
 
-    /// An identity wins over a credential, as in KEDA.
+    /// Whether `key` is read under this choice. With an identity the credential is not, as in KEDA.
     pub(crate) fn reads(self, key: Key) -> bool {
-        key.role != if self == Self::None { Role::Identity } else { Role::Credential }
+        match self {
+            Self::None => key.role != Role::Identity,
+            Self::Scaler | Self::Workload => key.role != Role::Credential,
+        }
     }
 }

@@ -31,7 +31,7 @@ pub(crate) const CLUSTER_TRIGGER_AUTHENTICATION: Key =
     Key::new("clusterTriggerAuthentication", Role::Plain);
 pub(crate) const POD_IDENTITY: Key = Key::new("podIdentity", Role::Plain);
 pub(crate) const IDENTITY_OWNER: Key = Key::new("identityOwner", Role::Plain);
-/// Each source lists it among its own.
+/// This is not one of the common keys: each source lists it among its own.
 pub(crate) const MAX_STALE: Key = Key::new("maxStale", Role::Plain);
 
 /// The keys that decide how the others are found.
@@ -91,11 +91,12 @@ pub(crate) enum Unit {
 pub(crate) struct Schema {
     /// The value of `source`, and the type of KEDA's built-in trigger.
     pub(crate) name: &'static str,
-    /// Beside those that every source has.
+    /// The source's keys, beside those that every source has.
     pub(crate) keys: &'static [Key],
     /// Keys that are errors, each with what to do in its place.
     pub(crate) unsupported: &'static [(&'static str, &'static str)],
-    /// The first that a trigger gives counts, and with none the first has the default.
+    /// The keys that can give the target. The first one that a trigger gives counts. If it gives
+    /// none, the first counts, with `default_target`.
     pub(crate) targets: &'static [Target],
     pub(crate) default_target: f64,
     /// A key that in a ScaledObject works only with an open stream.
@@ -110,7 +111,7 @@ pub(crate) struct Schema {
 pub(crate) type Schemas = &'static [&'static Schema];
 
 impl Schema {
-    /// Such as `a or b`.
+    /// The sources' names for a message, such as `a or b`.
     pub(crate) fn names(schemas: Schemas) -> String {
         schemas.iter().map(|schema| schema.name).collect::<Vec<_>>().join(" or ")
     }

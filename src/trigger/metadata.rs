@@ -36,7 +36,7 @@ impl Form {
     }
 }
 
-/// KEDA resolves only this spelling.
+/// Whether KEDA resolves this key from a variable. It does so only for the exact suffix `FromEnv`.
 pub(crate) fn is_from_env(key: &str) -> bool {
     key.ends_with(Form::Env.suffix())
 }
@@ -45,7 +45,9 @@ pub(crate) struct Metadata<'a> {
     pub(crate) schema: &'static Schema,
     given: BTreeMap<(Key, Form), &'a str>,
     pub(crate) unknown: Vec<&'a str>,
-    /// The first fault. The other keys are still sorted, because GetMetricSpec must answer.
+    /// The first fault in the metadata. The other keys are still parsed, because GetMetricSpec must
+    /// answer even then. If it fails, KEDA applies no fallback:
+    /// <https://github.com/kedacore/keda/issues/8056>
     pub(crate) fault: Option<Error>,
 }
 

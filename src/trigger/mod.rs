@@ -1,4 +1,5 @@
-//! What a trigger says, and what may be said about it. Nothing here does I/O or knows a source.
+//! A trigger's keys and values, and which of them messages may show. Nothing here does I/O or knows
+//! a source.
 
 mod identity;
 pub(crate) mod keys;

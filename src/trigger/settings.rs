@@ -33,14 +33,15 @@ pub(crate) struct Settings {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct JobScaling {
     pub(crate) polling_interval: Duration,
-    /// With others, a Job may have been started for any of them.
+    /// Whether the ScaledJob has other triggers. A Job may then have been started for any of them.
     pub(crate) has_other_triggers: bool,
-    /// Under the strategy `accurate`, KEDA takes the value to leave out the messages in hand.
+    /// Whether the strategy is `accurate`, under which KEDA assumes that the value leaves out the
+    /// messages that Jobs are working on.
     pub(crate) is_accurate: bool,
 }
 
 impl Settings {
-    /// With no value yet.
+    /// Settings with no values yet.
     pub(crate) fn new(metadata: &Metadata<'_>) -> Self {
         Self {
             schema: metadata.schema,
@@ -105,11 +106,13 @@ impl Settings {
         Some(format!("{authentication} has the parameter {typed}: was {key} meant?"))
     }
 
-    /// What follows from ignoring a key that seems to be meant as one that the trigger lacks.
+    /// The end of the warning about an unknown key, if that key seems to be a misspelling of one
+    /// that the trigger lacks.
     fn consequence(&self, typed: &str) -> Option<String> {
         // What other scalers call their targets.
         const TARGETS: [&str; 6] = ["length", "count", "size", "target", "threshold", "value"];
-        let (schema, lower) = (self.schema, typed.to_ascii_lowercase());
+        let schema = self.schema;
+        let lower = typed.to_ascii_lowercase();
         let mut absent = schema.keys.iter().filter(|key| self.get(**key).is_none());
         let like = absent.find(|key| most_like(**key, [typed].into_iter()).is_some());
         let is_target = like.map_or_else(
@@ -117,13 +120,14 @@ impl Settings {
             |key| key.role == Role::Target,
         );
         if is_target && self.get(self.target_keys().key).is_none() {
-            let (default, key) = (schema.default_target, like.unwrap_or(&schema.targets[0].key));
+            let default = schema.default_target;
+            let key = like.unwrap_or(&schema.targets[0].key);
             return Some(format!(", so the target is {default}, the default: was {key} meant?"));
         }
         like.map(|key| format!(": was {key} meant?"))
     }
 
-    /// What is amiss but does not stop the trigger.
+    /// Problems that do not stop the trigger.
     pub(crate) fn warnings(&self) -> impl Iterator<Item = String> {
         let unknown = self.unknown.iter().map(|key| {
             let consequence = self.consequence(key).unwrap_or_default();
@@ -131,12 +135,13 @@ impl Settings {
         });
         let own = self.target_keys();
         let others = self.schema.targets.iter().filter(|other| other.activation != own.activation);
-        let strays = others.filter_map(|other| {
-            let (value, key) = (self.get(other.activation)?, other.key);
+        let misplaced = others.filter_map(|other| {
+            let value = self.get(other.activation)?;
+            let key = other.key;
             Some(format!("The {value} is ignored without {key}: was {} meant?", own.activation))
         });
         let skipped = self.skipped.iter().map(|(_, note)| note.clone());
-        unknown.chain(skipped).chain(strays)
+        unknown.chain(skipped).chain(misplaced)
     }
 
     /// Equal for settings that read the same thing in the same way.
@@ -150,7 +155,8 @@ impl Settings {
         )
     }
 
-    /// Equal only if the values also came from the same places, which errors name, and KEDA uses them alike.
+    /// Like [`Self::fingerprint`], but it also covers where each value came from, which errors
+    /// name, and how KEDA scales a ScaledJob. A trigger's source is opened again when this changes.
     pub(crate) fn version(&self) -> [Fingerprint; 2] {
         let references = self.values.values().map(|value| value.reference.as_deref());
         let scaling = self.scaled_job.map(|scaling| format!("{scaling:?}"));
@@ -159,6 +165,7 @@ impl Settings {
     }
 }
 
+/// What can be known of a trigger's settings without reading its references.
 pub(crate) struct Preview {
     /// Only the values that are written out.
     pub(crate) settings: Settings,
@@ -167,7 +174,7 @@ pub(crate) struct Preview {
 }
 
 impl Preview {
-    /// Valid as the name of anything.
+    /// A placeholder that is valid as the name of anything.
     pub(crate) const ANY_NAME: &str = "referenced";
 
     pub(crate) fn get(&self, key: Key) -> Option<&Value> {
@@ -194,10 +201,12 @@ impl Preview {
         });
         let mut settings = self.settings.clone();
         for (key, text) in usual.chain(others) {
-            // With a reference, no message shows the stand-in.
+            // Give the placeholder a reference, so that messages show that and not the made-up
+            // text.
             let reference = self.referenced.get(&key).map_or("the credential", String::as_str);
-            let stand_in = || Value::new(key, ResolvedText::public(text), Some(reference.into()));
-            settings.values.entry(key).or_insert_with(stand_in);
+            let placeholder =
+                || Value::new(key, ResolvedText::public(text), Some(reference.into()));
+            settings.values.entry(key).or_insert_with(placeholder);
         }
         settings
     }

@@ -6,19 +6,20 @@ pub(crate) enum Piece<'a> {
     Variable(&'a str),
 }
 
-/// A `%` that opens no name is text, because Pub/Sub names may hold one.
+/// Splits a template into text and variables. A `%` that opens no name is text, because Pub/Sub
+/// names may hold one.
 pub(crate) fn pieces(template: &str) -> Vec<Piece<'_>> {
     let mut pieces = Vec::new();
     let mut rest = template;
     while let Some((before, after)) = rest.split_once('%') {
         pieces.push(Piece::Text(before));
-        let piece;
-        (piece, rest) = match after.split_once('%') {
+        let (piece, remaining) = match after.split_once('%') {
             Some(("", tail)) => (Piece::Text("%"), tail),
             Some((name, tail)) if is_variable_name(name) => (Piece::Variable(name), tail),
             _ => (Piece::Text("%"), after),
         };
         pieces.push(piece);
+        rest = remaining;
     }
     pieces.push(Piece::Text(rest));
     pieces.retain(|piece| *piece != Piece::Text(""));

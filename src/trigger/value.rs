@@ -1,4 +1,4 @@
-//! A key's text, and what may be said about it.
+//! A key's text, and whether messages may show it.
 
 use std::fmt::{self, Display};
 
@@ -11,7 +11,7 @@ use crate::base::{Error, ErrorKind, Result, credentials, quote, text};
 #[derive(Clone)]
 pub(crate) struct ResolvedText {
     pub(crate) text: SecretString,
-    /// Whether a Secret or a file had a part in it.
+    /// Whether any part of it came from a Secret or a file.
     pub(crate) confidential: bool,
 }
 
@@ -61,7 +61,7 @@ impl Value {
         self.reference.is_none()
     }
 
-    /// The problem that `parse` gives completes the sentence that this value begins.
+    /// Parses the text. An error from `parse` is handed to [`Self::invalid`].
     pub(crate) fn parse<T, E: Display>(
         &self,
         parse: impl FnOnce(&str) -> Result<T, E>,
@@ -69,7 +69,8 @@ impl Value {
         parse(self.text()).map_err(|problem| self.invalid(problem))
     }
 
-    /// `problem` completes the sentence that this value begins.
+    /// An error that begins with this value and goes on with `problem`, as in
+    /// `value "x" is not a number`.
     pub(crate) fn invalid(&self, problem: impl Display) -> Error {
         ErrorKind::Invalid.error(format!("{self} {problem}"))
     }

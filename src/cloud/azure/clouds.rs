@@ -3,7 +3,7 @@
 use crate::trigger::is_under;
 
 pub(crate) struct AzureCloud {
-    /// As KEDA's `cloud` key takes them.
+    /// The cloud's names, as KEDA's `cloud` key takes them.
     names: &'static [&'static str],
     pub(crate) servicebus_suffix: &'static str,
     pub(crate) authority: &'static str,
@@ -32,7 +32,8 @@ static CLOUDS: [AzureCloud; 4] = [
     },
 ];
 
-/// Key Vault is also in clouds that KEDA's `cloud` key has no name for.
+/// Key Vault's hosts in one cloud. This is a table of its own, since Key Vault is also in clouds
+/// that KEDA's `cloud` key has no name for.
 pub(crate) struct KeyVaultCloud {
     suffix: &'static str,
     pub(crate) scope: &'static str,

@@ -37,10 +37,12 @@ impl Endpoint {
         if !accepted.iter().any(|s| s.eq_ignore_ascii_case(given)) || !address.bytes().all(plain) {
             return None;
         }
-        // A scheme with no default port, so that a port of 80 or 443 is still seen.
+        // Parse with a scheme that has no default port. Otherwise `Url` would drop a port of 80 or
+        // 443.
         let given = Url::parse(&format!("sb://{address}")).ok()?;
         let port = given.port().filter(|port| !Self::AMQP_PORTS.contains(port));
-        let (host, port) = (given.host_str()?.trim_end_matches('.'), port.unwrap_or(default_port));
+        let host = given.host_str()?.trim_end_matches('.');
+        let port = port.unwrap_or(default_port);
         Url::parse(&format!("{scheme}://{host}:{port}/")).ok().map(Self)
     }
 

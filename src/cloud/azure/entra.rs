@@ -1,5 +1,5 @@
-//! Microsoft Entra: a Kubernetes token, sent as a client assertion, buys an access token. So does a
-//! client secret.
+//! Gets access tokens from Microsoft Entra, in exchange for a client secret or for a Kubernetes
+//! token that is sent as a client assertion.
 //!
 //! <https://learn.microsoft.com/entra/workload-id/workload-identity-federation>
 
@@ -43,7 +43,7 @@ pub(crate) struct Entra {
     http: Http,
     token_file: Option<String>,
     has_identity_binding: bool,
-    /// By scope too, so that a token for one service never goes to another.
+    /// Keyed by identity and by scope, so that a token for one service never goes to another.
     tokens: Pool<(Fingerprint, &'static str), EntraTokens>,
 }
 
@@ -105,7 +105,7 @@ impl EntraTokens {
                 ClientProof::Federated(owner) => ClientAssertionCredential::new(
                     tenant_id.clone(),
                     client_id.clone(),
-                    Assertion(owner.clone(), self.token_file.clone()),
+                    Assertion { owner: owner.clone(), token_file: self.token_file.clone() },
                     Some(ClientAssertionCredentialOptions { client_options }),
                 )?,
                 ClientProof::Secret(secret) => ClientSecretCredential::new(
@@ -150,8 +150,10 @@ impl HttpClient for Http {
     }
 }
 
-/// Classes Entra's error replies before the SDK sees them. The SDK fails to parse a description
-/// that holds a JSON escape, as real ones do, and the status and code are lost with it.
+/// Turns Entra's error replies into the scaler's errors before the SDK sees them. The SDK fails to
+/// parse a description that holds a JSON escape, as real ones do, and the status and code are then
+/// lost. That is because it borrows the description as a `&str`:
+/// <https://github.com/Azure/azure-sdk-for-rust/pull/3479>
 #[derive(Debug)]
 struct ExplainRefusal {
     proof: ClientProof,
@@ -240,20 +242,24 @@ fn unreachable_authority(cause: &str) -> Error {
 }
 
 #[derive(Debug)]
-struct Assertion(Owner, Option<String>);
+struct Assertion {
+    owner: Owner,
+    token_file: Option<String>,
+}
 
 #[async_trait::async_trait]
 impl ClientAssertion for Assertion {
     async fn secret(&self, _: Option<ClientMethodOptions<'_>>) -> azure_core::Result<String> {
-        let token = match &self.0 {
-            Owner::Scaler => projected_token(self.1.as_deref()).await,
+        let token = match &self.owner {
+            Owner::Scaler => projected_token(self.token_file.as_deref()).await,
             Owner::Workload(account) => (account.mint)(AUDIENCE.into()).await,
         };
         token.map(|token| token.expose_secret().into()).map_err(wrap)
     }
 }
 
-/// Read at each exchange, because the kubelet rotates the file.
+/// Reads the scaler's own token. This is done at each exchange, because the kubelet rotates the
+/// file.
 async fn projected_token(path: Option<&str>) -> Result<SecretString> {
     let unresolved = |problem: String| {
         ErrorKind::Unresolved.error(format!(

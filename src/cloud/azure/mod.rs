@@ -32,7 +32,7 @@ const AUTHORITY_VARIABLE: &str = "AZURE_AUTHORITY_HOST";
 /// The identity keys that a trigger or a secret store gives.
 type IdentityKeys = BTreeMap<Key, Value>;
 
-/// What a client shows Microsoft Entra.
+/// How a client proves its identity to Microsoft Entra.
 #[derive(Clone, Debug)]
 pub(crate) enum ClientProof {
     Federated(Owner),
@@ -95,7 +95,8 @@ impl EntraIdentity {
         })
     }
 
-    /// The authority is that of `cloud`, and the scaler's own for a host in none.
+    /// An identity that signs in with a client secret. Its authority is that of `cloud`, or the
+    /// scaler's own if the vault is in no known cloud.
     pub(crate) fn with_secret(
         [client, tenant]: [&str; 2],
         secret: SecretString,
@@ -111,7 +112,8 @@ impl EntraIdentity {
             Some(authority) => authority,
             None => own_authority(AzureCloud::public().authority, policy)?,
         };
-        let (client_id, tenant_id) = (client.to_ascii_lowercase(), tenant.to_ascii_lowercase());
+        let client_id = client.to_ascii_lowercase();
+        let tenant_id = tenant.to_ascii_lowercase();
         Ok(Self { proof: ClientProof::Secret(secret), client_id, tenant_id, authority })
     }
 
@@ -125,7 +127,7 @@ impl EntraIdentity {
     }
 }
 
-/// A tenant goes into the token endpoint's path.
+/// Whether `id` is safe as a client or tenant ID. The tenant goes into the token endpoint's path.
 fn is_id(id: &str) -> bool {
     id.starts_with(|c: char| c.is_ascii_alphanumeric())
         && id.bytes().all(|b| b.is_ascii_alphanumeric() || b"-.".contains(&b))
@@ -169,7 +171,8 @@ fn authority(
         _ if is_known => return Ok(authority),
         Owner::Scaler if policy.allows_host(authority.host()) => return Ok(authority),
         Owner::Scaler => "add its host to the scaler's --allow-host".into(),
-        // An allowed host may be another team's, and this token is the workload's whole identity.
+        // `--allow-host` is not enough for a workload's token. An allowed host may be another
+        // team's, and this token is the workload's whole identity.
         Owner::Workload(_) => format!(
             "a workload's token goes only to those, or to the scaler's {AUTHORITY_VARIABLE}"
         ),

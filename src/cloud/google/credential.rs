@@ -1,4 +1,5 @@
-//! The ways to prove a right to a project. No message here repeats any part of a key.
+//! Google credentials: a service-account key, or an identity. No message here repeats any part of a
+//! key.
 
 use aws_lc_rs::signature::RsaKeyPair;
 use rustls::pki_types::{PrivatePkcs8KeyDer, pem::PemObject};
@@ -10,7 +11,7 @@ use crate::{
     trigger::Owner,
 };
 
-/// What every token is asked for. The roles decide what it can do.
+/// The OAuth scope of every token. The account's roles decide what the token can do.
 pub(super) const SCOPE: &str = "https://www.googleapis.com/auth/cloud-platform";
 
 #[derive(Clone)]
@@ -22,7 +23,8 @@ pub(crate) struct ServiceAccountKey {
 }
 
 impl ServiceAccountKey {
-    /// An error completes a sentence that begins with the key's name.
+    /// Parses a key file. An error's text completes a sentence that begins with the trigger key's
+    /// name.
     pub(crate) fn parse(text: &str) -> Result<Self, &'static str> {
         let Ok(Value::Object(json)) = serde_json::from_str(text) else {
             return Err(not_json(text));
@@ -126,7 +128,7 @@ impl GoogleCredential {
         }
     }
 
-    /// Whom a role must be given to.
+    /// The principal that a role must be granted to, in words for an error.
     pub(crate) fn grantee(&self) -> String {
         match (self, self.impersonated()) {
             (Self::Key(_), _) => "the key's service account".into(),

@@ -26,7 +26,7 @@ use crate::{
     trigger::Account,
 };
 
-/// Credentials for the account's own federated principal.
+/// The SDK's credentials for the ServiceAccount's own federated principal, with no impersonation.
 pub(super) fn credentials(account: &Account, options: &GoogleOptions) -> Result<Credentials> {
     let (token_audience, exchange_audience) = match (
         &options.gke_cluster,

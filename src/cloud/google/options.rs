@@ -5,7 +5,7 @@ use std::str::FromStr;
 use super::project::check_project;
 use crate::base::text;
 
-// No trigger can change where a token goes.
+// These are flags and not trigger keys, so that no trigger can change where a token goes.
 #[derive(clap::Args, Clone)]
 #[group(id = "google")]
 #[command(next_help_heading = "Google Cloud")]

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-/// Takes domain-scoped IDs too, such as `example.com:shop`.
+/// Checks a project ID, and lower-cases it. Domain-scoped IDs such as `example.com:shop` are valid
+/// too.
 pub(crate) fn check_project(project: &str) -> Result<Arc<str>, &'static str> {
     if !project.is_empty() && project.bytes().all(|b| b.is_ascii_digit()) {
         return Err(

@@ -38,7 +38,8 @@ struct TokenSource {
     impersonated: TokenCache,
 }
 
-/// Credentials that have given a token. They renew it in the background by themselves.
+/// The SDK's credentials, once they have given a first token. They renew it in the background by
+/// themselves.
 struct SdkCredentials {
     credentials: Credentials,
     first: HeaderMap,
@@ -47,8 +48,11 @@ struct SdkCredentials {
 }
 
 impl SdkCredentials {
-    /// They answer at once while they hold a valid token. After that they are of no use: they keep
-    /// a permanent error for ever, and wait for a stalled renewal with no time-out.
+    /// The present token, or `None` if these credentials must be replaced. The SDK answers at once
+    /// while it holds a valid token, so this never waits. Without one it may never recover: it
+    /// keeps a permanent error for ever, and waits for a stalled renewal with no time-out.
+    ///
+    /// <https://github.com/googleapis/google-cloud-rust/issues/5864>
     fn valid_token(&self) -> Option<HeaderMap> {
         if self.rejected.load(Ordering::Relaxed) && self.at.elapsed() >= REPLACE_INTERVAL {
             return None;
@@ -62,7 +66,8 @@ impl SdkCredentials {
 
 impl GoogleTokens {
     pub(crate) fn new(credential: GoogleCredential, google: Arc<Google>) -> Self {
-        let (signed_in, impersonated) = Default::default();
+        let signed_in = Cached::default();
+        let impersonated = TokenCache::default();
         Self(Arc::new(TokenSource { credential, google, signed_in, impersonated }))
     }
 
@@ -86,7 +91,9 @@ impl GoogleTokens {
             return self.direct().await;
         };
         let exchange = || {
-            let (tokens, owner, email) = (self.clone(), owner.clone(), email.to_owned());
+            let tokens = self.clone();
+            let owner = owner.clone();
+            let email = email.to_owned();
             async move {
                 let Google { options, http, .. } = &*tokens.0.google;
                 federation::impersonate(http, options, tokens.direct(), &email, owner.principal())
@@ -118,7 +125,8 @@ impl GoogleTokens {
             Ok(Err(error)) => return Err(self.explain(&error)),
             Err(_) => return Err(no_token("it did not answer in time")),
         };
-        let (at, rejected) = (Instant::now(), AtomicBool::default());
+        let at = Instant::now();
+        let rejected = AtomicBool::default();
         Ok(Arc::new(SdkCredentials { credentials, first, at, rejected }))
     }
 
@@ -149,7 +157,8 @@ impl GoogleTokens {
                 .and_then(google_cloud_gax::error::Error::http_status_code);
             sdk.or_else(|| Some(error.downcast_ref::<reqwest::Error>()?.status()?.as_u16()))
         });
-        // The SDK takes a reply that is cut short or garbled for a refusal, and may quote it.
+        // The SDK takes a reply that is cut short or garbled for a refusal, and may quote it:
+        // https://github.com/googleapis/google-cloud-rust/issues/5864
         let is_garbled = |error: &(dyn std::error::Error + 'static)| {
             let http = error.downcast_ref::<reqwest::Error>();
             http.is_some_and(|http| http.is_decode() || http.is_body())
@@ -176,7 +185,7 @@ impl GoogleTokens {
         let kind = match status {
             _ if error.is_transient() => ErrorKind::Unavailable,
             Some(_) => ErrorKind::Denied,
-            // Nobody was asked: a file that the credentials name is missing, say.
+            // No request was made, as when a file that the credentials name is missing.
             None => ErrorKind::Unresolved,
         };
         kind.error(format!("Google gave no token for {} ({cause}): {fix}", self.grantee()))
