@@ -9,17 +9,19 @@ use tokio::time::sleep;
 
 use crate::base::{Cached, ErrorKind, Fingerprint, Loaded, Result, backoff_delay};
 
-/// A value expires up to a tenth later, so that what a start read together is not read together again.
+/// How long a value is kept. Each is kept up to a tenth longer, at random, so that values that were
+/// read together at start-up do not expire together.
 const TTL: Duration = Duration::from_mins(5);
-/// The least age at which a value that a cloud refuses is read again.
+/// If a cloud refuses a value, the store is read again as soon as the value is this old.
 const REFUSED_TTL: Duration = Duration::from_secs(30);
 const IDLE_TIMEOUT: Duration = Duration::from_mins(10);
-/// Two retries, as KEDA's client of Vault makes.
+/// The pauses before a read's retries. There are two, as in KEDA's Vault client.
 const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(1)];
 
 type StoreRead = Arc<dyn Fn() -> BoxFuture<'static, Result<SecretString>> + Send + Sync>;
 
-/// By secret and login. An entry keeps its first way to read, and so that one's access token.
+/// Values by the fingerprints of their secret and login. An entry keeps the `StoreRead` that it was
+/// created with, so that later reads reuse its access token.
 pub(super) struct StoreCache(Cache<[Fingerprint; 2], (StoreRead, Arc<Cached<SecretString>>)>);
 
 impl Default for StoreCache {
@@ -29,7 +31,9 @@ impl Default for StoreCache {
 }
 
 impl StoreCache {
-    /// The last value serves while the next is read, and through any outage of the store.
+    /// Returns the cached value, also while it is being refreshed and throughout an outage of the
+    /// store. A caller waits for the store only if there is no value, or if the value
+    /// `was_refused`.
     pub(super) async fn get(
         &self,
         key: [Fingerprint; 2],

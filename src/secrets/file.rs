@@ -7,14 +7,15 @@ use std::{
 
 use crate::base::{ErrorKind, Result};
 
-/// As much as a whole request may hold.
+/// The limit on a file, which is the same as that on a gRPC request.
 const MAX_SIZE: u64 = 256 << 10;
 
 pub(crate) async fn read(root: Option<&Path>, name: &str) -> Result<String> {
     let root = root.ok_or_else(|| {
         ErrorKind::Unresolved.error("the scaler reads no files; start it with --secrets-dir")
     })?;
-    let (root, name) = (root.to_owned(), PathBuf::from(name));
+    let root = root.to_owned();
+    let name = PathBuf::from(name);
     let read = tokio::task::spawn_blocking(move || read_under(&root, &name)).await;
     read.unwrap_or_else(|_| {
         Err(ErrorKind::Unavailable.error("the file was not read; the scaler is stopping"))
@@ -29,7 +30,8 @@ fn read_under(root: &Path, name: &Path) -> Result<String> {
             "the file cannot be read ({error}); check what is mounted under --secrets-dir"
         ))
     };
-    // Judged by its spelling first, so that the error does not tell what exists outside.
+    // Check the path's text before touching the disk, so that the error does not reveal which files
+    // exist outside the folder.
     let path = root.join(name);
     if !path.starts_with(root) || name.components().any(|part| part == Component::ParentDir) {
         return Err(outside());

@@ -1,4 +1,5 @@
-//! Azure Key Vault. The first request already carries a token, so no server's challenge picks a scope.
+//! Azure Key Vault. The token is sent with the first request, without waiting for a challenge, so a
+//! server cannot choose the token's scope.
 //!
 //! <https://learn.microsoft.com/rest/api/keyvault/secrets/get-secret/get-secret>
 
@@ -24,9 +25,9 @@ pub(super) struct KeyVault {
     url: Url,
     /// `None` for a host that is not Azure's.
     cloud: Option<&'static KeyVaultCloud>,
-    /// For a client secret: the client and the tenant.
+    /// The client ID and the tenant ID, for a login with a client secret.
     client: [String; 2],
-    /// For an identity.
+    /// The keys of `podIdentity`, for a login with an identity.
     identity: BTreeMap<Key, Value>,
     tokens: OnceLock<Arc<EntraTokens>>,
 }
@@ -62,13 +63,16 @@ impl KeyVault {
         })
     }
 
-    /// An identity's token is good for every vault, so it goes only to those that are listed.
-    fn allow_entry(&self, has_own_secret: bool) -> Option<String> {
+    /// The entry that `--allow-store` must have, if any. An identity's token is valid for every
+    /// vault, so it goes only to those that are listed. A host that is not Azure's must always be
+    /// listed.
+    fn required_store_entry(&self, has_own_secret: bool) -> Option<String> {
         (!has_own_secret || self.cloud.is_none()).then(|| self.url.origin().ascii_serialization())
     }
 
-    /// A listed origin that is not Azure's may be some team's own Vault.
-    fn allow_host(&self, has_own_secret: bool) -> Option<&str> {
+    /// The entry that `--allow-host` must have too, if any. An origin in `--allow-store` that is
+    /// not Azure's may be a team's own Vault server, which must not get an identity's token.
+    fn required_host_entry(&self, has_own_secret: bool) -> Option<&str> {
         self.url.host_str().filter(|_| !has_own_secret && self.cloud.is_none())
     }
 
@@ -107,16 +111,20 @@ impl Store for KeyVault {
 
     fn needs(&self, caller: StoreCaller<'_>, who: &str) -> Vec<String> {
         let has_own_secret = matches!(caller, StoreCaller::Secret(_));
-        let entry = self.allow_entry(has_own_secret).map(|entry| format!("--allow-store {entry}"));
+        let entry =
+            self.required_store_entry(has_own_secret).map(|entry| format!("--allow-store {entry}"));
         let grant = format!("a federated credential for {who}, on an identity with {ROLE}");
-        let host = self.allow_host(has_own_secret).map(|host| format!("--allow-host {host}"));
+        let host =
+            self.required_host_entry(has_own_secret).map(|host| format!("--allow-host {host}"));
         entry.into_iter().chain(host).chain((!has_own_secret).then_some(grant)).collect()
     }
 
     async fn admit(&self, login: &Login, context: &StoreContext) -> Result<()> {
         let has_own_secret = matches!(login, Login::Secret(_));
-        self.allow_entry(has_own_secret).map_or(Ok(()), |it| context.policy.require_store(&it))?;
-        match self.allow_host(has_own_secret).filter(|host| !context.policy.allows_host(host)) {
+        if let Some(entry) = self.required_store_entry(has_own_secret) {
+            context.policy.require_store(&entry)?;
+        }
+        match self.required_host_entry(has_own_secret).filter(|host| !context.policy.allows_host(host)) {
             Some(host) => Err(ErrorKind::Denied.error(format!(
                 "vaultUri is not Azure's, and may not be sent an identity's token; if it is a Key Vault, add {host} to the scaler's --allow-host"
             ))),
@@ -136,7 +144,10 @@ impl Store for KeyVault {
         let reply = StoreReply::of("Key Vault", request).await?;
         Err(match (reply.status, reply.text("/error/innererror/code")) {
             (200, _) => {
-                return reply.body["value"].as_str().map(Into::into).ok_or_else(|| reply.garbled());
+                return reply.body["value"]
+                    .as_str()
+                    .map(Into::into)
+                    .ok_or_else(|| reply.malformed());
             }
             (401, _) => {
                 tokens.invalidate();
@@ -203,8 +214,11 @@ mod tests {
             let vault = KeyVault::new(&from_value(spec).unwrap(), &entry).unwrap();
             let identity = vault.identity(&Login::Secret("s".into()), &Policy::default()).unwrap();
             assert_eq!(vault.cloud.map(|cloud| (identity.authority.host(), cloud.scope)), expected);
-            assert_eq!(vault.allow_entry(true).is_none(), expected.is_some(), "{host}");
-            assert_eq!(vault.allow_entry(false), Some(format!("https://{}", host.to_lowercase())));
+            assert_eq!(vault.required_store_entry(true).is_none(), expected.is_some(), "{host}");
+            assert_eq!(
+                vault.required_store_entry(false),
+                Some(format!("https://{}", host.to_lowercase()))
+            );
         }
     }
 }

@@ -26,7 +26,7 @@ use crate::{
 #[command(next_help_heading = "Secret stores")]
 pub(crate) struct StoreOptions {
     /// The audience of the ServiceAccount tokens that are minted for Vault
-    // With an empty one, a token would be good for the API server.
+    // The audience must not be empty, or the API server would accept the tokens.
     #[arg(long, value_name = "AUDIENCE", default_value = "vault", value_parser = NonEmptyStringValueParser::new())]
     vault_audience: String,
 
@@ -39,13 +39,13 @@ pub(crate) struct StoreOptions {
     secret_manager_endpoint: String,
 }
 
-/// One secret in a store. Its names are fit for a URL.
+/// One secret in a store. Its names have been checked, and are safe to put into a URL.
 #[async_trait::async_trait]
 pub(crate) trait Store: Send + Sync {
     /// The metric's label.
     fn name(&self) -> &'static str;
 
-    /// Of everything in the authentication that picks the secret or the caller.
+    /// A digest of every field of the authentication that selects the secret or the caller.
     fn fingerprint(&self) -> Fingerprint;
 
     /// The entry in `--allow-store` and the grant that `caller` needs, for a person to read.
@@ -54,11 +54,12 @@ pub(crate) trait Store: Send + Sync {
     /// Refuses a store that the operator has not allowed for this login.
     async fn admit(&self, login: &Login, context: &StoreContext) -> Result<()>;
 
-    /// Always with the same login.
+    /// Reads the secret. Every call must pass the same `login`, because a store may keep its access
+    /// token.
     async fn read(&self, login: &Login, context: &StoreContext) -> Result<SecretString>;
 }
 
-/// Checks the names, and makes no request.
+/// Builds the `Store` for a reference. This checks the names, and makes no request.
 pub(crate) fn locate(store: StoreRef<'_>) -> Result<Box<dyn Store>> {
     Ok(match store {
         StoreRef::Vault(spec, entry) => Box::new(Vault::new(spec, entry)?),
@@ -121,7 +122,8 @@ impl Stores {
         }
     }
 
-    /// `was_refused` says that the value which was last given did not work.
+    /// Returns a secret, from the cache if possible. `was_refused` says that a cloud refused the
+    /// value that this last returned.
     pub(crate) async fn get(
         &self,
         store: Box<dyn Store>,

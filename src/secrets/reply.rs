@@ -11,7 +11,8 @@ use crate::{
 };
 
 const MAX_SIZE: usize = 256 << 10;
-/// Longer than a call: a slow read goes on, and answers a later one.
+/// The time-out is longer than a call waits, so that a slow read can finish and answer a later
+/// call.
 const TIMEOUT: Duration = Duration::from_secs(20);
 
 /// A reply that is neither a redirect, a throttle nor an outage.
@@ -60,8 +61,8 @@ impl StoreReply {
         kind.error(format!("{} answers HTTP {}: {advice}", self.store, self.status))
     }
 
-    /// As from a proxy that answers in the store's place.
-    pub(super) fn garbled(&self) -> Error {
+    /// The error for a success with no secret in it, such as a proxy may give in the store's place.
+    pub(super) fn malformed(&self) -> Error {
         unavailable(self.store, "its reply held no secret")
     }
 }

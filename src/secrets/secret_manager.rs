@@ -1,5 +1,5 @@
-//! Google Secret Manager. It is one GET, and Google's client would follow a redirect and take a
-//! reply of any size.
+//! Google Secret Manager. A read is one GET, made without Google's client, which would follow a
+//! redirect and accept a reply of any size.
 //!
 //! <https://cloud.google.com/secret-manager/docs/reference/rest/v1/projects.secrets.versions/access>
 
@@ -23,9 +23,10 @@ const STORE: &str = "Secret Manager";
 const ROLE: &str = "roles/secretmanager.secretAccessor";
 
 pub(super) struct SecretManager {
-    /// As `projects/ID`, if the secret's `id` is a whole path. Otherwise the caller implies it.
+    /// The project as `projects/ID`, if the secret's `id` is a whole path. Otherwise the
+    /// credential's default project is used.
     project: Option<String>,
-    /// From `secrets/` on.
+    /// The rest of the path: `secrets/NAME/versions/VERSION`.
     path: String,
     tokens: OnceLock<Arc<GoogleTokens>>,
 }
@@ -65,7 +66,7 @@ impl SecretManager {
         })
     }
 
-    /// As `projects/ID`.
+    /// The secret's project, as `projects/ID`.
     async fn project(
         &self,
         credential: &GoogleCredential,
@@ -169,7 +170,7 @@ async fn implied_project(credential: &GoogleCredential, context: &StoreContext) 
 fn payload(reply: &StoreReply) -> Result<SecretString> {
     let data =
         reply.body["payload"]["data"].as_str().and_then(|data| BASE64_STANDARD.decode(data).ok());
-    let data = data.ok_or_else(|| reply.garbled())?;
+    let data = data.ok_or_else(|| reply.malformed())?;
     match reply.text("/payload/dataCrc32c") {
         stated if stated.is_empty() || stated.parse() == Ok(crc32c::crc32c(&data)) => {
             Ok(String::from_utf8_lossy(&data).as_ref().into())

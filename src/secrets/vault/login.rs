@@ -14,11 +14,14 @@ use crate::{
     trigger::Owner,
 };
 
-/// How long a login that used to work may be refused with no reason before that counts as final.
+/// If a login that used to work gets a 403 with no reason, that counts as an outage for this long,
+/// and then as a refusal.
 const UNEXPLAINED_GRACE: Duration = Duration::from_mins(10);
-/// For revoking or renewing a token, which at a cold start waits its turn behind many logins.
+/// The time-out for revoking or renewing a token. It is long, because at a cold start the request
+/// queues behind many logins.
 const UPKEEP_TIMEOUT: Duration = Duration::from_secs(30);
-/// How long the value waits for that, so that a command which then exits leaves no lease.
+/// How long a read waits for the revocation or renewal before it returns its value. The wait lets a
+/// command such as `check` exit without leaving a lease behind.
 const UPKEEP_WAIT: Duration = Duration::from_secs(1);
 
 pub(super) struct VaultToken {
@@ -30,9 +33,10 @@ pub(super) struct VaultToken {
 /// What is done with a token after a read.
 #[derive(Clone, Copy)]
 pub(super) enum Upkeep {
-    /// Each login leaves a lease, of 32 days by default.
+    /// The token is from the scaler's own login. Its lease would otherwise stay, for 32 days by
+    /// default.
     Revoke,
-    /// A token that the authentication gives must last until the next read.
+    /// The token was given in the authentication, and must stay valid until the next read.
     Renew,
 }
 
@@ -45,8 +49,8 @@ impl Upkeep {
     }
 }
 
-/// Vault answers the same bare 403 when a login is wrong and when it cannot reach the API server.
-/// Only earlier logins can tell which is likelier.
+/// Whether this login has worked before. Vault gives the same bare 403 when a login is wrong and
+/// when it cannot reach the API server, so only earlier logins can tell which is likelier.
 #[derive(Clone, Copy, Default)]
 pub(super) enum LoginHistory {
     #[default]
@@ -57,7 +61,7 @@ pub(super) enum LoginHistory {
 
 impl LoginHistory {
     /// Records a bare 403, and says whether it may still be an outage.
-    fn excuses_refusal(&mut self) -> bool {
+    fn record_refusal(&mut self) -> bool {
         match *self {
             Self::NeverWorked => false,
             Self::Worked => {
@@ -80,10 +84,12 @@ impl Vault {
         let path = format!("auth/{}/login", self.mount);
         let body = json!({ "role": self.role, "jwt": jwt.expose_secret() });
         let reply = send(self.request(Method::PUT, &path, context).json(&body)).await?;
-        let (role, who, said) = (quote(&self.role), owner.principal(), reply.text("/errors/0"));
+        let role = quote(&self.role);
+        let who = owner.principal();
+        let said = reply.text("/errors/0");
         // Vault has no error codes, so its words tell the causes apart.
         let advice = match (reply.status, reply.text("/auth/client_token")) {
-            (200, "") => return Err(reply.garbled()),
+            (200, "") => return Err(reply.malformed()),
             (200, token) => {
                 *self.logins.lock() = LoginHistory::Worked;
                 let has_lease = reply.text("/auth/token_type") != "batch";
@@ -100,7 +106,7 @@ impl Vault {
                 "the role {role} wants another audience than {}; change the role, or the scaler's --vault-audience",
                 quote(audience)
             ),
-            (403, _) if self.logins.lock().excuses_refusal() => {
+            (403, _) if self.logins.lock().record_refusal() => {
                 return Err(ErrorKind::Unavailable.error(format!(
                     "Vault answers HTTP 403 to the login of {who}, which worked before; check that Vault can reach the API server"
                 )));
@@ -125,7 +131,7 @@ impl Vault {
             let reply = reply.unwrap_or_else(|_| Err(reply::unavailable(STORE, "it is slow")));
             let outcome = reply.and_then(|reply| match (reply.status, upkeep) {
                 (200..300, _) => Ok(()),
-                // The read may have been the last use that the token had.
+                // A token with a limited number of uses is already gone if the read was its last.
                 (403, Upkeep::Revoke) if reply.text("/errors/0").contains("invalid token") => {
                     Ok(())
                 }
@@ -157,12 +163,12 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_bare_refusal_is_an_outage_for_ten_minutes_and_only_after_a_login_has_worked() {
-        assert!(!LoginHistory::default().excuses_refusal());
+        assert!(!LoginHistory::default().record_refusal());
         let mut history = LoginHistory::Worked;
         // The time counts from the first refusal, however long Vault was down before it.
         advance(Duration::from_hours(1)).await;
         for minute in 0..12 {
-            assert_eq!(history.excuses_refusal(), minute < 10, "minute {minute}");
+            assert_eq!(history.record_refusal(), minute < 10, "minute {minute}");
             advance(Duration::from_mins(1)).await;
         }
     }

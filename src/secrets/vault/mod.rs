@@ -24,7 +24,8 @@ use crate::{
 };
 
 const STORE: &str = "Vault";
-/// Vault's own paths. `auth/token/lookup-self`, for one, gives the token itself.
+/// Vault's own paths, which a trigger may not read. For example, `auth/token/lookup-self` would
+/// return the token itself.
 const RESERVED: [&str; 3] = ["auth", "sys", "identity"];
 /// The types of the key-value engine. The second is its old name, and old servers give none.
 const KV_ENGINES: [&str; 3] = ["kv", "generic", ""];
@@ -38,7 +39,8 @@ pub(super) struct Vault {
     role: String,
     path: String,
     key: String,
-    /// In lower case. If it is empty, the reply tells the engine's version.
+    /// The secret's `type`, in lower case. If it is empty, the engine's version is inferred from
+    /// the reply.
     kind: String,
     logins: Mutex<LoginHistory>,
 }
@@ -47,7 +49,7 @@ impl Vault {
     pub(super) fn new(spec: &VaultSpec, entry: &ParameterRef) -> Result<Self> {
         let kind = trim(&entry.kind).to_ascii_lowercase();
         if !["", "secret", "secretv2"].contains(&&*kind) {
-            return Err(only_kv(&format!("the type {}", quote(&entry.kind))));
+            return Err(not_kv_error(&format!("the type {}", quote(&entry.kind))));
         }
         Ok(Self {
             origin: names::origin("address", &spec.address, "https://vault.example:8200")?,
@@ -83,11 +85,12 @@ impl Vault {
     async fn read_with(&self, token: &VaultToken, context: &StoreContext) -> Result<SecretString> {
         let get =
             async |path: &str| send(self.request_with(token, Method::GET, path, context)).await;
-        // A read of another engine can make a database user, say. So the engine is asked for
-        // first, as by `vault kv`. If Vault will not tell, the read itself says why.
+        // Ask for the engine's type first, as `vault kv` does, because reading another engine can
+        // have side effects, such as creating a database user. If Vault will not tell, go on: the
+        // read's own error says why.
         let mount = get(&format!("sys/internal/ui/mounts/{}", self.path)).await?;
         if !KV_ENGINES.contains(&mount.text("/data/type")) {
-            return Err(only_kv("this path"));
+            return Err(not_kv_error("this path"));
         }
         self.value(&get(&self.path).await?)
     }
@@ -96,13 +99,14 @@ impl Vault {
         let data = &reply.body["data"];
         match reply.status {
             200 if data.is_object() => {}
-            200 => return Err(reply.garbled()),
+            200 => return Err(reply.malformed()),
             403 if reply.text("/errors/0").contains("invalid token") => {
                 return Err(
                     reply.refusal("the token is expired, revoked or wrong; give a current one")
                 );
             }
-            // The prefix is not dropped, because a mount may have that name.
+            // A leading `v1/` is reported and not stripped, because a mount may really be named
+            // `v1`.
             403 | 404 if self.path.starts_with("v1/") => {
                 return Err(reply.refusal("path starts with the API's own prefix; leave out /v1/"));
             }
@@ -115,7 +119,7 @@ impl Vault {
             _ => return Err(reply.refusal("check address, namespace and path")),
         }
         if !reply.text("/lease_id").is_empty() || !KV_ENGINES.contains(&reply.text("/mount_type")) {
-            return Err(only_kv("this path"));
+            return Err(not_kv_error("this path"));
         }
         let is_v2 = self.kind == "secretv2" || (self.kind.is_empty() && data["data"].is_object());
         let fields = if is_v2 { &data["data"] } else { data };
@@ -175,8 +179,9 @@ pub(super) fn register_upkeep(metrics: &mut Metrics) -> Outcomes {
         .with_initial_series(&[Upkeep::Revoke.label(), Upkeep::Renew.label()])
 }
 
-/// A standby answers 412 until it has caught up with the login that made a token. The same request
-/// is then sent again, since a new login would only give it another token that it does not know.
+/// Sends a request, and repeats it after a 412. A standby server answers 412 until it has
+/// replicated the login that made the token. A new login would not help, since the standby would
+/// not know that token either.
 ///
 /// <https://developer.hashicorp.com/vault/docs/enterprise/consistency>
 async fn send(mut request: HttpRequest) -> Result<StoreReply> {
@@ -195,7 +200,7 @@ async fn send(mut request: HttpRequest) -> Result<StoreReply> {
     }
 }
 
-/// Without empty segments. It may be empty.
+/// Checks a path, and removes its empty segments. The result may be empty.
 fn path(field: &str, given: &str) -> Result<String> {
     let segments: Vec<_> = trim(given).split('/').filter(|part| !part.is_empty()).collect();
     let is_odd = |c: char| c.is_control() || "?#%\\".contains(c);
@@ -209,6 +214,6 @@ fn path(field: &str, given: &str) -> Result<String> {
     }
 }
 
-fn only_kv(what: &str) -> Error {
+fn not_kv_error(what: &str) -> Error {
     ErrorKind::Denied.error(format!("{what} is not of Vault's key-value engine, which is the only one that the scaler reads; keep the value there"))
 }
