@@ -19,7 +19,8 @@ pub(crate) struct Thresholds {
 }
 
 impl Thresholds {
-    /// Whether a value that is stale may answer at all.
+    /// Whether this value may answer once it is stale. A backlog may not if it would start Jobs and
+    /// `max_stale` is 0.
     fn allow_stale(self, value: f64) -> bool {
         !(self.starts_jobs && self.max_stale.is_zero() && value > self.activation)
     }
@@ -34,7 +35,8 @@ pub(super) struct View<'a, V> {
     pub(super) thresholds: Thresholds,
     /// If set, a backlog answers only from a read that began at this time or later.
     pub(super) backlog_since: Option<Instant>,
-    /// Whether only a reading of the same poll answers with no new request.
+    /// Whether each of KEDA's polls needs a new read, so that only the calls of one poll share a
+    /// reading.
     pub(super) reads_each_poll: bool,
 }
 
@@ -47,7 +49,7 @@ impl<V> View<'_, V> {
         self.thresholds.allow_stale((self.measure)(value).0)
     }
 
-    /// Whether it is a backlog from before `backlog_since`.
+    /// Whether the reading shows a backlog, but its read began before `backlog_since`.
     pub(super) fn is_outdated(&self, reading: &Reading<Arc<V>>) -> bool {
         self.backlog_since.is_some_and(|since| reading.read_at < since) && self.is_active(reading)
     }
@@ -57,7 +59,7 @@ impl<V> View<'_, V> {
 pub(super) struct CachedReply<V> {
     pub(super) value: Arc<V>,
     pub(super) read_at: Instant,
-    /// A call before this time takes it with no new request.
+    /// Until this time, the reply answers calls with no new request.
     pub(super) fresh_until: Instant,
 }
 
@@ -120,8 +122,9 @@ impl<V> ReplyCache<V> {
         })
     }
 
-    /// Covers a temporary failure with the last reading, until that is `max_stale` past its refresh.
-    /// After a permanent failure the cache is empty.
+    /// Answers with the last reading, marked as stale, until that is `max_stale` past its refresh.
+    /// Otherwise returns `error`. A permanent failure empties the cache, so its error is always
+    /// returned.
     pub(super) fn stale_or(&self, error: Error, view: &View<'_, V>) -> Result<Reading<Arc<V>>> {
         if self.newest.as_ref().is_some_and(|newest| !view.allows_stale(&newest.value)) {
             return Err(error);
@@ -129,7 +132,8 @@ impl<V> ReplyCache<V> {
         let newest = self.newest.as_ref().filter(|newest| newest.is_within_max_stale(view));
         let last = match newest.and_then(|_| self.answer(view)) {
             Some(Ok(reading)) => Some(reading),
-            // The newest reply is a lower bound that the last complete one does not reach.
+            // The newest reply is a lower bound that is too low to answer, and the last complete
+            // reply cannot replace it.
             Some(Err(_)) => None,
             None => self.usable_complete(view).map(|(_, reading)| reading),
         };

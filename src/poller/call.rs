@@ -14,18 +14,20 @@ use super::{
 };
 use crate::base::{Error, ErrorKind, SharedTask, SignalVersion, timeouts};
 
-/// How long a stale reading answers with no new request, so that IsActive agrees with the GetMetrics
-/// before it.
+/// After a call has given up retrying, its stale reading answers for this long with no new request.
+/// IsActive then agrees with the GetMetrics that KEDA sent just before it.
 const STALE_ANSWER_TTL: Duration = Duration::from_secs(2);
-/// How long a read that outlived its call is kept for the next.
+/// After a call has timed out, the late reply to its read may answer a later call for this long.
 const ABANDONED_TTL: Duration = Duration::from_mins(5);
-/// How often a call that waits for a permit sees to it that shared requests go on.
-const SHARE_AGAIN: Duration = Duration::from_secs(1);
+/// How often a call that waits for a permit asks for a shared request again, to keep those going.
+const RESHARE_INTERVAL: Duration = Duration::from_secs(1);
 
+/// One call, while it waits for a reading.
 pub(super) struct Waiter<'a, P: Planner> {
     group: &'a Arc<Group<P>>,
     entry: &'a Arc<Entry<P>>,
-    view: View<'a, P::Value>,
+    view: &'a View<'a, P::Value>,
+    /// The last of the entry's reads that this call has looked at.
     reads: SignalVersion,
     asked: Instant,
     deadline: Instant,
@@ -37,7 +39,7 @@ pub(super) struct Waiter<'a, P: Planner> {
 #[derive(Clone, Copy)]
 struct FailedAttempts {
     last_at: Instant,
-    /// How many there have been since the read last made progress.
+    /// How many attempts have failed since the read last made progress.
     count: usize,
 }
 
@@ -46,7 +48,7 @@ enum Event<P: Planner> {
     Answer(Outcome<P>),
     /// A read failed, and a retry may succeed.
     Failed(Error),
-    /// A reading came that another must confirm, or that is too old for this call.
+    /// A reading came, but another read must confirm it, or it is too old for this call.
     Unconfirmed,
     /// The time for this attempt is over, or the shared request ended without serving the entry.
     Elapsed,
@@ -56,16 +58,19 @@ impl<'a, P: Planner> Waiter<'a, P> {
     pub(super) fn new(
         group: &'a Arc<Group<P>>,
         entry: &'a Arc<Entry<P>>,
-        view: View<'a, P::Value>,
+        view: &'a View<'a, P::Value>,
         reads: SignalVersion,
         deadline: Instant,
     ) -> Self {
         let asked = Instant::now();
-        // A backlog that must be new is read alone, as the built-in does. A page takes longer, and
-        // each Job that ends meanwhile is started again.
-        let newest = entry.state.lock().replies.answer(&view).and_then(Result::ok);
-        let is_known_busy = newest.is_some_and(|reading| view.is_outdated(&reading));
-        let share_until = if is_known_busy { asked } else { asked + P::SHARE_TIMEOUT };
+        // If the cache shows a backlog that is too old for this call, read alone at once, as the
+        // built-in does. A list page takes longer, and KEDA would start a needless Job for each Job
+        // that ends meanwhile.
+        let has_old_backlog = view.backlog_since.is_some() && {
+            let newest = entry.state.lock().replies.answer(view);
+            matches!(newest, Some(Ok(reading)) if view.is_outdated(&reading))
+        };
+        let share_until = if has_old_backlog { asked } else { asked + P::SHARE_TIMEOUT };
         Self { group, entry, view, reads, asked, deadline, failures: None, share_until }
     }
 
@@ -79,7 +84,8 @@ impl<'a, P: Planner> Waiter<'a, P> {
                 Some((until, shared)) => self.next_event(until, shared).await,
                 None => self.read_alone().await,
             };
-            // The read that gave an unconfirmed value is just ending, and cannot confirm it.
+            // After an unconfirmed value, do not join the running read. It is the one that gave the
+            // value, so it cannot confirm it.
             may_join = !matches!(event, Event::Unconfirmed);
             match event {
                 Event::Answer(outcome) => return outcome,
@@ -96,12 +102,14 @@ impl<'a, P: Planner> Waiter<'a, P> {
         }
     }
 
-    /// Finds a request to rely on. Returns for how long, and the request if others share it.
+    /// Looks for a request to wait for in place of a new read. Returns the time to stop waiting
+    /// and, if it is a shared request, its task.
     fn join(&self, may_join: bool) -> Option<(Instant, Option<SharedTask<()>>)> {
-        let (now, late_at) = (Instant::now(), self.running_read_late_at().filter(|_| may_join));
-        if let Some(late_at) = late_at.filter(|at| now < *at) {
+        let now = Instant::now();
+        let read_deadline = self.running_read_deadline().filter(|_| may_join);
+        if let Some(read_deadline) = read_deadline.filter(|at| now < *at) {
             trace!(entry = self.entry.id, "joining the read that is under way");
-            return Some((late_at, None));
+            return Some((read_deadline, None));
         }
         if now < self.share_until
             && let Some(shared) = P::share(self.group, self.entry, Demand::Call)
@@ -110,8 +118,8 @@ impl<'a, P: Planner> Waiter<'a, P> {
             return Some((self.share_until, Some(shared)));
         }
         let sent = self.entry.state.lock().own_read_began;
-        if late_at.is_some()
-            && P::takes_connection(&self.entry.name)
+        if read_deadline.is_some()
+            && P::needs_own_connection(&self.entry.name)
             && !self.group.queue.try_repeat(sent)
         {
             trace!(entry = self.entry.id, "not repeating a slow read, since none is answered");
@@ -122,9 +130,10 @@ impl<'a, P: Planner> Waiter<'a, P> {
 
     /// Starts a read as soon as there is a permit for it, unless an outcome comes first.
     async fn read_alone(&mut self) -> Event<P> {
-        let (group, entry) = (self.group, self.entry);
+        let group = self.group;
+        let entry = self.entry;
         let mut acquired = pin!(async {
-            match P::takes_connection(&entry.name) {
+            match P::needs_own_connection(&entry.name) {
                 true => group.queue.permit().await,
                 false => ReadPermit::default(),
             }
@@ -134,7 +143,7 @@ impl<'a, P: Planner> Waiter<'a, P> {
             tokio::select! {
                 biased;
                 permit = &mut acquired => break permit,
-                event = self.next_event(Instant::now() + SHARE_AGAIN, None) => match event {
+                event = self.next_event(Instant::now() + RESHARE_INTERVAL, None) => match event {
                     Event::Elapsed => {
                         has_waited = true;
                         P::share(group, entry, Demand::Call);
@@ -152,30 +161,38 @@ impl<'a, P: Planner> Waiter<'a, P> {
         self.next_event(now + timeouts::ATTEMPT, None).await
     }
 
-    /// If a read for this entry alone is under way, the time at which the call stops relying on it.
-    fn running_read_late_at(&self) -> Option<Instant> {
+    /// If a read for this entry alone is running, returns the time at which this call stops waiting
+    /// for it.
+    fn running_read_deadline(&self) -> Option<Instant> {
         let state = self.entry.state.lock();
-        let last_sign = state.own_read_began.max(state.progress.unwrap_or(state.own_read_began));
+        let last_activity =
+            state.own_read_began.max(state.progress_at.unwrap_or(state.own_read_began));
         // `own_reads` still counts a read for a moment after its failure was recorded.
-        let has_failed = self.failures.is_some_and(|failures| failures.last_at >= last_sign);
+        let has_failed = self.failures.is_some_and(|failures| failures.last_at >= last_activity);
         if state.own_reads == 0 || has_failed {
             return None;
         }
         // A read that began before this call gets only as long as a shared request does.
-        Some(if last_sign < self.asked { self.share_until } else { last_sign + timeouts::ATTEMPT })
+        Some(if last_activity < self.asked {
+            self.share_until
+        } else {
+            last_activity + timeouts::ATTEMPT
+        })
     }
 
-    /// Counts a failure, and says when to try again, if at all.
+    /// Counts a failure, and returns the time of the retry. `None` means that the call gives up.
     fn plan_retry(&mut self, error: &Error) -> Option<Instant> {
-        let (now, state) = (Instant::now(), self.entry.state.lock());
-        let since_progress = self.failures.filter(|it| state.progress <= Some(it.last_at));
+        let now = Instant::now();
+        let state = self.entry.state.lock();
+        let since_progress = self.failures.filter(|it| state.progress_at <= Some(it.last_at));
         let earlier = since_progress.map_or(0, |failures| failures.count);
         self.failures = Some(FailedAttempts { last_at: now, count: earlier + 1 });
-        if earlier > 0 && self.is_active(&state.replies.stale_or(error.clone(), &self.view)) {
+        if earlier > 0 && self.is_active(&state.replies.stale_or(error.clone(), self.view)) {
             return None;
         }
         let mut delay = *timeouts::RETRY_DELAYS.get(earlier)?;
-        // A throttle's `Retry-After` is waited out as the endpoint's pause, but a busy entity may have none.
+        // Apply `Retry-After` here only for "busy". A throttle's already pauses the whole endpoint,
+        // but a single busy entity does not.
         if error.kind() == ErrorKind::Busy {
             delay = delay.max(error.retry_after().unwrap_or_default());
         }
@@ -186,13 +203,16 @@ impl<'a, P: Planner> Waiter<'a, P> {
         Some(now + delay)
     }
 
-    /// A stale value that is active keeps the workload running, so the call may settle for it early.
-    /// One that is inactive would leave a workload asleep that a retry could wake.
+    /// Whether a stale outcome is active. If so, it keeps the workload running, and the call may
+    /// answer with it early. An inactive one would leave a workload at zero that a retry could
+    /// wake.
     fn is_active(&self, stale: &Outcome<P>) -> bool {
         stale.as_ref().is_ok_and(|reading| self.view.is_active(reading))
     }
 
-    /// Waits only for the pause that holds now, so that others' throttles cannot keep a call waiting.
+    /// Waits for the end of the endpoint's throttle, and returns an outcome if the call is answered
+    /// first. It waits only for the current pause, so that throttles of other requests cannot keep
+    /// extending the wait.
     async fn wait_out_throttle(&mut self) -> Option<Outcome<P>> {
         let end = self.group.queue.paused_until(Instant::now())?;
         let without_read = {
@@ -203,7 +223,7 @@ impl<'a, P: Planner> Waiter<'a, P> {
                 }
                 _ => ErrorKind::Throttled.error(P::THROTTLED),
             };
-            state.replies.stale_or(error, &self.view)
+            state.replies.stale_or(error, self.view)
         };
         if self.is_active(&without_read) || end >= self.give_up_at() {
             trace!(entry = self.entry.id, "answering without a read, because of a throttle");
@@ -214,7 +234,8 @@ impl<'a, P: Planner> Waiter<'a, P> {
         self.sleep_until(end).await
     }
 
-    /// Others' failures do not end this wait, but a reading does.
+    /// Sleeps until `end`. A reading ends the sleep early, and is returned. The failure of another
+    /// call's read does not end it.
     async fn sleep_until(&mut self, end: Instant) -> Option<Outcome<P>> {
         while Instant::now() < end {
             if let Event::Answer(outcome) = self.next_event(end, None).await {
@@ -231,7 +252,8 @@ impl<'a, P: Planner> Waiter<'a, P> {
             if let Some(event) = self.take_new_outcome() {
                 return event;
             }
-            let (now, give_up_at) = (Instant::now(), self.give_up_at());
+            let now = Instant::now();
+            let give_up_at = self.give_up_at();
             if now >= give_up_at {
                 return Event::Answer(self.time_out());
             }
@@ -240,7 +262,7 @@ impl<'a, P: Planner> Waiter<'a, P> {
             }
             tokio::select! {
                 biased;
-                // It is marked as seen above, under the entry's lock.
+                // `take_new_outcome` marks the change as seen, under the entry's lock.
                 () = self.entry.reads.changed(self.reads) => {}
                 Some(_) = &mut shared => shared_has_ended = true,
                 () = sleep_until(until.min(give_up_at)) => {}
@@ -256,7 +278,7 @@ impl<'a, P: Planner> Waiter<'a, P> {
         }
         let event = match &state.failure {
             Some(failure) if failure.error.is_transient() => Event::Failed(failure.error.clone()),
-            _ => match state.latest(&self.view) {
+            _ => match state.latest(self.view) {
                 Some(Ok(reading)) if self.view.is_outdated(&reading) => {
                     self.share_until = Instant::now();
                     Event::Unconfirmed
@@ -266,14 +288,14 @@ impl<'a, P: Planner> Waiter<'a, P> {
             },
         };
         if matches!(event, Event::Answer(_)) {
-            state.abandoned = None;
+            state.abandoned_at = None;
         }
         Some(event)
     }
 
-    /// The call's deadline, which each reply from the cloud puts off, up to a limit.
+    /// The call's deadline. Each reply from the cloud extends it, up to `LONGEST_CALL` in all.
     fn give_up_at(&self) -> Instant {
-        let progress = self.entry.state.lock().progress.filter(|at| *at >= self.asked);
+        let progress = self.entry.state.lock().progress_at.filter(|at| *at >= self.asked);
         let last_reply = progress.max(self.failures.map(|failures| failures.last_at));
         let extended = last_reply.map_or(self.deadline, |at| at + timeouts::AFTER_REPLY);
         let most = timeouts::LONGEST_CALL.saturating_sub(timeouts::CALL);
@@ -283,16 +305,17 @@ impl<'a, P: Planner> Waiter<'a, P> {
     fn time_out(&self) -> Outcome<P> {
         trace!(entry = self.entry.id, "the call's time is up");
         let state = &mut *self.entry.state.lock();
-        let (now, refresh) = (Instant::now(), self.entry.refresh);
-        // If a read has ended since the last call gave up, it answers this one. Otherwise reads that
-        // are too slow for any one call would never answer.
-        let abandoned = state.abandoned.replace(now).filter(|at| now < *at + ABANDONED_TTL);
+        let now = Instant::now();
+        let refresh = self.entry.refresh;
+        // If a read has ended since the previous call timed out, answer with it. Otherwise reads
+        // that take longer than one call would never answer any.
+        let abandoned = state.abandoned_at.replace(now).filter(|at| now < *at + ABANDONED_TTL);
         if let (Some(abandoned), Some(newest)) = (abandoned, &mut state.replies.newest)
             && newest.fresh_until > abandoned + refresh
         {
             newest.fresh_until = now + refresh;
             state.carried_over = Some(newest.read_at);
-            if let Some(answer) = state.replies.answer(&self.view) {
+            if let Some(answer) = state.replies.answer(self.view) {
                 return answer;
             }
         }
@@ -301,7 +324,7 @@ impl<'a, P: Planner> Waiter<'a, P> {
             Some(failure) if self.failures.is_some() => failure.error.clone(),
             _ => ErrorKind::Unavailable.error(late),
         };
-        state.replies.stale_or(error, &self.view)
+        state.replies.stale_or(error, self.view)
     }
 
     fn give_up(&self, error: Error) -> Outcome<P> {
@@ -310,6 +333,6 @@ impl<'a, P: Planner> Waiter<'a, P> {
         if let Some(failure) = &mut state.failure {
             failure.remembered_until = Instant::now() + STALE_ANSWER_TTL;
         }
-        state.replies.stale_or(error, &self.view)
+        state.replies.stale_or(error, self.view)
     }
 }

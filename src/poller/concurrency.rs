@@ -1,7 +1,7 @@
-//! How many reads of their own the calls to one endpoint may have under way.
+//! Limits how many single reads the calls to one endpoint may run at once.
 //!
-//! A call that must wait here costs no connection, is answered by any reading that arrives, and leaves
-//! no request behind when it gives up. So an endpoint that stalls meets no pile of them on its return.
+//! A call that waits for a permit uses no connection, is answered by any reading that arrives, and
+//! leaves no request behind when it gives up. So requests do not pile up while an endpoint stalls.
 
 use std::{sync::Arc, time::Duration};
 
@@ -13,11 +13,13 @@ use tokio::{
 
 use crate::base::{Fingerprint, Pool, RateLimiter};
 
-/// It leaves some of a host's 256 connections to shared requests and background polls.
+/// The limit over all credentials. It leaves some of a host's 256 connections to shared requests
+/// and background polls.
 const PER_ENDPOINT: usize = 192;
-/// So many are a credential's own.
+/// Each credential has this many permits to itself.
 const PER_CREDENTIAL: usize = 8;
-/// Beyond those, all credentials draw on so many. A few whose reads hang thus leave room for the rest.
+/// Beyond their own permits, all credentials share this many. So a few credentials whose reads hang
+/// cannot use up the endpoint's limit.
 const SHARED: usize = 120;
 /// While an endpoint answers nothing, slow requests are repeated only so often. A few repeats tell a
 /// lost request from a stalled endpoint, and more would only add to the stall.
@@ -46,12 +48,12 @@ impl Concurrency {
         }
     }
 
-    /// Calls get theirs in the order of asking.
+    /// Waits for a permit. Calls get permits in the order in which they asked.
     pub(super) async fn acquire(&self, credential: Fingerprint) -> ReadPermit {
         // The semaphores are never closed.
         let first = tokio::select! {
             biased;
-            own = self.of(credential).acquire_owned() => own,
+            own = self.own_permits(credential).acquire_owned() => own,
             shared = self.shared.clone().acquire_owned() => shared,
         };
         [first.ok(), self.endpoint.clone().acquire_owned().await.ok()]
@@ -59,22 +61,24 @@ impl Concurrency {
 
     pub(super) fn is_exhausted(&self, credential: Fingerprint) -> bool {
         self.endpoint.available_permits() == 0
-            || self.of(credential).available_permits() + self.shared.available_permits() == 0
+            || self.own_permits(credential).available_permits() + self.shared.available_permits()
+                == 0
     }
 
     pub(super) fn record_reply(&self) {
         *self.last_reply.lock() = Some(Instant::now());
     }
 
-    /// Whether a request that was `sent` then, and has had no reply, may be repeated now. Repeats leave
-    /// half of the shared permits to first reads.
+    /// Whether a request that has had no reply since `sent` may be repeated now. It may if the
+    /// endpoint has answered another since, and more than half of the shared permits are free for
+    /// first attempts. Otherwise repeats are limited to one each [`PROBE_INTERVAL`].
     pub(super) fn try_repeat(&self, sent: Instant) -> bool {
         let has_room = self.shared.available_permits() > SHARED / 2;
         (has_room && *self.last_reply.lock() >= Some(sent))
             || self.probes.lock().try_acquire(Instant::now())
     }
 
-    fn of(&self, credential: Fingerprint) -> Arc<Semaphore> {
+    fn own_permits(&self, credential: Fingerprint) -> Arc<Semaphore> {
         self.credentials.share(credential, || Semaphore::new(PER_CREDENTIAL))
     }
 }

@@ -14,25 +14,26 @@ use tokio::time::Instant;
 use tracing::trace;
 
 use super::{
-    CredentialQueue, Demand, Due, Group, Job, Planner,
+    BackgroundJob, CredentialQueue, Demand, Due, Group, Planner,
     cache::CachedReply,
     concurrency::ReadPermit,
     state::{Activity, EntryState},
 };
 use crate::base::{Result, Signal};
 
-/// How long a background poll relies on a shared request.
+/// How long a background poll waits for a shared request before it is due again.
 const BACKGROUND_SHARE_TIMEOUT: Duration = Duration::from_secs(3);
-/// An entry that has probably changed counts as a full list page does.
+/// The weight of an entry whose value has probably changed. It is that of a full list page.
 const HINTED_WEIGHT: u32 = 100 * Due::IDLE;
-/// When there are more hints than the rate allows, one that has waited this long gives way to newer
-/// ones, so that most triggers still wake quickly. It stays ahead of entries with no hint.
+/// When there are more hints than the rate allows, a hint that has waited this long drops to
+/// [`OLD_HINT_WEIGHT`]. Newer hints then go first, so that most triggers still wake quickly. The
+/// old hint stays ahead of entries that have none.
 const HINT_TTL: Duration = Duration::from_secs(1);
 const OLD_HINT_WEIGHT: u32 = 9 * Due::IDLE;
 
 pub(crate) struct Entry<P: Planner> {
     pub(crate) name: P::Name,
-    /// Stands for the entry in the log, since its name may come from a Secret.
+    /// Identifies the entry in the log, since its name may come from a Secret.
     pub(crate) id: u64,
     group: Weak<Group<P>>,
     queue: CredentialQueue,
@@ -40,8 +41,8 @@ pub(crate) struct Entry<P: Planner> {
     pub(super) state: Mutex<EntryState<P::Value>>,
     /// Sent after every read, under the lock of `state`. Calls listen to it.
     pub(super) reads: Signal,
-    /// Sent likewise after a read whose outcome may differ from the one before. Streams listen to it,
-    /// so an idle fleet's polls wake none of them.
+    /// Sent only after a read whose outcome may differ from the one before, also under the lock of
+    /// `state`. Streams listen to it, so polls of idle entities do not wake them.
     pub(super) changes: Signal,
 }
 
@@ -60,13 +61,14 @@ impl<P: Planner> Entry<P> {
         }
     }
 
-    /// Takes the outcome of a read that began at `started`, and has just ended.
+    /// Records the outcome of a read that began at `started`, and has just ended.
     pub(crate) fn record(self: &Arc<Self>, outcome: Result<P::Value>, started: Instant) {
         self.record_shared(outcome.map(Arc::new), started, started.elapsed(), None);
     }
 
-    /// The same for a read that was under way for only `took` of its time, or that has a `weight`
-    /// because it serves others too.
+    /// Like [`Self::record`], for a read that serves several entries. `took` leaves out any time
+    /// that the read spent waiting between requests. `weight`, if given, becomes that of the
+    /// entry's next background poll.
     pub(crate) fn record_shared(
         self: &Arc<Self>,
         outcome: Result<Arc<P::Value>>,
@@ -97,8 +99,8 @@ impl<P: Planner> Entry<P> {
         });
     }
 
-    /// Returns whether a trigger's answer may have changed. An incomplete reply always counts as a
-    /// change, since the stale reading that answers in its place can run out.
+    /// Caches a reply, and returns whether a trigger's answer may have changed. An incomplete reply
+    /// always counts as a change, since the stale reading that answers in its place can expire.
     fn record_reply(
         &self,
         state: &mut EntryState<P::Value>,
@@ -118,18 +120,20 @@ impl<P: Planner> Entry<P> {
         has_changed
     }
 
-    /// A read of several requests has had a reply, which keeps its calls waiting.
+    /// Records that a read of several requests has had a reply. That extends the deadlines of the
+    /// calls that wait for it.
     pub(crate) fn record_progress(&self) {
-        self.state.lock().progress = Some(Instant::now());
+        self.state.lock().progress_at = Some(Instant::now());
     }
 
-    /// Holds the background poll back, because a shared request should serve the entry. If that
-    /// request is late, the poll has the weight of one trigger, and not of all that the request was for.
+    /// Postpones the background poll, because a shared request should serve the entry. If that
+    /// request is late, the poll competes with the weight of one trigger, and not that of the whole
+    /// request.
     pub(crate) fn expect_shared(self: &Arc<Self>) {
         self.postpone(BACKGROUND_SHARE_TIMEOUT, Some(Due::IDLE));
     }
 
-    /// Has the background poll wait `delay` from now, with a new `weight` if one is given.
+    /// Postpones the background poll until `delay` from now, and sets its `weight` if one is given.
     pub(crate) fn postpone(self: &Arc<Self>, delay: Duration, weight: Option<u32>) {
         self.update(|state| {
             state.not_before = Instant::now() + delay;
@@ -137,7 +141,8 @@ impl<P: Planner> Entry<P> {
         });
     }
 
-    /// Puts the background poll near the front, because the value has probably changed before `time`.
+    /// Moves the background poll near the front of the schedule, because the value has probably
+    /// changed shortly before `time`.
     pub(crate) fn hint(self: &Arc<Self>, time: Instant) {
         self.update(|state| {
             if state.replies.newest.as_ref().is_none_or(|newest| newest.read_at < time) {
@@ -155,19 +160,19 @@ impl<P: Planner> Entry<P> {
     pub(crate) fn is_wanted(&self, period: Duration) -> bool {
         let state = self.state.lock();
         state.idle_streams + state.active_streams > 0
-            || state.asked.is_some_and(|asked| asked.elapsed() <= period)
+            || state.asked_at.is_some_and(|asked| asked.elapsed() <= period)
     }
 
-    pub(crate) fn has_failed_for_good(&self) -> bool {
+    pub(crate) fn has_failed_permanently(&self) -> bool {
         self.state.lock().failure.as_ref().is_some_and(|failure| !failure.error.is_transient())
     }
 
     /// When the newest call came.
     pub(crate) fn asked_at(&self) -> Option<Instant> {
-        self.state.lock().asked
+        self.state.lock().asked_at
     }
 
-    /// When the read behind the newest reading began.
+    /// When the read that gave the newest reading began.
     pub(crate) fn read_at(&self) -> Option<Instant> {
         Some(self.state.lock().replies.newest.as_ref()?.read_at)
     }
@@ -201,7 +206,8 @@ impl<P: Planner> Entry<P> {
             state.own_reads += 1;
             state.own_read_began = Instant::now();
         });
-        let (entry, read) = (self.clone(), P::read_alone(group, self, demand));
+        let entry = self.clone();
+        let read = P::read_alone(group, self, demand);
         tokio::spawn(async move {
             read.await;
             drop(permit);
@@ -209,17 +215,18 @@ impl<P: Planner> Entry<P> {
         });
     }
 
-    /// Every change that can move the next background poll goes through here.
+    /// Changes the state, and reschedules the background poll. Every change that can affect the
+    /// poll must go through here.
     fn update<T>(self: &Arc<Self>, change: impl FnOnce(&mut EntryState<P::Value>) -> T) -> T {
         let state = &mut *self.state.lock();
         let result = change(state);
         let due = state.due();
-        self.queue.schedule(self, &mut state.ticket, due);
+        self.queue.schedule(self, &mut state.slot, due);
         result
     }
 }
 
-impl<P: Planner> Job for Entry<P> {
+impl<P: Planner> BackgroundJob for Entry<P> {
     fn start(self: Arc<Self>, demand: Demand) {
         let Some(group) = self.group.upgrade() else { return };
         let gives_way = self.update(|state| match &mut state.hint {
@@ -237,7 +244,7 @@ impl<P: Planner> Job for Entry<P> {
         } else if P::share(&group, &self, demand).is_some() {
             trace!(entry = self.id, ?demand, "relying on a shared request");
         } else {
-            // The rate bounds background polls.
+            // A background poll needs no permit, since the rate already limits those.
             self.read_alone(&group, demand, ReadPermit::default());
         }
     }

@@ -13,8 +13,8 @@ use super::{
 };
 use crate::base::{ErrorKind, Quality, Reading, Result, Signal, SignalVersion, timeouts};
 
-/// The calls of one poll come within this time, and share a reading.
-const ONE_POLL: Duration = Duration::from_secs(3);
+/// The calls of one of KEDA's polls arrive within this time, and share a reading.
+const POLL_WINDOW: Duration = Duration::from_secs(3);
 
 /// What was read for an entry, with the quality that it has for one trigger.
 pub(crate) type Outcome<P> = Result<Reading<Arc<<P as Planner>::Value>>>;
@@ -37,9 +37,9 @@ impl<P: Planner> Handle<P> {
         let (entry, handles) = {
             let mut entries = group.entries.lock();
             let new = |name: &P::Name| (Arc::new(Entry::new(name.clone(), &group)), 0);
-            let shared = entries.entry(name).or_insert_with_key(new);
-            shared.1 += 1;
-            shared.clone()
+            let (entry, handles) = entries.entry(name).or_insert_with_key(new);
+            *handles += 1;
+            (entry.clone(), *handles)
         };
         if handles == 1 {
             P::added(&group, &entry);
@@ -52,7 +52,8 @@ impl<P: Planner> Handle<P> {
         self.read_since(thresholds, None, deadline).await
     }
 
-    /// The same, but a backlog answers only from a read that began at `backlog_since` or later.
+    /// Like [`Self::read`], but a backlog answers only from a read that began at `backlog_since` or
+    /// later.
     pub(crate) async fn read_since(
         &self,
         thresholds: Thresholds,
@@ -62,9 +63,9 @@ impl<P: Planner> Handle<P> {
         self.read_as(View { backlog_since, ..self.view(thresholds) }, deadline).await
     }
 
-    /// The same, for a trigger that is polled at this `interval`. If that is about the refresh or
-    /// longer, each poll has a read of its own. A reading that others asked for can be almost a
-    /// refresh old, and what it lacks would wait for a whole further poll.
+    /// Like [`Self::read`], for a trigger that KEDA polls at this `interval`. If that is about the
+    /// refresh or longer, each poll gets a new read. A cached reading can be almost a refresh old,
+    /// and a change that it missed would not be seen until the next poll.
     pub(crate) async fn read_polled(
         &self,
         thresholds: Thresholds,
@@ -76,9 +77,10 @@ impl<P: Planner> Handle<P> {
     }
 
     async fn read_as(&self, view: View<'_, P::Value>, deadline: Instant) -> Outcome<P> {
-        let reading = self.cached_or_read(View { ..view }, deadline).await?;
-        // A read that is too slow for one call answers the next, and a background listing that has
-        // stalled can end during a call. Neither may pass for the present.
+        let reading = self.cached_or_read(&view, deadline).await?;
+        // Mark the reading as stale if its read began long ago. That happens when a read was too
+        // slow for one call and answers the next, or when a stalled background listing ends during
+        // a call.
         let is_old = self.entry.state.lock().carried_over == Some(reading.read_at)
             || reading.read_at.elapsed() > self.entry.refresh + timeouts::LONGEST_CALL;
         if !is_old || reading.quality.is_stale() {
@@ -89,21 +91,22 @@ impl<P: Planner> Handle<P> {
         if view.allows_stale(&reading.value) { Ok(reading.stale(slow)) } else { Err(slow) }
     }
 
-    async fn cached_or_read(&self, view: View<'_, P::Value>, deadline: Instant) -> Outcome<P> {
+    async fn cached_or_read(&self, view: &View<'_, P::Value>, deadline: Instant) -> Outcome<P> {
         let asked = Instant::now();
         let early = match view.reads_each_poll {
-            true => self.entry.refresh.saturating_sub(ONE_POLL),
+            true => self.entry.refresh.saturating_sub(POLL_WINDOW),
             false => Duration::ZERO,
         };
         let reads = {
             let mut state = self.entry.state.lock();
-            // Others' requests take along the entries that were asked for, and this one would not use that.
+            // Shared requests include the entries that were recently asked for. A trigger that
+            // reads at each poll would not use such a reading, so its calls are not recorded.
             if !view.reads_each_poll {
-                state.asked = Some(asked);
+                state.asked_at = Some(asked);
             }
-            if let Some(answer) = state.cached(asked + early, &view) {
+            if let Some(answer) = state.cached(asked + early, view) {
                 trace!(entry = self.entry.id, "answering from the cache");
-                state.abandoned = None;
+                state.abandoned_at = None;
                 return answer;
             }
             self.entry.reads.subscribe()
@@ -128,7 +131,7 @@ impl<P: Planner> Handle<P> {
         (failure.error.kind() == ErrorKind::Denied).then_some(failure.started)
     }
 
-    /// Has the entry polled in the background, for a stream that starts out idle.
+    /// Starts background polls of the entry, for a new stream. The stream counts as idle at first.
     pub(crate) fn watch(self: &Arc<Self>) -> EntryWatch<P> {
         let updates = self.entry.reads.subscribe();
         self.entry.move_stream(None, Some(Activity::Idle));
@@ -156,7 +159,7 @@ impl<P: Planner> Drop for Handle<P> {
 /// An open stream's interest in an entry.
 pub(crate) struct EntryWatch<P: Planner> {
     handle: Arc<Handle<P>>,
-    /// How far the stream has followed [`Self::signal`].
+    /// The version of [`Self::signal`] that the stream has last seen.
     updates: SignalVersion,
     activity: Activity,
     /// Whether the entry's outcome is known to be recent. When a stream opens, it may be hours old.
@@ -167,7 +170,8 @@ impl<P: Planner> EntryWatch<P> {
     /// The entry's outcome, which [`Self::changed`] then counts as seen. `None` until there is a
     /// reading or a failure that is recent enough.
     pub(crate) fn observe(&mut self, thresholds: Thresholds) -> Option<Outcome<P>> {
-        let (view, state) = (self.handle.view(thresholds), self.handle.entry.state.lock());
+        let view = self.handle.view(thresholds);
+        let state = self.handle.entry.state.lock();
         let was_read = self.signal().subscribe() != self.updates;
         let outcome = if self.is_current || was_read {
             state.latest(&view)
@@ -186,7 +190,8 @@ impl<P: Planner> EntryWatch<P> {
         self.updates = self.signal().subscribe();
     }
 
-    /// Every read until the stream has an outcome, and from then on only changes.
+    /// The signal that wakes the stream: every read until it has an outcome, and from then on only
+    /// changes.
     fn signal(&self) -> &Signal {
         let entry = &self.handle.entry;
         if self.is_current { &entry.changes } else { &entry.reads }

@@ -1,4 +1,4 @@
-//! Everything between a trigger's wish for a number and a request to the cloud.
+//! Decides when a trigger's number needs a request to the cloud, and when a cached reading will do.
 //!
 //! - An [`Entry`] caches the readings of one thing under one credential. `cache.rs` says which of them
 //!   may answer a trigger.
@@ -33,11 +33,12 @@ pub(crate) use self::{
     cache::Thresholds,
     entry::Entry,
     handle::{EntryWatch, Handle, Outcome},
-    scheduler::{CredentialQueue, Demand, Due, Job, PollDelays, Ticket},
+    scheduler::{BackgroundJob, CredentialQueue, Demand, Due, PollDelays, ScheduleSlot},
 };
 use crate::base::{Fingerprint, Pool, RateLimiter, SharedTask};
 
-/// How one cloud's entries are read. Whatever it reads, it gives to [`Entry::record`].
+/// How one cloud's entries are read. A planner passes the outcome of every read to
+/// [`Entry::record`].
 pub(crate) trait Planner: Sized + Send + Sync + 'static {
     /// What tells one group from another, under one credential.
     type Scope: Eq + Hash + Send + Sync;
@@ -45,7 +46,7 @@ pub(crate) trait Planner: Sized + Send + Sync + 'static {
     type Name: Clone + Eq + Hash + Send + Sync;
     type Value: PartialEq + Send + Sync;
 
-    /// What a call is told that cannot wait out a throttle.
+    /// The error message for a call that would run out of time before a throttle ends.
     const THROTTLED: &'static str;
     /// How long a call waits for others' requests before it reads alone.
     const SHARE_TIMEOUT: Duration;
@@ -53,27 +54,31 @@ pub(crate) trait Planner: Sized + Send + Sync + 'static {
     /// Whether nothing is missing from a value, for any trigger.
     fn is_complete(value: &Self::Value) -> bool;
 
-    /// Reads for one entry, and depends on no other request's outcome.
+    /// Reads for one entry, without depending on any other request's outcome.
     fn read_alone(
         group: &Arc<Group<Self>>,
         entry: &Arc<Entry<Self>>,
         demand: Demand,
     ) -> BoxFuture<'static, ()>;
 
-    /// Whether reading this entry alone takes a connection, where others' reads could not share it.
-    fn takes_connection(_name: &Self::Name) -> bool {
+    /// Whether reading this entry alone occupies a connection that other reads cannot share. Only
+    /// such reads are limited by `concurrency.rs`.
+    fn needs_own_connection(_name: &Self::Name) -> bool {
         true
     }
 
-    /// Starts or joins a request that may serve this entry among others. `None` is to read alone.
+    /// Starts or joins a request that may serve this entry along with others. `None` means that the
+    /// entry must be read alone.
     fn share(
         group: &Arc<Group<Self>>,
         entry: &Arc<Entry<Self>>,
         demand: Demand,
     ) -> Option<SharedTask<()>>;
 
+    /// Called when the first handle on an entry is opened.
     fn added(_group: &Arc<Group<Self>>, _entry: &Arc<Entry<Self>>) {}
 
+    /// Called when the last handle on an entry is dropped.
     fn removed(&self, entry: &Arc<Entry<Self>>);
 }
 
@@ -98,7 +103,7 @@ impl<P: Planner> Group<P> {
 }
 
 pub(crate) struct GroupKey<P: Planner> {
-    /// A Service Bus namespace or a Google project, say.
+    /// What the cloud's limits apply to, such as a Service Bus namespace or a Google project.
     pub(crate) endpoint: Arc<str>,
     pub(crate) credential: Fingerprint,
     pub(crate) scope: P::Scope,
@@ -110,17 +115,23 @@ pub(crate) struct Poller<P: Planner> {
     groups: Pool<(Arc<str>, Fingerprint, P::Scope), Group<P>>,
     refresh: Duration,
     rate: Option<f64>,
-    /// Each endpoint's rate limit, which siblings share.
+    /// Each endpoint's rate limit, which is shared with the pollers made by [`Self::sibling`].
     limiters: Arc<Pool<Arc<str>, Mutex<RateLimiter>>>,
     delays: PollDelays,
 }
 
 impl<P: Planner> Poller<P> {
-    /// With a `rate`, in requests a second, all credentials at an endpoint share that and its
-    /// throttles. Without one, each credential is throttled alone.
+    /// With a `rate`, in requests a second, all credentials at an endpoint share that rate, and a
+    /// throttle pauses them all. Without one, a throttle pauses only the credential that got it.
     pub(crate) fn new(refresh: Duration, rate: Option<f64>, delays: PollDelays) -> Self {
-        let (schedulers, groups, limiters) = Default::default();
-        Self { schedulers, groups, refresh, rate, limiters, delays }
+        Self {
+            schedulers: Pool::default(),
+            groups: Pool::default(),
+            refresh,
+            rate,
+            limiters: Arc::default(),
+            delays,
+        }
     }
 
     /// A poller for another protocol at the same endpoints. The two share the rate, but no throttle.
@@ -140,9 +151,11 @@ impl<P: Planner> Poller<P> {
             let key = (endpoint.clone(), self.rate.is_none().then_some(credential));
             let scheduler = self.schedulers.share(key, || {
                 let limiters = self.rate.map(|rate| {
-                    Limiters::new(rate, |whole| self.limiters.share(endpoint, || Mutex::new(whole)))
+                    Limiters::new(rate, |limiter| {
+                        self.limiters.share(endpoint, || Mutex::new(limiter))
+                    })
                 });
-                Scheduler::new(limiters, self.delays.clone())
+                Scheduler::new(limiters, &self.delays)
             });
             let queue = CredentialQueue::new(scheduler, credential);
             Group {

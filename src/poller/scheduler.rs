@@ -22,34 +22,38 @@ use super::{
 };
 use crate::base::{ErrorKind, Fingerprint, Labels, Metrics, RateLimiter, Result, timeouts};
 
-/// The part of the rate that background polls get, however much of it calls take.
+/// The fraction of the rate that background polls always get, however many requests calls make.
 const RESERVED_SHARE: f64 = 0.2;
-/// The most that a request weighs when credentials compete for a turn. It is enough that hundreds of
-/// keys with a queue each do not hold up a list page, and too little for a fleet's pages to hold up one queue.
-const HEAVY: u32 = 10 * Due::IDLE;
-/// How far ahead of the rate a request of that weight may go, so that single reads cannot take every turn first.
+/// The cap on a request's weight when credentials compete for a turn. It is high enough that
+/// hundreds of credentials with one queue each do not delay a list page. It is low enough that one
+/// credential's many pages do not delay another's single queue.
+const HEAVY_WEIGHT: u32 = 10 * Due::IDLE;
+/// A request of at least [`HEAVY_WEIGHT`] may start this long before the rate allows. Otherwise
+/// single reads could take every turn first.
 const HEAVY_ADVANCE: Duration = Duration::from_secs(1);
 const DELAY_BUCKETS: [f64; 9] = [0.1, 0.25, 0.5, 1.0, 2.0, 5.0, 15.0, 30.0, 60.0];
 
 /// Why a request is made.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Demand {
-    /// Somebody waits, so it goes whatever the rate.
+    /// A call is waiting for it, so it is sent regardless of the rate.
     Call,
     /// The scheduler has given it a turn, this long after it was due.
     Background(Duration),
 }
 
 /// Background work that waits for a turn.
-pub(crate) trait Job: Send + Sync {
-    /// The job is no longer scheduled. It may be due again at once only if it has made a request.
+pub(crate) trait BackgroundJob: Send + Sync {
+    /// Runs the job, which has just been taken off the schedule. It may schedule itself as due at
+    /// once only if it has made a request, or the scheduler would spin.
     fn start(self: Arc<Self>, demand: Demand);
 }
 
+/// When a job should run, and how urgent it is from then on.
 #[derive(Clone, Copy)]
 pub(crate) struct Due {
     pub(crate) at: Instant,
-    /// What each second of its waiting counts for.
+    /// The factor by which the job's waiting time is multiplied when jobs compete for a turn.
     pub(crate) weight: u32,
 }
 
@@ -62,22 +66,26 @@ impl Due {
         u32::try_from(idle_triggers).unwrap_or(u32::MAX).saturating_mul(Self::IDLE).max(1)
     }
 
-    /// The rank for a turn: the time that its triggers have waited in total, and then its weight, which
-    /// decides between jobs that have only just come due.
-    fn waited(self, now: Instant) -> (Duration, u32) {
+    /// The job's priority, which is the total time that its triggers have waited. The weight breaks
+    /// ties between jobs that have only just come due.
+    fn priority(self, now: Instant) -> (Duration, u32) {
         ((now - self.at).saturating_mul(self.weight), self.weight)
     }
 }
 
 /// Where a job is in the schedule, by weight and due time.
 #[derive(Default)]
-pub(crate) struct Ticket(Option<(u32, Position)>);
+pub(crate) struct ScheduleSlot(Option<(u32, Position)>);
 
 /// A due time, and a number that keeps equal ones in order of arrival.
 type Position = (Instant, u64);
 
+/// The histogram of how late background polls start, and the value of its `source` label.
 #[derive(Clone)]
-pub(crate) struct PollDelays(Family<Labels<1>, Histogram, fn() -> Histogram>, &'static str);
+pub(crate) struct PollDelays {
+    family: Family<Labels<1>, Histogram, fn() -> Histogram>,
+    source: &'static str,
+}
 
 impl PollDelays {
     pub(crate) fn register(metrics: &mut Metrics) -> Self {
@@ -85,11 +93,11 @@ impl PollDelays {
         let family = Family::new_with_constructor(histogram);
         let help = "How long after its due time each background poll began";
         metrics.register("background_poll_delay_seconds", help, family.clone());
-        Self(family, "")
+        Self { family, source: "" }
     }
 
     pub(crate) fn of(&self, source: &'static str) -> Self {
-        Self(self.0.clone(), source)
+        Self { family: self.family.clone(), source }
     }
 }
 
@@ -114,9 +122,9 @@ struct Schedule {
 }
 
 pub(super) struct Limiters {
-    /// The endpoint's, over all protocols.
-    whole: Arc<Mutex<RateLimiter>>,
-    /// The part that this scheduler's background polls always get.
+    /// The endpoint's rate, which all protocols share.
+    endpoint: Arc<Mutex<RateLimiter>>,
+    /// The part of that rate that this scheduler's background polls always get.
     reserved: RateLimiter,
 }
 
@@ -127,25 +135,25 @@ impl Limiters {
     ) -> Self {
         let limiter =
             |rate: f64| RateLimiter::new(Duration::from_secs_f64(1.0 / rate), rate as u32);
-        Self { whole: share(limiter(rate)), reserved: limiter(rate * RESERVED_SHARE) }
+        Self { endpoint: share(limiter(rate)), reserved: limiter(rate * RESERVED_SHARE) }
     }
 }
 
-/// One credential's jobs. Of those with one weight, the first has waited longest.
+/// One credential's jobs, grouped by weight. Each group is in order of due time.
 #[derive(Default)]
 struct CredentialJobs {
-    by_weight: BTreeMap<u32, BTreeMap<Position, Weak<dyn Job>>>,
+    by_weight: BTreeMap<u32, BTreeMap<Position, Weak<dyn BackgroundJob>>>,
     last_turn: Option<Instant>,
 }
 
 enum Next {
-    Start(Weak<dyn Job>, Duration),
+    Start(Weak<dyn BackgroundJob>, Duration),
     Wait(Instant),
 }
 
 impl Scheduler {
-    pub(super) fn new(limiters: Option<Limiters>, PollDelays(family, source): PollDelays) -> Self {
-        let delays = family.get_or_create_owned(&[("source", source)]);
+    pub(super) fn new(limiters: Option<Limiters>, delays: &PollDelays) -> Self {
+        let delays = delays.family.get_or_create_owned(&[("source", delays.source)]);
         Self {
             state: Mutex::new(Schedule { limiters, ..Schedule::default() }),
             changed: Notify::new(),
@@ -154,7 +162,7 @@ impl Scheduler {
         }
     }
 
-    /// Ends when no job is left.
+    /// Starts each job when it has its turn, and ends when no job is left.
     async fn run(self: Arc<Self>) {
         loop {
             let next = self.state.lock().next(Instant::now());
@@ -167,7 +175,9 @@ impl Scheduler {
                     }
                     tokio::task::coop::consume_budget().await;
                 }
-                Some(Next::Wait(until)) => drop(timeout_at(until, self.changed.notified()).await),
+                Some(Next::Wait(until)) => {
+                    timeout_at(until, self.changed.notified()).await.ok();
+                }
                 None => return,
             }
         }
@@ -180,15 +190,16 @@ impl Schedule {
         self.wake_at = None;
         let claims = self.credentials.iter().filter_map(|(credential, queued)| {
             let due = queued
-                .firsts()
+                .oldest_by_weight()
                 .filter(|due| self.ready_at(*due) <= now)
-                .max_by_key(|due| due.waited(now))?;
+                .max_by_key(|due| due.priority(now))?;
             let at = queued.last_turn.map_or(due.at, |turn| turn.max(due.at));
-            Some((Due { at, weight: due.weight.min(HEAVY) }.waited(now), *credential, due))
+            Some((Due { at, weight: due.weight.min(HEAVY_WEIGHT) }.priority(now), *credential, due))
         });
         let Some((_, credential, due)) = claims.max_by_key(|(claim, ..)| *claim) else {
-            let firsts = self.credentials.values().flat_map(CredentialJobs::firsts);
-            self.wake_at = firsts.map(|due| self.ready_at(due)).min();
+            let oldest_by_weight =
+                self.credentials.values().flat_map(CredentialJobs::oldest_by_weight);
+            self.wake_at = oldest_by_weight.map(|due| self.ready_at(due)).min();
             self.running = self.wake_at.is_some();
             return self.wake_at.map(Next::Wait);
         };
@@ -198,9 +209,14 @@ impl Schedule {
 
     /// When a job may start, by its due time, the rate and any throttle.
     fn ready_at(&self, due: Due) -> Instant {
-        let by_rate = self.limiters.as_ref().map(|Limiters { whole, reserved }| {
-            let advance = if due.weight >= HEAVY { HEAVY_ADVANCE } else { Duration::ZERO };
-            whole.lock().ready_at().checked_sub(advance).unwrap_or(due.at).min(reserved.ready_at())
+        let by_rate = self.limiters.as_ref().map(|Limiters { endpoint, reserved }| {
+            let advance = if due.weight >= HEAVY_WEIGHT { HEAVY_ADVANCE } else { Duration::ZERO };
+            endpoint
+                .lock()
+                .ready_at()
+                .checked_sub(advance)
+                .unwrap_or(due.at)
+                .min(reserved.ready_at())
         });
         by_rate.max(self.throttle.background_from()).map_or(due.at, |allowed| allowed.max(due.at))
     }
@@ -210,7 +226,7 @@ impl Schedule {
         credential: Fingerprint,
         weight: u32,
         position: Position,
-    ) -> Option<Weak<dyn Job>> {
+    ) -> Option<Weak<dyn BackgroundJob>> {
         let queued = self.credentials.get_mut(&credential)?;
         let jobs = queued.by_weight.get_mut(&weight)?;
         let job = jobs.remove(&position);
@@ -226,15 +242,16 @@ impl Schedule {
 
 impl CredentialJobs {
     /// For each weight, the job that has waited longest.
-    fn firsts(&self) -> impl Iterator<Item = Due> {
+    fn oldest_by_weight(&self) -> impl Iterator<Item = Due> {
         let first = |(&weight, jobs): (&u32, &BTreeMap<Position, _>)| {
-            Some(Due { at: jobs.first_key_value()?.0.0, weight })
+            let (&(at, _), _) = jobs.first_key_value()?;
+            Some(Due { at, weight })
         };
         self.by_weight.iter().filter_map(first)
     }
 }
 
-/// One credential's place at a scheduler.
+/// A scheduler, as one credential uses it.
 #[derive(Clone)]
 pub(crate) struct CredentialQueue {
     scheduler: Arc<Scheduler>,
@@ -249,18 +266,18 @@ impl CredentialQueue {
     /// Replaces the job's place in the schedule. `None` takes it out.
     pub(crate) fn schedule(
         &self,
-        job: &Arc<impl Job + 'static>,
-        ticket: &mut Ticket,
+        job: &Arc<impl BackgroundJob + 'static>,
+        slot: &mut ScheduleSlot,
         due: Option<Due>,
     ) {
-        if ticket.0.is_none() && due.is_none() {
+        if slot.0.is_none() && due.is_none() {
             return;
         }
         let state = &mut *self.scheduler.state.lock();
         state.arrivals += 1;
-        let earlier = ticket.0.take();
-        ticket.0 = due.map(|due| (due.weight, (due.at, state.arrivals)));
-        if let Some((weight, position)) = ticket.0 {
+        let earlier = slot.0.take();
+        slot.0 = due.map(|due| (due.weight, (due.at, state.arrivals)));
+        if let Some((weight, position)) = slot.0 {
             let queued = state.credentials.entry(self.credential).or_default();
             queued.by_weight.entry(weight).or_default().insert(position, Arc::downgrade(job) as _);
         }
@@ -277,7 +294,7 @@ impl CredentialQueue {
         }
     }
 
-    /// When the throttle that holds now ends for calls.
+    /// If the endpoint is throttled now, the time at which calls may send requests again.
     pub(super) fn paused_until(&self, now: Instant) -> Option<Instant> {
         self.scheduler.state.lock().throttle.calls_from().filter(|end| *end > now)
     }
@@ -287,8 +304,8 @@ impl CredentialQueue {
         self.scheduler.concurrency.acquire(self.credential).await
     }
 
-    /// Whether a call would have to wait for that.
-    pub(crate) fn is_crowded(&self) -> bool {
+    /// Whether a call would have to wait for a [permit](Self::permit).
+    pub(crate) fn is_saturated(&self) -> bool {
         self.scheduler.concurrency.is_exhausted(self.credential)
     }
 
@@ -298,21 +315,23 @@ impl CredentialQueue {
 
     /// Counts a request against the rate.
     pub(crate) fn count(&self, demand: Demand) {
-        let (state, now) = (&mut *self.scheduler.state.lock(), Instant::now());
-        if let Some(Limiters { whole, reserved }) = &mut state.limiters {
-            whole.lock().force_acquire(now);
+        let state = &mut *self.scheduler.state.lock();
+        let now = Instant::now();
+        if let Some(Limiters { endpoint, reserved }) = &mut state.limiters {
+            endpoint.lock().force_acquire(now);
             if demand != Demand::Call {
                 reserved.try_acquire(now);
             }
         }
-        if let Some(queued) =
-            state.credentials.get_mut(&self.credential).filter(|_| demand != Demand::Call)
+        if demand != Demand::Call
+            && let Some(queued) = state.credentials.get_mut(&self.credential)
         {
             queued.last_turn = Some(now);
         }
     }
 
-    /// Counts a request at once, and later notes whether it was throttled.
+    /// Counts a request against the rate at once. The returned future runs it under a time-out, and
+    /// records whether it was throttled.
     pub(crate) fn send<T, F: Future<Output = Result<T>>>(
         &self,
         demand: Demand,
@@ -321,7 +340,8 @@ impl CredentialQueue {
         self.send_for(None, demand, request)
     }
 
-    /// The same for a request that is about one `entity`, so that a "busy" reply counts against it.
+    /// Like [`Self::send`], for a request about one `entity`. A "busy" reply is then put down to
+    /// that entity, and not to the endpoint.
     pub(crate) fn send_for<T, F: Future<Output = Result<T>>>(
         &self,
         entity: Option<Fingerprint>,
@@ -333,10 +353,11 @@ impl CredentialQueue {
         async move {
             let reply = AssertUnwindSafe(timeout(timeouts::REQUEST, request)).catch_unwind().await;
             let lost = "the read did not end; if this lasts, check the scaler's log and egress";
-            let reply = reply
-                .ok()
-                .and_then(Result::ok)
-                .unwrap_or_else(|| Err(ErrorKind::Unavailable.error(lost)));
+            let reply = match reply {
+                Ok(Ok(reply)) => reply,
+                // The request timed out or panicked.
+                Ok(Err(_)) | Err(_) => Err(ErrorKind::Unavailable.error(lost)),
+            };
             if !reply.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unavailable) {
                 scheduler.concurrency.record_reply();
             }

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::Instant;
 
 use super::{
-    Due, Ticket,
+    Due, ScheduleSlot,
     cache::{ReplyCache, View},
 };
 use crate::base::{Error, Reading, Result, backoff_delay};
@@ -18,16 +18,17 @@ pub(super) struct EntryState<V> {
     /// Set if the newest read failed.
     pub(super) failure: Option<Box<Failure>>,
     /// When the newest call came.
-    pub(super) asked: Option<Instant>,
-    /// When a call last gave up on a read that went on.
-    pub(super) abandoned: Option<Instant>,
-    /// When the read began that last answered a later call than its own.
+    pub(super) asked_at: Option<Instant>,
+    /// When a call last timed out while its read was still running.
+    pub(super) abandoned_at: Option<Instant>,
+    /// The start of the last read that outlived its call and answered a later one. Its reading is
+    /// given as stale.
     pub(super) carried_over: Option<Instant>,
     /// The reads for this entry alone that are under way.
     pub(super) own_reads: u32,
     pub(super) own_read_began: Instant,
     /// When a read of several requests last had a reply.
-    pub(super) progress: Option<Instant>,
+    pub(super) progress_at: Option<Instant>,
     pub(super) idle_streams: u32,
     pub(super) active_streams: u32,
     /// The weight of the request that last served this entry.
@@ -36,15 +37,16 @@ pub(super) struct EntryState<V> {
     pub(super) not_before: Instant,
     /// Set while the value has probably changed, with the time and weight that its poll then has.
     pub(super) hint: Option<Due>,
-    pub(super) ticket: Ticket,
+    pub(super) slot: ScheduleSlot,
 }
 
 pub(super) struct Failure {
     pub(super) error: Error,
     pub(super) started: Instant,
-    /// Until then a call makes no request, if the failure is permanent or a stale reading covers it.
+    /// Until this time calls make no request, provided that the failure is permanent or a stale
+    /// reading can answer.
     pub(super) remembered_until: Instant,
-    /// Back-offs in a row. They hold back only background polls.
+    /// The number of back-offs in a row. They delay only background polls.
     backoffs: u32,
     retry_at: Instant,
 }
@@ -61,18 +63,18 @@ impl<V> EntryState<V> {
         Self {
             replies: ReplyCache::default(),
             failure: None,
-            asked: None,
-            abandoned: None,
+            asked_at: None,
+            abandoned_at: None,
             carried_over: None,
             own_reads: 0,
             own_read_began: now,
-            progress: None,
+            progress_at: None,
             idle_streams: 0,
             active_streams: 0,
             weight: Due::IDLE,
             not_before: now,
             hint: None,
-            ticket: Ticket::default(),
+            slot: ScheduleSlot::default(),
         }
     }
 
@@ -81,9 +83,10 @@ impl<V> EntryState<V> {
         if self.idle_streams + self.active_streams == 0 || self.own_reads > 0 {
             return None;
         }
-        let (newest, is_idle) = (self.replies.newest.as_ref(), self.idle_streams > 0);
+        let newest = self.replies.newest.as_ref();
+        let is_idle = self.idle_streams > 0;
         let (at, weight) = match (&self.failure, self.hint) {
-            // One temporary failure does not yet cost an idle trigger its place in line.
+            // After only one transient failure, an idle trigger keeps its weight.
             (Some(failure), _)
                 if failure.backoffs == 1 && failure.error.is_transient() && is_idle =>
             {
@@ -133,7 +136,7 @@ impl<V> EntryState<V> {
         }
     }
 
-    /// What a call at `asked` is told without a read, if anything.
+    /// The answer from the cache for a call at `asked`. `None` if the call needs a read.
     pub(super) fn cached(
         &self,
         asked: Instant,

@@ -7,12 +7,12 @@ use tracing::trace;
 
 use crate::base::{Error, ErrorKind, Fingerprint, backoff_delay};
 
-/// How close together two entities' "busy" replies must be to speak for the endpoint.
+/// If two entities are "busy" within this time, the whole endpoint counts as busy.
 const BUSY_WINDOW: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub(super) struct Throttle {
-    /// Pauses in a row.
+    /// The number of pauses since the last success.
     pauses: u32,
     calls_from: Option<Instant>,
     background_from: Option<Instant>,
@@ -31,15 +31,15 @@ impl Throttle {
         self.background_from
     }
 
-    /// A throttle pauses the endpoint. "Busy" does so only when a second entity says it too, since
-    /// one sick entity can say it for ever.
+    /// Pauses the endpoint after a throttle. A "busy" reply pauses it only when a second entity
+    /// gives one too, since one unhealthy entity can stay busy indefinitely.
     pub(super) fn record_failure(
         &mut self,
         error: &Error,
         entity: Option<Fingerprint>,
         now: Instant,
     ) {
-        let pauses = match (error.kind(), entity) {
+        let should_pause = match (error.kind(), entity) {
             (ErrorKind::Throttled, _) => true,
             (ErrorKind::Busy, Some(entity)) => {
                 let earlier = self.last_busy.replace((entity, now));
@@ -47,12 +47,13 @@ impl Throttle {
             }
             _ => false,
         };
-        if pauses {
+        if should_pause {
             self.pause(error.retry_after(), now);
         }
     }
 
-    /// A success shows that there is room again. Returns whether background polls may resume sooner.
+    /// Ends the back-off, since the endpoint takes requests again. Returns whether background polls
+    /// may now resume sooner.
     pub(super) fn record_success(&mut self) -> bool {
         let was_backing_off = self.pauses > 0;
         self.pauses = 0;
@@ -61,14 +62,16 @@ impl Throttle {
         was_backing_off
     }
 
-    fn pause(&mut self, asked: Option<Duration>, now: Instant) {
-        // A reply during a pause is to an earlier request or to a call, and does not lengthen the back-off.
+    fn pause(&mut self, retry_after: Option<Duration>, now: Instant) {
+        // Lengthen the back-off only if the last pause is over. A reply during a pause belongs to
+        // an earlier request or to a call.
         if self.background_from <= Some(now) {
             self.pauses = self.pauses.saturating_add(1);
-            self.background_from = Some(now + backoff_delay(self.pauses, fastrand::f64(), asked));
+            self.background_from =
+                Some(now + backoff_delay(self.pauses, fastrand::f64(), retry_after));
         }
-        self.calls_from = self.calls_from.max(Some(now + backoff_delay(1, 0.0, asked)));
+        self.calls_from = self.calls_from.max(Some(now + backoff_delay(1, 0.0, retry_after)));
         self.background_from = self.background_from.max(self.calls_from);
-        trace!(pauses = self.pauses, ?asked, "pausing the endpoint");
+        trace!(pauses = self.pauses, ?retry_after, "pausing the endpoint");
     }
 }

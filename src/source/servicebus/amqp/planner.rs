@@ -96,7 +96,7 @@ impl Planner for AmqpPlanner {
     }
 
     /// A credential's links share one.
-    fn takes_connection(_: &PeekQuery) -> bool {
+    fn needs_own_connection(_: &PeekQuery) -> bool {
         false
     }
 

@@ -70,7 +70,7 @@ pub(super) fn share(
     let placed = pages.page_of.get(name).copied();
     let number = match placed {
         Some(number) => number,
-        None if entry.has_failed_for_good() => return None,
+        None if entry.has_failed_permanently() => return None,
         None => pages.next_to_explore(name, group.refresh, now)?,
     };
     let page = pages.page(number);
@@ -83,7 +83,7 @@ pub(super) fn share(
     let served: Vec<_> = named(group, &page.names).collect();
     let wanted = served.iter().filter(|entry| entry.is_wanted(group.refresh)).take(2).count();
     // A call passes over a slow page, unless it would have to queue for a read of its own.
-    let is_in_a_hurry = demand == Demand::Call && !group.queue.is_crowded();
+    let is_in_a_hurry = demand == Demand::Call && !group.queue.is_saturated();
     if let Some(why) = page.reason_to_skip(placed.map(|_| wanted), is_in_a_hurry, group.refresh) {
         trace!(entry = entry.id, page = number, why, "not reading the page");
         return None;

@@ -149,7 +149,7 @@ impl Planner for ListPlanner {
     }
 
     /// Regexes share one listing.
-    fn takes_connection(selector: &Selector) -> bool {
+    fn needs_own_connection(selector: &Selector) -> bool {
         matches!(selector, Selector::Named(_))
     }
 

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     base::{Error, ErrorKind, Result, SharedTask, spawn_shared, timeouts},
-    poller::{Demand, Due, Job, Ticket},
+    poller::{BackgroundJob, Demand, Due, ScheduleSlot},
     source::servicebus::{Counts, PAGE_LIMIT, PAGE_SIZE, Page},
 };
 
@@ -39,7 +39,7 @@ pub(super) struct Sweep {
     over_limit: Option<(Instant, Error)>,
     /// The weight of the streams that wait for this listing.
     wanted: Option<u32>,
-    ticket: Ticket,
+    ticket: ScheduleSlot,
 }
 
 struct Listing {
@@ -86,7 +86,7 @@ pub(super) fn want(group: &Arc<ListGroup>) -> SharedTask<()> {
     async { Ok(()) }.boxed().shared()
 }
 
-impl Job for ListGroup {
+impl BackgroundJob for ListGroup {
     fn start(self: Arc<Self>, demand: Demand) {
         let sweep = &mut *self.planner.sweep.lock();
         if sweep.wanted.is_some() && sweep.request.is_none() {

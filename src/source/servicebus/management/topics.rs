@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use super::{Management, planner::ListGroup};
 use crate::{
     base::{Result, backoff_delay},
-    poller::{CredentialQueue, Demand, Due, Job, Ticket},
+    poller::{BackgroundJob, CredentialQueue, Demand, Due, ScheduleSlot},
     source::servicebus::{Name, PAGE_LIMIT, PAGE_SIZE, Page, TopicSize},
 };
 
@@ -43,7 +43,7 @@ struct TopicList {
     /// How many of `topics` this pass has met.
     met: usize,
     failures: u32,
-    ticket: Ticket,
+    ticket: ScheduleSlot,
 }
 
 impl TopicHints {
@@ -75,7 +75,7 @@ impl TopicHints {
     }
 }
 
-impl Job for TopicHints {
+impl BackgroundJob for TopicHints {
     fn start(self: Arc<Self>, demand: Demand) {
         let (started, mut state) = (Instant::now(), self.state.lock());
         if state.wanted_until < Some(started) {
