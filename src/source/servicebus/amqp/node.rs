@@ -5,6 +5,7 @@ use std::{
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
+use fe2o3_amqp::session::SessionHandle;
 use secrecy::{ExposeSecret, SecretString};
 use tokio::time::{Instant, timeout};
 
@@ -21,10 +22,11 @@ use crate::{
     source::servicebus::{Credential, Name, Parent, sas},
 };
 
+/// A SAS token is replaced this long before it expires.
 const RENEW_EARLY: Duration = Duration::from_mins(5);
 
-/// Each call is one request. A short page does not mean that there is no more: only an empty one does.
-/// Tests implement this too, to run on a paused clock.
+/// The operations of a `$management` node. Each call is one request. Only an empty page means that
+/// there is no more, and a short one does not. Tests implement this too, to run on a paused clock.
 #[async_trait::async_trait]
 pub(super) trait ManagementNode: Send {
     /// Up to `count` messages, from this sequence number on.
@@ -63,8 +65,13 @@ pub(super) struct AmqpNode {
 struct Attached {
     links: LinkPair,
     connection: Arc<AmqpConnection>,
-    /// The last token that was put, and when.
-    token: (SecretString, Instant),
+    /// The last token that was sent to `$cbs`, and when.
+    token: SentToken,
+}
+
+struct SentToken {
+    secret: SecretString,
+    sent_at: Instant,
 }
 
 #[async_trait::async_trait]
@@ -125,7 +132,7 @@ impl AmqpNode {
         outcome
     }
 
-    /// Tries a second time if new links, or a new connection, may fare better.
+    /// Sends a request, and tries once more if new links or a new connection may succeed.
     async fn attempt_twice(&mut self, operation: NodeOperation) -> Result<AmqpReply, AmqpFault> {
         let had_links = self.attached.is_some();
         let fault = match self.attempt(operation).await {
@@ -139,30 +146,37 @@ impl AmqpNode {
         Err(fault)
     }
 
-    /// Sends one request. The links are kept only if it succeeds, so no late reply and no old token is left behind.
+    /// Sends one request. The links are kept only if it succeeds, so that the next request cannot
+    /// meet a late reply or an old token.
     async fn attempt(&mut self, operation: NodeOperation) -> Result<AmqpReply, AmqpFault> {
         let kept =
             self.attached.take().filter(|it| it.connection.is_usable() && !it.links.has_ended());
         let audience = format!("sb://{}/{}", self.client.endpoint.host(), self.address);
-        // The token comes before the connection, because Service Bus closes a connection that has had no token for 20 seconds.
+        // Get the token before connecting, because Service Bus closes a connection that has sent no
+        // token within 20 seconds.
         let (kind, token) =
             Self::token(&self.client.credential, &audience, kept.as_ref().map(|kept| &kept.token))
                 .await?;
         let put = AmqpRequest::put_token(&audience, kind, &token);
         let attached = if let Some(mut kept) = kept {
-            if kept.token.0.expose_secret() != token.expose_secret() {
+            if kept.token.secret.expose_secret() != token.expose_secret() {
                 kept.connection.put_token(put).await?;
-                kept.token = (token, Instant::now());
+                kept.token = SentToken { secret: token, sent_at: Instant::now() };
             }
             kept
         } else {
             let connection = self.client.connection().await?;
-            // The session comes first, because it shows whether the connection is still alive.
+            // Begin the session before sending the token, because that shows whether the connection
+            // is still alive.
             let session = connection.begin().await?;
             connection.put_token(put).await?;
-            let links = LinkPair::attach(session, &self.address).await?;
+            let links = attach_in_task(session, self.address.clone()).await?;
             self.attachments = self.attachments.wrapping_add(1);
-            Box::new(Attached { links, connection, token: (token, Instant::now()) })
+            Box::new(Attached {
+                links,
+                connection,
+                token: SentToken { secret: token, sent_at: Instant::now() },
+            })
         };
         let reply = attached.links.request(AmqpRequest::of(operation)).await?;
         let reply = reply.accepted()?;
@@ -174,19 +188,32 @@ impl AmqpNode {
     async fn token(
         credential: &Credential,
         audience: &str,
-        last: Option<&(SecretString, Instant)>,
+        last: Option<&SentToken>,
     ) -> Result<(&'static str, SecretString)> {
         const SAS: &str = "servicebus.windows.net:sastoken";
-        let fresh = last.filter(|(_, made)| made.elapsed() + RENEW_EARLY < sas::LIFETIME);
+        let fresh = last
+            .filter(|last| last.sent_at.elapsed() + RENEW_EARLY < sas::LIFETIME)
+            .map(|last| &last.secret);
         Ok(match (credential, fresh) {
             (Credential::Identity(tokens), _) => ("jwt", tokens.get().await?),
-            (Credential::Signature(token), _) | (Credential::Key { .. }, Some((token, _))) => {
+            (Credential::Signature(token), _) | (Credential::Key { .. }, Some(token)) => {
                 (SAS, token.clone())
             }
             (Credential::Key { rule, key }, None) => {
-                let (rule, key) = (rule.expose_secret(), key.expose_secret());
+                let rule = rule.expose_secret();
+                let key = key.expose_secret();
                 (SAS, sas::token(audience, rule, key, SystemTime::now()).into())
             }
         })
+    }
+}
+
+/// Attaches in a task of its own, which outlives a caller that times out. If the peer answers an
+/// attach that was dropped midway, the crate ends the whole connection.
+async fn attach_in_task(session: SessionHandle<()>, node: String) -> Result<LinkPair, AmqpFault> {
+    let attach = async move { LinkPair::attach(session, &node).await };
+    match tokio::spawn(timeout(REQUEST_TIMEOUT, attach)).await {
+        Ok(attached) => attached.unwrap_or(Err(AmqpFault::TimedOut)),
+        Err(_) => Err(AmqpFault::Detached),
     }
 }
