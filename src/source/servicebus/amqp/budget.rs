@@ -1,8 +1,9 @@
-//! How many messages may be peeked in a namespace. On the Standard tier each costs a credit of the
-//! 1,000 a second that the workloads also live on.
+//! Limits how many messages are peeked in a namespace. On the Standard tier each costs one credit,
+//! and the workloads need the same 1,000 credits a second.
 //!
-//! Counting waiting messages comes first. Credits that it leaves unused become a reserve for passing
-//! scheduled and deferred messages, so that passing thousands of those holds up no count.
+//! A scan *counts* the messages that wait for a receiver, and *passes* the scheduled and deferred
+//! ones in between. Counting has the first claim on the budget. Credits that it leaves unused
+//! become a reserve for passing, so that passing thousands of messages delays no count.
 
 use std::time::Duration;
 
@@ -11,9 +12,10 @@ use tokio::time::Instant;
 
 use crate::base::RateLimiter;
 
-/// What a management read costs, so that peeks may take as many credits as `--servicebus-rate` does.
+/// One management read costs as many credits as this many peeked messages. The budget is
+/// `--servicebus-rate` times this, so peeks may cost as much as management reads do.
 pub(super) const MESSAGES_PER_REQUEST: u32 = 10;
-// These are the times in which so many credits are earned.
+// The limits below are amounts of credits, each given as the time that it takes to earn them.
 /// The most that counting saves up. At the default rate a burst then takes half of a second's credits.
 const MAX_SAVED: Duration = Duration::from_secs(5);
 const MAX_OWED: Duration = Duration::from_secs(30);
@@ -29,7 +31,8 @@ pub(super) struct PeekBudget {
 }
 
 struct PeekBuckets {
-    /// One scan can overdraw this, or a `peekLimit` above what is saved would never be read.
+    /// Pays for counting. One scan can overdraw it, since otherwise a `peekLimit` above what it
+    /// saves up could never be read.
     counting: RateLimiter,
     /// Pays for every message. It saves up more than `counting` does, and the difference is the reserve.
     total: RateLimiter,
@@ -45,7 +48,7 @@ impl PeekBudget {
         Self { per_second, buckets: Mutex::new(buckets) }
     }
 
-    /// Pays ahead for counting so many messages, unless nothing is left.
+    /// Pays in advance for counting this many messages. Returns `false` if no credit is left.
     pub(super) fn try_prepay(&self, messages: u32) -> bool {
         let mut buckets = self.buckets.lock();
         let has_credit = buckets.counting.balance(Instant::now()) > 0.0;
@@ -60,14 +63,14 @@ impl PeekBudget {
         self.buckets.lock().pay_for_counting(f64::from(used) - f64::from(prepaid));
     }
 
-    /// How many more messages a read may pass, when it has `passed` so many.
+    /// How many more messages a read may pass, given the number that it has `passed` already.
     pub(super) fn room_to_pass(&self, passed: u32) -> u32 {
         let left_to_read = self.per_second * RESERVE_PER_READ.as_secs_f64() - f64::from(passed);
         let room = self.buckets.lock().reserve().min(left_to_read) as u32;
         room.max(MIN_PASSED.saturating_sub(passed))
     }
 
-    /// What the reserve cannot cover is taken from counting.
+    /// Pays from the reserve, and takes what that cannot cover from the credits for counting.
     pub(super) fn pay_for_passing(&self, messages: u32) {
         let mut buckets = self.buckets.lock();
         let covered = buckets.reserve().min(messages.into());

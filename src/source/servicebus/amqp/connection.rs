@@ -45,19 +45,23 @@ use crate::{
 };
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
-/// How long a failure to connect answers for every entity. A call's first retry comes later.
+/// After a failure to connect, all entities get the same error for this long. It is shorter than
+/// the pause before a call's first retry, so the retry connects again.
 const FAILURE_TTL: Duration = Duration::from_millis(500);
-/// A connection that takes this long to begin a session is dead, since no entity has a part in that.
+/// A connection that takes this long to begin a session counts as dead. A slow entity cannot be the
+/// cause, since this step involves none.
 const BEGIN_TIMEOUT: Duration = Duration::from_secs(3);
 /// The idle time-out that Microsoft's SDKs ask for. Without one a dead connection is never noticed.
 const HEARTBEAT_TIMEOUT_MS: u32 = 60_000;
-/// For one request, with whatever must be opened first.
+/// The time-out for one request, including any connection and links that must be opened for it.
 pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(6);
-/// Service Bus's own limits. The crate would stop at 256 sessions.
+/// This and [`MAX_FRAME_SIZE`] are Service Bus's own limits. By default `fe2o3-amqp` would stop at
+/// 256 sessions.
 const CHANNEL_MAX: u16 = 4_999;
 const MAX_FRAME_SIZE: u32 = 64 << 10;
 
-/// TLS with the same roots as HTTPS. The crate's own TLS would ignore `SSL_CERT_FILE`.
+/// TLS with the same CA roots as HTTPS. The TLS built into `fe2o3-amqp` would ignore
+/// `SSL_CERT_FILE`.
 static TLS: LazyLock<Result<TlsConnector, rustls::Error>> =
     LazyLock::new(|| Ok(Arc::new(ClientConfig::with_platform_verifier()?).into()));
 
@@ -107,8 +111,8 @@ fn blocked(cause: &str, port: u16) -> AmqpFault {
     unreachable(cause, &fix)
 }
 
-/// Opens a connection and its links to `$cbs`. Attached later, those would wait behind every
-/// entity's session.
+/// Opens a connection, and attaches its links to `$cbs`, the node that takes tokens. If they were
+/// attached later, they would queue behind every entity's session.
 async fn open(
     endpoint: &Endpoint,
     port: u16,
@@ -156,7 +160,8 @@ async fn connect(
     Ok(Either::Right(tls.connect(name, tcp).await?))
 }
 
-/// Closes a connection once its last request must have ended. Idle entities' links would keep it open.
+/// Closes a connection that has reached its maximum age, once its last request must have ended. The
+/// links of idle entities would otherwise keep it open.
 async fn close_when_old(connection: Weak<AmqpConnection>) {
     sleep(MAX_CONNECTION_AGE + REQUEST_TIMEOUT).await;
     if let Some(connection) = connection.upgrade() {
@@ -168,8 +173,9 @@ pub(super) struct AmqpClient {
     dialer: Arc<Dialer>,
     pub(super) endpoint: Endpoint,
     pub(super) credential: Credential,
-    /// All credentials on one host share this, so a failover that one of them meets moves them all.
-    /// Links that work stay where they are, so one misspelt name disturbs no other entity.
+    /// All credentials on one host share this, so when one of them suspects a failover, they all
+    /// get new connections. Links that work stay on the old ones, so one misspelt name disturbs no
+    /// other entity.
     pub(super) redial: Arc<Redial>,
     connection: Cached<Arc<AmqpConnection>>,
 }
@@ -199,7 +205,7 @@ impl AmqpClient {
 }
 
 pub(super) struct AmqpConnection {
-    /// The links to `$cbs`, of which Service Bus allows a connection one pair.
+    /// The links to `$cbs`. Service Bus allows only one such pair on a connection.
     tokens: LinkPair,
     handle: Arc<AsyncMutex<Option<CountedHandle>>>,
     broken: AtomicBool,
@@ -222,10 +228,11 @@ impl AmqpConnection {
         }
     }
 
-    /// Begins a session. That runs in a task of its own, because dropping it midway would end the
-    /// connection. A caller that is still waiting for its turn may be dropped.
+    /// Begins a session. The exchange runs in its own task, because cancelling it midway would end
+    /// the connection. A caller can still be cancelled while it waits for the lock.
     pub(super) async fn begin(self: &Arc<Self>) -> Result<SessionHandle<()>, AmqpFault> {
-        let (own, mut handle) = (self.clone(), self.handle.clone().lock_owned().await);
+        let own = self.clone();
+        let mut handle = self.handle.clone().lock_owned().await;
         let begun = tokio::spawn(async move {
             let (connection, _) = handle.as_mut().ok_or(AmqpFault::Detached)?;
             match timeout(BEGIN_TIMEOUT, Session::builder().buffer_size(BUFFER).begin(connection))

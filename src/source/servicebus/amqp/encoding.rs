@@ -14,7 +14,7 @@ const EMPTY_LIST: u8 = 0x45;
 /// Far more than a page of messages or of sessions has.
 const MAX_ELEMENTS: usize = 10_000;
 
-/// A message's body, left as it came. `serde_amqp` 0.18 has `LazyValue` for that, but fails to make
+/// A message's body, still encoded. `serde_amqp` 0.18 has `LazyValue` for this, but fails to make
 /// one from a message of several frames, because its visitor lacks `visit_bytes`.
 pub(super) struct EncodedBody(pub(super) Vec<u8>);
 
@@ -34,12 +34,12 @@ impl<'de> Deserialize<'de> for EncodedBody {
             }
         }
 
-        // By this name, `serde_amqp` hands over the next value's bytes unparsed.
+        // `serde_amqp` treats this name specially, and hands over the next value's bytes unparsed.
         deserializer.deserialize_newtype_struct("__LAZY_VALUE", BytesVisitor)
     }
 }
 
-/// The encoded values in a row of bytes. It ends at the first that is malformed.
+/// Iterates over consecutive encoded values, and stops at the first that is malformed.
 pub(super) struct Items<'a>(pub(super) &'a [u8]);
 
 #[derive(Clone, Copy)]
@@ -56,7 +56,8 @@ impl<'a> Items<'a> {
         Some((code, self.data(code)?))
     }
 
-    /// The upper half of a format code says how long the data is, or how long its length is.
+    /// Takes a value's data. The upper four bits of its format code give either the data's length
+    /// or the width of its length field.
     fn data(&mut self, code: u8) -> Option<&'a [u8]> {
         let length = match code >> 4 {
             0x4 => 0,
@@ -66,7 +67,7 @@ impl<'a> Items<'a> {
         self.0.split_off(..length)
     }
 
-    /// A length or a count, in the width that the format code gives.
+    /// Takes a length or a count, in the width that the format code gives.
     fn size(&mut self, code: u8) -> Option<usize> {
         match code >> 4 {
             0xa | 0xc | 0xe => Some(usize::from(*self.0.split_off_first()?)),

@@ -27,7 +27,7 @@ const LISTENING: Rights = Rights {
 
 #[derive(Clone)]
 pub(super) enum AmqpFault {
-    /// Service Bus said no, in a reply or by closing a link. Only a reply has a status.
+    /// Service Bus refused, in a reply or by closing a link. Only a reply has a status.
     Refused {
         status: Option<i64>,
         condition: String,
@@ -68,8 +68,9 @@ impl AmqpFault {
         }
     }
 
-    /// Whether new links may fare better. A refusal is retried only if the links or the connection
-    /// that met it were old: their token may have run out, or the entity have been made again.
+    /// Whether a retry on new links may succeed. A refusal is retried only if it came on old links
+    /// or an old connection, since their token may have expired, or the entity may have been
+    /// recreated.
     pub(super) fn is_worth_reopening(&self, was_old: bool) -> bool {
         match self {
             Self::Detached => true,
@@ -168,7 +169,8 @@ impl From<definitions::Error> for AmqpFault {
     }
 }
 
-/// The crate has an error type for each step, and the peer's own error lies somewhere in each.
+/// Converts the errors of `fe2o3-amqp`, which has a type for each step. The listed variants wrap
+/// the broker's own error, and any other counts as `Detached`.
 macro_rules! peer_errors {
     ($($type:ident: $($variant:ident)|+;)*) => {$(
         impl From<$type> for AmqpFault {

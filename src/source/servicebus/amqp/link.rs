@@ -1,7 +1,8 @@
 //! A sender and a receiver on one node, which carry requests and their replies.
 //!
-//! The crate's own management client takes whatever reply comes next. After a time-out that is an
-//! earlier request's, and may be a 204: a false zero.
+//! Replies are matched to requests by message ID. The management client of `fe2o3-amqp` is not
+//! used, because it takes whatever reply comes next. After a time-out that is an earlier request's
+//! reply, and if it is a 204, the scaler would report a false zero.
 
 use std::{
     collections::HashMap,
@@ -29,7 +30,7 @@ use super::{
 };
 use crate::cloud::MAX_REPLY;
 
-/// Frames that may wait for a link or a session. The crate's default would hold gigabytes.
+/// How many frames a link or a session buffers. The default of `fe2o3-amqp` could hold gigabytes.
 pub(super) const BUFFER: usize = 64;
 const CREDIT: u32 = 100;
 
@@ -67,7 +68,8 @@ impl LinkPair {
             .auto_accept(true);
         receiver.buffer_size = BUFFER;
         let receiver = receiver.attach(&mut session).await?;
-        let (sender, receiver) = (sender.into(), receiver.into());
+        let sender = sender.into();
+        let receiver = receiver.into();
         Ok(Self { sender, receiver, reply_to, waiting: Mutex::default(), session })
     }
 
@@ -77,11 +79,13 @@ impl LinkPair {
 
     /// Sends a request and waits for its reply. Any number may be under way, and each may be dropped.
     pub(super) async fn request(&self, request: AmqpRequest) -> Result<AmqpReply, AmqpFault> {
-        let (id, (answer, reply)) = (unique("message"), oneshot::channel());
+        let id = unique("message");
+        let (answer, reply) = oneshot::channel();
         let message = request.into_message(&id, &self.reply_to);
         self.waiting.lock().retain(|_, answer| !answer.is_canceled());
         self.waiting.lock().insert(id, answer);
-        // The delivery's outcome is not awaited, because the reply says more.
+        // Do not wait for the broker to acknowledge the delivery, since its reply tells the outcome
+        // too.
         drop(self.sender.lock().await.send_batchable(message).await?);
         tokio::select! {
             biased;
@@ -90,8 +94,8 @@ impl LinkPair {
         }
     }
 
-    /// Hands each reply to its request. The request that holds the receiver does this for all, until
-    /// its own reply has come.
+    /// Passes each reply to the request that waits for it. Whichever request holds the receiver's
+    /// lock does this for all of them, until its own reply has come.
     async fn route_replies(&self) -> Result<Infallible, AmqpFault> {
         let mut receiver = self.receiver.lock().await;
         loop {

@@ -1,5 +1,5 @@
-//! The few fields of a peeked message that tell whether it waits, and since when.
-//! Its body is not looked at.
+//! The few fields of a peeked message that tell whether it is waiting for a receiver, and since
+//! when. Its body is not looked at.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
@@ -16,7 +16,7 @@ const SECTIONS: [(i64, &[u8]); 4] = [
 ];
 const ANNOTATIONS: i64 = 0x72;
 const PROPERTIES: i64 = 0x73;
-/// Places in the list of properties.
+/// Indexes into the list of properties.
 const ABSOLUTE_EXPIRY_TIME: usize = 8;
 const GROUP_ID: usize = 10;
 
@@ -31,7 +31,7 @@ pub(super) struct PeekedMessage {
     pub(super) session: Option<SessionId>,
 }
 
-/// A digest, since the ID itself is the workload's data.
+/// A hash of a session's ID. The ID itself is the workload's data, and is not kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct SessionId(u64);
 
@@ -44,18 +44,21 @@ impl SessionId {
 impl PeekedMessage {
     /// `None` if it lacks the annotations that Service Bus gives every message.
     pub(super) fn decode(bytes: &[u8]) -> Option<Self> {
-        let (mut message, mut sequence, mut enqueued) = (Self::default(), None, None);
+        let mut message = Self::default();
+        let mut sequence = None;
+        let mut enqueued = None;
         let sections = Items(bytes).map_while(|item| Some((section_code(item)?, item)));
         for (section, item) in sections.take(SECTIONS.len()) {
-            let mut fields = item.children();
             if section == PROPERTIES {
                 let field = |index| item.children().nth(index);
                 message.expiry = field(ABSOLUTE_EXPIRY_TIME).and_then(Item::integer);
                 message.session = field(GROUP_ID).and_then(Item::text).map(SessionId::of);
             }
-            while section == ANNOTATIONS
-                && let (Some(key), Some(value)) = (fields.next(), fields.next())
-            {
+            if section != ANNOTATIONS {
+                continue;
+            }
+            let mut fields = item.children();
+            while let (Some(key), Some(value)) = (fields.next(), fields.next()) {
                 match key.text() {
                     Some(b"x-opt-sequence-number") => sequence = value.integer(),
                     Some(b"x-opt-enqueued-time") => enqueued = value.integer(),
@@ -68,8 +71,9 @@ impl PeekedMessage {
         Some(Self { sequence: sequence?, enqueued: enqueued?, ..message })
     }
 
-    /// When it becomes work for a receiver, which for a deferred message is never. One that has fallen
-    /// due can still be marked as scheduled. An expired one is work, since only a receiver clears it.
+    /// The time from which the message is waiting for a receiver, or `None` if it is deferred. A
+    /// message can still be marked as scheduled after its due time. An expired message counts as
+    /// waiting, since only a receiver removes it.
     pub(super) fn waits_from(&self) -> Option<i64> {
         match self.state {
             DEFERRED => None,
@@ -82,7 +86,8 @@ impl PeekedMessage {
         self.waits_from().is_some_and(|from| from <= now)
     }
 
-    /// At least 1, so that any waiting message activates.
+    /// How long the message has waited. The result is at least 1, so that any waiting message
+    /// activates the trigger.
     pub(super) fn age_seconds(&self, now: i64) -> f64 {
         let start = self.enqueued.max(self.due.unwrap_or(i64::MIN));
         let end =

@@ -2,9 +2,9 @@
 //!
 //! <https://learn.microsoft.com/azure/service-bus-messaging/service-bus-amqp-request-response>
 //!
-//! From the wire up: a `link` pair carries requests, a `connection` has one for tokens, and a `node`
-//! has one for its entity. `scan` and `sessions` page through a node, `reader` makes a value of that,
-//! and `planner` fits it to the poller.
+//! The modules, from the wire up: a `link` pair carries requests and replies. A `connection` has
+//! one pair for tokens, and a `node` has one for its entity. `scan` and `sessions` page through a
+//! node, `reader` turns their results into a value, and `planner` connects that to the poller.
 
 mod budget;
 mod connection;
@@ -62,11 +62,18 @@ impl AmqpPoller {
         metrics: &mut Metrics,
     ) -> Self {
         let dialer = Arc::new(Dialer::new(options.amqp_port, metrics));
-        let (clients, budgets, redials) = Default::default();
-        Self { poller, clients, budgets, redials, dialer, rate: options.servicebus_rate, requests }
+        Self {
+            poller,
+            clients: Pool::default(),
+            budgets: Pool::default(),
+            redials: Pool::default(),
+            dialer,
+            rate: options.servicebus_rate,
+            requests,
+        }
     }
 
-    /// Makes no request.
+    /// Opens a handle on one query of one entity. This makes no request.
     pub(super) fn open(
         &self,
         endpoint: &Endpoint,
@@ -75,8 +82,8 @@ impl AmqpPoller {
         name: &Name,
         query: PeekQuery,
     ) -> Arc<Handle<AmqpPlanner>> {
-        let (url, fingerprint) =
-            (Arc::<str>::from(endpoint.url().as_str()), credential.fingerprint());
+        let url = Arc::<str>::from(endpoint.url().as_str());
+        let fingerprint = credential.fingerprint();
         let scope = (parent.clone(), name.clone());
         let key = GroupKey { endpoint: url.clone(), credential: fingerprint, scope };
         let group = self.poller.group(key, |_| {

@@ -35,7 +35,8 @@ pub(crate) struct AmqpPlanner {
     entity: Fingerprint,
     /// Locked for a whole read, so the entity has one request under way at a time.
     state: AsyncMutex<EntityState>,
-    /// The read that is under way for each query. A second one would only wait behind it, so it joins it.
+    /// The running read of each query. A second read joins it, since it would otherwise only wait
+    /// behind it.
     reads: Mutex<HashMap<PeekQuery, Cached<()>>>,
     active_count: Mutex<Option<u32>>,
     is_partitioned: AtomicBool,
@@ -53,11 +54,17 @@ impl AmqpPlanner {
         budget: Arc<PeekBudget>,
     ) -> Self {
         let state = EntityState { node, reader: EntityReader::new(budget) }.into();
-        let (reads, active_count, is_partitioned) = Default::default();
-        Self { entity, state, reads, active_count, is_partitioned }
+        Self {
+            entity,
+            state,
+            reads: Mutex::default(),
+            active_count: Mutex::default(),
+            is_partitioned: AtomicBool::new(false),
+        }
     }
 
-    /// What the management API has just counted, if it could and that is not 0.
+    /// Sets the management API's latest count of active messages. It is `None` if that is unknown
+    /// or 0.
     pub(crate) fn set_active_count(&self, count: Option<u32>) {
         *self.active_count.lock() = count;
     }
@@ -95,7 +102,7 @@ impl Planner for AmqpPlanner {
         value.incomplete.is_none()
     }
 
-    /// A credential's links share one.
+    /// All of a credential's entities share one connection.
     fn needs_own_connection(_: &PeekQuery) -> bool {
         false
     }
@@ -106,7 +113,9 @@ impl Planner for AmqpPlanner {
         demand: Demand,
     ) -> BoxFuture<'static, ()> {
         let start = || {
-            let (own, entry, started) = (group.clone(), entry.clone(), Instant::now());
+            let own = group.clone();
+            let entry = entry.clone();
+            let started = Instant::now();
             let reading = entry.clone();
             let read = async move { own.planner.read(&reading, &own.queue, demand).await };
             group.queue.send_for(Some(group.planner.entity), demand, Box::pin(read)).map(
@@ -116,15 +125,9 @@ impl Planner for AmqpPlanner {
                 },
             )
         };
-        group
-            .planner
-            .reads
-            .lock()
-            .entry(entry.name)
-            .or_default()
-            .get(|_| true, start)
-            .map(drop)
-            .boxed()
+        // A finished read always counts as expired, so only a running one is joined.
+        let mut reads = group.planner.reads.lock();
+        reads.entry(entry.name).or_default().get(|_| true, start).map(drop).boxed()
     }
 
     fn share(_: &Arc<Group<Self>>, _: &Arc<Entry<Self>>, _: Demand) -> Option<SharedTask<()>> {
@@ -174,5 +177,9 @@ impl ManagementNode for Metered<'_> {
 
     fn attachments(&self) -> u32 {
         self.node.attachments()
+    }
+
+    fn now(&self) -> i64 {
+        self.node.now()
     }
 }

@@ -7,7 +7,7 @@ use super::{
     errors::NodeError,
     node::ManagementNode,
     scan::{ScanEnd, ScanGoal, ScanMemory, Scanner},
-    sessions::{self, MAX_SESSIONS, SessionState},
+    sessions::{self, MAX_SESSIONS, SessionStateCache},
 };
 use crate::{
     base::{ErrorKind, Quality, Result},
@@ -17,8 +17,8 @@ use crate::{
 pub(crate) const NO_SESSIONS: &str =
     "the entity does not require sessions, so sessionCount has nothing to count; use messageCount";
 
-const HIDDEN: &str = "peeking has found only scheduled or deferred messages, and on a partitioned entity it can miss others; use a Manage key, and messageCount with no peekLimit";
-const STILL_PASSING: &str = "peeking has found only scheduled or deferred messages so far; it reads on at the next poll, and if this lasts, use messageCount with no peekLimit";
+const NONE_FOUND_PARTITIONED: &str = "peeking has found only scheduled or deferred messages, and on a partitioned entity it can miss others; use a Manage key, and messageCount with no peekLimit";
+const NONE_FOUND_YET: &str = "peeking has found only scheduled or deferred messages so far; it reads on at the next poll, and if this lasts, use messageCount with no peekLimit";
 const CUT_SHORT: &str = "peeking stopped at its limit, so the value may be too low; if this lasts, use messageCount with no peekLimit";
 const BUDGET_SPENT: &str = "the namespace's budget of peeked messages is spent, so the count may be too low; lower peekLimit or raise --servicebus-rate";
 
@@ -27,7 +27,8 @@ pub(crate) struct Peeked {
     pub(crate) size: f64,
     /// Why the size is only a lower bound, if it is.
     pub(super) incomplete: Option<&'static str>,
-    /// As far as a refusal shows it.
+    /// Whether the entity is disabled or forwards its messages. AMQP shows that only by refusing to
+    /// peek.
     pub(crate) routing: Routing,
 }
 
@@ -40,7 +41,7 @@ impl Peeked {
         Self::new(size, None)
     }
 
-    fn withheld(routing: Routing) -> Self {
+    fn unreceivable(routing: Routing) -> Self {
         Self { routing, ..Self::exact(0.0) }
     }
 
@@ -48,7 +49,7 @@ impl Peeked {
         Self::new(size, (end == ScanEnd::CutShort).then_some(CUT_SHORT))
     }
 
-    fn says_nothing(&self) -> bool {
+    fn is_inconclusive(&self) -> bool {
         self.size == 0.0 && self.incomplete.is_some()
     }
 
@@ -61,22 +62,27 @@ impl Peeked {
 pub(super) struct EntityReader {
     memory: ScanMemory,
     budget: Arc<PeekBudget>,
-    /// What the last count of messages came to.
+    /// The result of the last count of messages.
     last_count: u32,
-    session_state: SessionState,
+    session_state: SessionStateCache,
 }
 
 impl EntityReader {
     pub(super) fn new(budget: Arc<PeekBudget>) -> Self {
-        let (memory, session_state) = Default::default();
-        Self { memory, budget, last_count: 0, session_state }
+        Self {
+            memory: ScanMemory::default(),
+            budget,
+            last_count: 0,
+            session_state: SessionStateCache::default(),
+        }
     }
 
     pub(super) fn is_partitioned(&self) -> bool {
         self.memory.is_partitioned
     }
 
-    /// `active_count` is the management API's, if it gave one. It includes deferred messages.
+    /// Reads one value. `active_count` is the management API's count, if it gave one, which
+    /// includes deferred messages.
     pub(super) async fn read(
         &mut self,
         node: &mut dyn ManagementNode,
@@ -94,20 +100,22 @@ impl EntityReader {
             PeekQuery::Age => age(scanner).await,
         };
         match outcome {
-            Err(NodeError::Disabled) => Ok(Peeked::withheld(Routing::Disabled)),
-            Err(NodeError::Forwards) => Ok(Peeked::withheld(Routing::Forwarded)),
-            // Nothing is skipped on a partitioned entity, so a retry would read the same messages.
-            Ok(peeked) if peeked.says_nothing() && self.is_partitioned() => {
-                Ok(Peeked::new(0.0, Some(HIDDEN)))
+            Err(NodeError::Disabled) => Ok(Peeked::unreceivable(Routing::Disabled)),
+            Err(NodeError::Forwards) => Ok(Peeked::unreceivable(Routing::Forwarded)),
+            // A partitioned entity has no skip list, so a retry would only read the same messages.
+            Ok(peeked) if peeked.is_inconclusive() && self.is_partitioned() => {
+                Ok(Peeked::new(0.0, Some(NONE_FOUND_PARTITIONED)))
             }
-            Ok(peeked) if peeked.says_nothing() => Err(ErrorKind::Unavailable.error(STILL_PASSING)),
+            Ok(peeked) if peeked.is_inconclusive() => {
+                Err(ErrorKind::Unavailable.error(NONE_FOUND_YET))
+            }
             outcome => outcome.map_err(NodeError::into_error),
         }
     }
 }
 
 async fn age(scanner: &mut Scanner<'_>) -> Result<Peeked, NodeError> {
-    let (found, end) = scanner.first().await?;
+    let (found, end) = scanner.find_first().await?;
     let now = scanner.node.now();
     Ok(Peeked::of(found.oldest(now).map_or(0.0, |message| message.age_seconds(now)), end))
 }
@@ -118,10 +126,11 @@ async fn messages(
     active_count: Option<u32>,
     last_count: &mut u32,
 ) -> Result<Peeked, NodeError> {
-    // An entity that may be idle pays nothing ahead, or a few of them would use up the budget.
+    // If the entity may be idle, look for one message before paying in advance for `limit`.
+    // Otherwise a few idle entities would use up the budget.
     let known = active_count.or((*last_count > 0).then_some(*last_count));
     if known.is_none() {
-        let (found, end) = scanner.first().await?;
+        let (found, end) = scanner.find_first().await?;
         if found.messages() == 0 {
             return Ok(Peeked::of(0.0, end));
         }
@@ -132,7 +141,7 @@ async fn messages(
             *last_count = found.messages().min(limit);
             Peeked::of((*last_count).into(), end)
         } else {
-            let (found, end) = scanner.first().await?;
+            let (found, end) = scanner.find_first().await?;
             let count = found.messages().min(limit);
             let is_partial = end == ScanEnd::GoalReached && count < limit;
             match is_partial {
@@ -140,22 +149,24 @@ async fn messages(
                 false => Peeked::of(count.into(), end),
             }
         };
+    // If peeking was cut short, fall back on the management API's count, up to the limit.
     Ok(match (peeked.incomplete, active_count) {
         (Some(_), Some(_)) => Peeked::exact(peeked.size.max(expected.into())),
         _ => peeked,
     })
 }
 
-/// Counts the sessions that have a waiting message. The list says that, unless sessions hold state:
-/// then it is only an upper bound, and the messages' own sessions give another.
+/// Counts the sessions that have a waiting message. The session list gives that number, unless some
+/// sessions hold state. The list is then only an upper bound. Peeking the messages for their
+/// session IDs gives a second upper bound, and the lower of the two is used.
 async fn sessions(
     scanner: &mut Scanner<'_>,
     limit: u32,
     active_count: Option<u32>,
-    state: &mut SessionState,
+    state: &mut SessionStateCache,
 ) -> Result<Peeked, NodeError> {
     if active_count.is_none() {
-        let (found, end) = scanner.first().await?;
+        let (found, end) = scanner.find_first().await?;
         let Some(message) = found.oldest(scanner.node.now()) else {
             return Ok(Peeked::of(0.0, end));
         };
@@ -167,7 +178,7 @@ async fn sessions(
     let listed = sessions::list(scanner.node, most, scanner.deadline).await?;
     let size = listed.sessions.max(1).into();
     let from_list = Peeked::new(size, listed.is_cut_short.then_some(CUT_SHORT));
-    if listed.sessions > 0 && !state.may_be_held(scanner.node, listed.sessions).await {
+    if listed.sessions > 0 && !state.may_have_state(scanner.node, listed.sessions).await {
         return Ok(from_list);
     }
     match sessions_of_messages(scanner, most, listed.sessions, active_count).await {
@@ -177,8 +188,9 @@ async fn sessions(
     }
 }
 
-/// The distinct sessions of up to `most` messages, and one more for each message that was not seen.
-/// It stops early where that cannot come to less than `listed`.
+/// An upper bound on the sessions: the distinct sessions of up to `most` messages, plus one for
+/// each message that was not seen. The scan stops early, or is left out, where the result cannot be
+/// less than `listed`.
 async fn sessions_of_messages(
     scanner: &mut Scanner<'_>,
     most: u32,
@@ -194,7 +206,7 @@ async fn sessions_of_messages(
     let is_full_scan = full_scan.is_some();
     let (found, end) = match full_scan {
         Some(outcome) => outcome,
-        None => scanner.first().await?,
+        None => scanner.find_first().await?,
     };
     let seen = found.sessions().max(found.messages().min(1));
     let unseen = match (end, active_count) {

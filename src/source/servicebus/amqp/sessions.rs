@@ -13,7 +13,7 @@ const STATE_CHECK_INTERVAL: Duration = Duration::from_mins(5);
 
 pub(super) struct Listed {
     pub(super) sessions: u32,
-    /// Whether time ran out first.
+    /// Whether the deadline came before the listing was done.
     pub(super) is_cut_short: bool,
 }
 
@@ -24,7 +24,8 @@ pub(super) async fn list(
     want: u32,
     deadline: Instant,
 ) -> Result<Listed, NodeError> {
-    let (mut ids, mut skip) = (HashSet::new(), 0);
+    let mut ids = HashSet::new();
+    let mut skip = 0;
     loop {
         let page = node.sessions(SessionFilter::WithMessagesOrState, skip).await?;
         skip =
@@ -39,9 +40,10 @@ pub(super) async fn list(
     }
 }
 
-/// Whether any of an entity's sessions holds state. If none does, the list is exact.
+/// Remembers whether any of an entity's sessions holds state. If none does, the session list is an
+/// exact count.
 #[derive(Default)]
-pub(super) struct SessionState {
+pub(super) struct SessionStateCache {
     last_check: Option<StateCheck>,
 }
 
@@ -52,17 +54,23 @@ struct StateCheck {
     listed: u32,
 }
 
-impl SessionState {
-    /// Asks Service Bus every few minutes, and whenever the list has grown while none was known to
-    /// hold state. So left-over state never raises the value, and a steady entity costs no more.
-    pub(super) async fn may_be_held(&mut self, node: &mut dyn ManagementNode, listed: u32) -> bool {
+impl SessionStateCache {
+    /// Whether any session may hold state. Service Bus is asked every few minutes, and also when
+    /// the list has grown while no session was known to hold state. So left-over state never raises
+    /// the value, and a steady entity costs no further requests.
+    pub(super) async fn may_have_state(
+        &mut self,
+        node: &mut dyn ManagementNode,
+        listed: u32,
+    ) -> bool {
         if let Some(last) = &self.last_check
             && last.at.elapsed() < STATE_CHECK_INTERVAL
             && (last.has_state || listed <= last.listed)
         {
             return last.has_state;
         }
-        // A failure only means that the messages must be peeked.
+        // On a failure, assume that there is state. That only means that the messages must be
+        // peeked.
         let Ok(page) = node.sessions(SessionFilter::WithState, 0).await else { return true };
         let has_state = !page.ids.is_empty();
         self.last_check = Some(StateCheck { has_state, at: Instant::now(), listed });

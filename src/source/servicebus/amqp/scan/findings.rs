@@ -33,9 +33,10 @@ pub(crate) struct Findings {
     /// By sequence number, so that a message that is peeked twice counts once.
     waiting: BTreeMap<i64, PeekedMessage>,
     sessions: HashSet<SessionId>,
-    /// A message that is nearly due counts only if no other waits, so that it hides no older one.
+    /// A scheduled message that is nearly due. It counts only if no other message is waiting, so
+    /// that it cannot hide an older one.
     nearly_due: Option<PeekedMessage>,
-    /// Whether the skip list let the scan pass any number unseen.
+    /// Whether the scan skipped any sequence number because of the skip list.
     pub(super) has_skipped: bool,
 }
 
@@ -69,7 +70,7 @@ impl Findings {
         goal.messages.saturating_sub(self.waiting.len() as u32)
     }
 
-    pub(super) fn reach(&self, goal: ScanGoal) -> bool {
+    pub(super) fn satisfies(&self, goal: ScanGoal) -> bool {
         self.missing(goal) == 0 || self.sessions() >= goal.sessions
     }
 }

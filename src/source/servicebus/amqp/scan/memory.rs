@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::{DUE_MARGIN_MS, skip_list::SkipList};
 use crate::source::servicebus::amqp::{message::PeekedMessage, node::ManagementNode};
 
-/// The most that Service Bus returns for one request.
+/// The most messages that Service Bus returns for one request.
 const PAGE: u32 = 250;
 const SMALL_PAGE_TTL: Duration = Duration::from_mins(1);
 const IDENTITY_CHECK_INTERVAL: Duration = Duration::from_mins(1);
@@ -16,26 +16,27 @@ const FIRST_PARTITIONED: i64 = 1 << 48;
 
 #[derive(Default)]
 pub(crate) struct ScanMemory {
-    /// Empty on a partitioned entity, whose pages can leave messages out.
+    /// The skip list stays empty for a partitioned entity, whose pages can leave messages out.
     pub(super) skip_list: SkipList,
     /// `None` until a message has been seen.
     identity: Option<EntityIdentity>,
     /// The latest time at which any peeked message was enqueued.
     newest_enqueued: i64,
-    /// The page size since a reply was too large, and when that was.
+    /// The reduced page size after a reply was too large, and the time of that reply.
     small_page: Option<(u32, Instant)>,
     pub(crate) is_partitioned: bool,
 }
 
-/// Tells the entity from a later one of the same name. That one numbers its messages from 1 again,
-/// so the skip list would hide them.
+/// Detects that the entity was deleted and recreated. The new entity numbers its messages from 1
+/// again, so the old skip list would hide them.
 struct EntityIdentity {
-    /// The number of the first message. It only rises.
+    /// The sequence number of the first message. In one entity it never falls.
     head: i64,
-    /// Every message of a later entity is newer than this.
+    /// Every message of a recreated entity is newer than this.
     newest_enqueued: i64,
     checked_at: Instant,
-    /// The node's attachments at that time. Deleting an entity detaches its links.
+    /// How often the node's links had been attached at that time. Deleting an entity detaches its
+    /// links, so a change here calls for a new check.
     attachments: u32,
 }
 
@@ -50,17 +51,21 @@ impl ScanMemory {
         self.small_page = Some((count.div_ceil(4), Instant::now()));
     }
 
-    /// Notes the page, in order, that a peek at `from` gave.
+    /// Records the page that a peek at `from` returned. It must be sorted by sequence number.
     pub(super) fn record(&mut self, from: i64, page: &[PeekedMessage], node: &dyn ManagementNode) {
         for message in page {
             self.is_partitioned = message.sequence >= FIRST_PARTITIONED;
             self.newest_enqueued = self.newest_enqueued.max(message.enqueued);
         }
         if self.is_partitioned {
-            return self.forget_messages();
+            self.forget_messages();
+            return;
         }
         self.skip_list.record(from, page, node.now() + DUE_MARGIN_MS);
-        if let (0, None, Some(head)) = (from, &self.identity, page.first()) {
+        if from == 0
+            && self.identity.is_none()
+            && let Some(head) = page.first()
+        {
             self.identify(head, node);
         }
     }

@@ -25,28 +25,30 @@ use super::{
 
 /// A read asks for no further page after this time.
 const MAX_TIME: Duration = Duration::from_secs(6);
-/// A scheduled message this close to its time may be waiting already, if the clocks differ.
+/// A scheduled message this close to its due time may be waiting already, if the broker's clock is
+/// ahead of the scaler's.
 const DUE_MARGIN_MS: i64 = 5_000;
 
-/// The scans of one read, which share its time and its part of the budget.
+/// Runs the scans of one read, which share its deadline and its part of the budget.
 pub(super) struct Scanner<'a> {
     pub(super) node: &'a mut dyn ManagementNode,
     pub(super) deadline: Instant,
     memory: &'a mut ScanMemory,
     budget: &'a PeekBudget,
-    /// The credits spent on passing messages.
+    /// The credits spent on passing scheduled and deferred messages.
     passed: u32,
     /// The credits spent on counting, and not settled yet.
     counted: u32,
 }
 
-/// What one page leaves a scan to do.
+/// What a scan needs to know of a page, to decide how to go on.
 struct PageSummary {
-    /// The number after its last message. `None` if it had no message at or after the one asked for.
+    /// The sequence number after the page's last message. `None` if it had no message at or after
+    /// the number that was asked for.
     next: Option<i64>,
     /// Whether Service Bus said that there is no more.
     is_empty: bool,
-    /// How many of its messages do not wait.
+    /// How many of its messages are scheduled or deferred.
     passed: u32,
 }
 
@@ -56,18 +58,19 @@ impl<'a> Scanner<'a> {
         memory: &'a mut ScanMemory,
         budget: &'a PeekBudget,
     ) -> Self {
-        if memory.skip_list.is_void(node.now() + DUE_MARGIN_MS) {
+        if memory.skip_list.is_expired(node.now() + DUE_MARGIN_MS) {
             memory.forget_messages();
         }
         Self { node, deadline: Instant::now() + MAX_TIME, memory, budget, passed: 0, counted: 0 }
     }
 
-    /// Looks for one waiting message, which a spent budget never forbids.
-    pub(super) async fn first(&mut self) -> Result<(Findings, ScanEnd), NodeError> {
+    /// Looks for one waiting message. This is allowed even when the budget is spent.
+    pub(super) async fn find_first(&mut self) -> Result<(Findings, ScanEnd), NodeError> {
         self.search_and_pay(ScanGoal::messages(1), 0).await
     }
 
-    /// Scans for `goal`, expecting to count so many messages. `None` if the budget is spent.
+    /// Scans for `goal`, and pays in advance for `expected` messages. `None` if the budget is
+    /// spent.
     pub(super) async fn scan(
         &mut self,
         goal: ScanGoal,
@@ -90,7 +93,8 @@ impl<'a> Scanner<'a> {
         outcome
     }
 
-    /// Scans, and starts again if the skip list turns out to be an earlier entity's.
+    /// Scans, and starts again without the skip list if the entity turns out to have been
+    /// recreated.
     async fn search_same_entity(
         &mut self,
         goal: ScanGoal,
@@ -121,7 +125,7 @@ impl<'a> Scanner<'a> {
             failed => failed,
         };
         let end = match end {
-            Ok(_) if found.reach(goal) => ScanEnd::GoalReached,
+            Ok(_) if found.satisfies(goal) => ScanEnd::GoalReached,
             Err(NodeError::Oversized) if found.messages() > 0 => ScanEnd::CutShort,
             end => end?,
         };
@@ -134,7 +138,8 @@ impl<'a> Scanner<'a> {
         goal: ScanGoal,
         found: &mut Findings,
     ) -> Result<ScanEnd, NodeError> {
-        let (mut position, mut ahead) = (0, 0);
+        let mut position = 0;
+        let mut ahead = 0;
         loop {
             let from = self.memory.skip_list.skip(position);
             found.has_skipped |= from != position;
@@ -144,20 +149,22 @@ impl<'a> Scanner<'a> {
             if page.is_empty && (position == 0 || !self.memory.is_partitioned) {
                 return Ok(ScanEnd::AllSeen);
             }
-            if found.reach(goal) {
+            if found.satisfies(goal) {
                 return Ok(ScanEnd::GoalReached);
             }
             match page.next {
                 Some(next) if self.may_go_on(page.passed > 0) => position = next,
                 _ => return Ok(ScanEnd::CutShort),
             }
-            // More messages to pass are likely to follow, so pages grow while they do.
+            // Scheduled and deferred messages tend to come in runs, so ask for larger pages while
+            // they keep coming.
             ahead = (page.passed * MESSAGES_PER_REQUEST).min(self.budget.room_to_pass(self.passed));
         }
     }
 
-    /// Looks again at the skipped messages that have fallen due, and says whether it got to them all.
-    /// Most have moved to the end of the entity, so this comes last and holds up no other message.
+    /// Peeks again at the skipped messages that have fallen due, and returns whether it read them
+    /// all. Most of them have moved to the end of the entity, so this step comes last, where it
+    /// delays no other message.
     async fn read_due(&mut self, goal: ScanGoal, found: &mut Findings) -> Result<bool, NodeError> {
         let time = self.node.now() + DUE_MARGIN_MS;
         // One page is always read, since its message may be older than any that was found.
@@ -169,7 +176,7 @@ impl<'a> Scanner<'a> {
             let page = self.read_page(from, count, found).await?;
             self.pay_for_passing(MESSAGES_PER_REQUEST);
             let has_advanced = page.is_empty || page.next.is_some();
-            may_read = has_advanced && !found.reach(goal) && self.may_go_on(true);
+            may_read = has_advanced && !found.satisfies(goal) && self.may_go_on(true);
         }
         Ok(true)
     }
@@ -191,7 +198,8 @@ impl<'a> Scanner<'a> {
         found: &mut Findings,
     ) -> Result<PageSummary, NodeError> {
         let mut page = self.peek(from, count).await?;
-        let (now, is_empty) = (self.node.now(), page.is_empty());
+        let now = self.node.now();
+        let is_empty = page.is_empty();
         let waiting = page.iter().filter(|message| message.is_waiting(now)).count() as u32;
         let passed = page.len() as u32 - waiting;
         self.counted += waiting + u32::from(is_empty);

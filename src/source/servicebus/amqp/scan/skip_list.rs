@@ -11,12 +11,13 @@ const MAX_DUE_TIMES: usize = 1 << 14;
 /// Times are in milliseconds since 1970.
 #[derive(Default)]
 pub(super) struct SkipList {
-    /// By their first number. No two runs touch.
+    /// The ranges that can be skipped, by their first sequence number. No two runs touch.
     runs: BTreeMap<i64, Run>,
     /// When each scheduled message in a run falls due, by its number. Service Bus documents that
     /// it then gets a new number, but messages have been seen to keep theirs.
     due_times: BTreeMap<i64, i64>,
-    /// Due times from this one on were too many to keep, so the whole list is void from then.
+    /// Set once there were too many due times to keep. Those from this time on were dropped, so the
+    /// whole list expires then.
     valid_until: Option<i64>,
 }
 
@@ -29,16 +30,17 @@ struct Run {
 }
 
 impl SkipList {
-    pub(super) fn is_void(&self, now: i64) -> bool {
+    pub(super) fn is_expired(&self, now: i64) -> bool {
         self.valid_until.is_some_and(|until| until <= now)
     }
 
-    /// Where to peek in place of `from`. A peek passes numbers that hold nothing by itself.
+    /// The sequence number to peek at in place of `from`. A run with no messages is not skipped,
+    /// since a peek passes unused numbers at no cost.
     pub(super) fn skip(&self, from: i64) -> i64 {
         self.run_at(from).filter(|(_, run)| run.messages > 0).map_or(from, |(_, run)| run.end)
     }
 
-    /// Whether a scan would pass this number unseen.
+    /// Whether a scan would skip this number, and so miss its message.
     pub(super) fn hides(&self, number: i64, now: i64) -> bool {
         self.run_at(number).is_some() && self.due_times.get(&number).is_none_or(|due| *due > now)
     }
@@ -46,7 +48,8 @@ impl SkipList {
     /// How many messages to ask for at `from`, to get `wanted` that are in no run. The page ends
     /// before a long run. It goes through a short one, which costs less than another request.
     pub(super) fn page_size(&self, from: i64, wanted: u32) -> u32 {
-        let (mut size, mut wanted) = (0, i64::from(wanted));
+        let mut size = 0;
+        let mut wanted = i64::from(wanted);
         let mut position = self.run_at(from).map_or(from, |(_, run)| run.end);
         for (start, run) in self.runs.range(position..) {
             let before_run = start - position;
@@ -80,13 +83,15 @@ impl SkipList {
         Some((first, (last - first + 1) as u32))
     }
 
-    /// Takes a page, in order, as the whole truth from `from` up to its last message. An empty page
-    /// says that there is nothing from there on. Messages that wait by `time` are left out of runs.
+    /// Replaces what is known from `from` up to the page's last message. The page must be sorted.
+    /// An empty page means that there is nothing from `from` on. Messages that are waiting by
+    /// `time` are left out of the runs.
     pub(super) fn record(&mut self, from: i64, page: &[PeekedMessage], time: i64) {
         let Some(last) = page.last() else { return self.clear(from..i64::MAX) };
         let end = last.sequence.saturating_add(1);
         self.clear(from..end);
-        let (mut start, mut messages) = (from, 0);
+        let mut start = from;
+        let mut messages = 0;
         for message in page {
             if message.is_waiting(time) {
                 self.insert(start..message.sequence, messages);
@@ -102,8 +107,9 @@ impl SkipList {
 
     fn keep_due_time(&mut self, message: &PeekedMessage) {
         let is_kept = |due: &i64| self.valid_until.is_none_or(|until| *due < until);
-        self.due_times
-            .extend(message.waits_from().filter(is_kept).map(|due| (message.sequence, due)));
+        if let Some(due) = message.waits_from().filter(is_kept) {
+            self.due_times.insert(message.sequence, due);
+        }
         if self.due_times.len() > MAX_DUE_TIMES {
             let mut times: Vec<i64> = self.due_times.values().copied().collect();
             let median = *times.select_nth_unstable(MAX_DUE_TIMES / 2).1;
