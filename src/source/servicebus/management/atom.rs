@@ -2,6 +2,9 @@
 //!
 //! A success body can hold the entity's keys, so nothing here logs or repeats one. Elements are
 //! matched by local name, because their prefixes vary between replies.
+//!
+//! The body is read as a stream of tags. Building a tree, as `roxmltree` does, takes over twice the
+//! CPU for a list page, and a large fleet reads 50 of those a second.
 
 use quick_xml::{
     Reader,

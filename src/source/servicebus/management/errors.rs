@@ -18,7 +18,7 @@ const COUNTING: Rights = Rights {
     role: "a custom role with Microsoft.ServiceBus/namespaces/*/read, or Azure Service Bus Data Owner",
 };
 
-/// No reply came, or it broke off.
+/// The error for a request that got no reply, or whose reply broke off.
 pub(super) fn transport(error: reqwest::Error, host: &str) -> Error {
     let cause = match error.is_timeout() {
         true => "it did not answer in time".into(),
@@ -51,7 +51,8 @@ impl Refusal<'_> {
                     denial(self.credential, &detail, &COUNTING)
                 ),
             ),
-            // The text of these adds only the namespace's name, which may be from a Secret.
+            // Leave out Service Bus's own text here. It adds only the namespace's name, which may
+            // be from a Secret.
             404 | 410 => return self.not_found(),
             code if is_throttle(Some(code), &detail) => (
                 ErrorKind::Throttled,

@@ -1,7 +1,8 @@
 //! Which entities there are, and which regexes each matches. A name is tested only when it is new.
 //!
-//! Lists drop entries, by a fault or because a deletion shifts the pages. So a match that a listing
-//! lacks is not taken for deleted: it is read alone.
+//! A list can leave out an entity, by a fault or because a deletion shifts the pages. So a known
+//! match that is missing from a listing is not assumed to be deleted. It is *confirmed*, by reading
+//! it alone.
 
 use std::{
     cmp::Reverse,
@@ -25,10 +26,11 @@ use crate::{
     source::servicebus::{Count, Counts, Name, Page},
 };
 
-/// Missing matches are read so many at a time, the fullest first. If all of those are gone, the others
-/// probably are too, and wait for later listings: a mass deletion must not bring on a throttle.
+/// Missing matches are confirmed this many at a time, largest backlog first. If a whole batch is
+/// deleted, the others probably are too, and are left to later listings. That keeps a mass deletion
+/// from causing a throttle.
 const CONFIRM_AT_ONCE: usize = 10;
-/// After this, a backlog that the list did show answers as a lower bound.
+/// If confirming takes longer than this, a backlog that the list did show answers as a lower bound.
 const CONFIRM_TIMEOUT: Duration = Duration::from_secs(1);
 const UNCONFIRMED: Quality = Quality::LowerBound(Incomplete::Unconfirmed);
 
@@ -48,14 +50,14 @@ pub(super) struct Inventory {
 struct Pattern {
     regex: Regex,
     entry: Arc<ListEntry>,
-    /// The matching names, each with its rank among those to confirm: its last known size, plus one if
-    /// a listing has lacked it before though it existed.
+    /// The matching names, each with its priority for being confirmed. That is its last known size,
+    /// plus one if a listing has left it out before although it existed.
     matches: HashMap<Name, u64>,
     last: Arc<Mutex<Option<Arc<Entities>>>>,
 }
 
-/// One regex's share of a complete listing.
-struct Draft {
+/// One regex's result from a complete listing, until its missing matches have been confirmed.
+struct PendingReading {
     entry: Arc<ListEntry>,
     last: Arc<Mutex<Option<Arc<Entities>>>>,
     entities: Entities,
@@ -87,9 +89,10 @@ impl Inventory {
         self.patterns.insert(regex.as_str().into(), pattern);
     }
 
-    /// Returns whether no regex is left.
+    /// Removes a regex, and returns whether it was the last.
     pub(super) fn remove(&mut self, regex: &Regex, entry: &Arc<ListEntry>) -> bool {
-        // A successor with the same regex may have taken its place.
+        // Remove the pattern only if it still belongs to this entry. A new entry with the same
+        // regex may have replaced it.
         if self
             .patterns
             .get(regex.as_str())
@@ -109,22 +112,29 @@ impl Inventory {
 
     /// Returns whether the page has a name that this listing had not shown.
     pub(super) fn add_page(&mut self, page: Page<Result<Counts>>, listing: u64) -> bool {
-        let (mut has_news, mut new) = (false, Vec::new());
+        let mut has_new_names = false;
+        let mut new = Vec::new();
         for (name, counts) in page.entries {
             let earlier = self.listed.insert(name.clone(), (listing, counts));
-            has_news |= earlier.as_ref().is_none_or(|(seen_in, _)| *seen_in != listing);
-            new.extend(earlier.is_none().then_some(name));
+            has_new_names |= earlier.as_ref().is_none_or(|(seen_in, _)| *seen_in != listing);
+            if earlier.is_none() {
+                new.push(name);
+            }
         }
-        for pattern in self.patterns.values_mut().filter(|_| !new.is_empty()) {
+        if new.is_empty() {
+            return has_new_names;
+        }
+        for pattern in self.patterns.values_mut() {
             for name in new.iter().filter(|name| pattern.regex.is_match(name.as_str().as_bytes())) {
                 pattern.matches.entry(name.clone()).or_default();
             }
         }
-        has_news
+        has_new_names
     }
 
-    /// Whether a listing's first `length` names are just those of the last complete one.
-    pub(super) fn is_all_in(&self, listing: u64, length: usize) -> bool {
+    /// Whether the `length` names that this listing has shown so far are exactly those of the last
+    /// complete listing.
+    pub(super) fn is_same_as_last_listing(&self, listing: u64, length: usize) -> bool {
         self.last_length == Some(length)
             && self.listed.values().all(|(seen_in, _)| *seen_in == listing)
             && self.listed.len() == length
@@ -135,7 +145,8 @@ impl Inventory {
         &mut self,
         group: &Arc<ListGroup>,
         listing: u64,
-        (started, took): (Instant, Duration),
+        started: Instant,
+        took: Duration,
         has_several_pages: bool,
     ) {
         let gone: HashSet<_> = self
@@ -146,7 +157,8 @@ impl Inventory {
         let listed = self.listed.len();
         // A first listing of several pages is unconfirmed: a deletion may have shifted a match from
         // one page to the one before, and no earlier listing shows that it is missing.
-        let is_first = self.last_length.replace(listed).is_none() && has_several_pages;
+        let is_first = self.last_length.is_none() && has_several_pages;
+        self.last_length = Some(listed);
         for pattern in self.patterns.values_mut() {
             let quality = if is_first { UNCONFIRMED } else { Quality::Exact };
             let mut entities = Entities { found: Vec::new(), listed, quality };
@@ -160,7 +172,7 @@ impl Inventory {
                     Some((_, Err(_))) | None => missing.push((Reverse(*size), name.clone())),
                 }
             }
-            let draft = Draft {
+            let pending = PendingReading {
                 entry: pattern.entry.clone(),
                 last: pattern.last.clone(),
                 entities,
@@ -168,12 +180,12 @@ impl Inventory {
                 took,
             };
             if missing.is_empty() {
-                draft.publish();
+                pending.publish();
             } else {
                 missing.sort_by_key(|(size, _)| *size);
                 let missing: Vec<_> = missing.into_iter().map(|(_, name)| name).collect();
                 let is_newly_missing = missing.iter().any(|name| gone.contains(name));
-                tokio::spawn(draft.confirm(
+                tokio::spawn(pending.confirm(
                     group.clone(),
                     pattern.regex.clone(),
                     missing,
@@ -183,8 +195,8 @@ impl Inventory {
         }
     }
 
-    /// Takes in what a single read said of a match that a listing lacked.
-    fn confirmed(&mut self, regex: &Regex, name: &Name, outcome: &Result<Counts>) {
+    /// Records the outcome of reading a missing match alone.
+    fn record_confirmation(&mut self, regex: &Regex, name: &Name, outcome: &Result<Counts>) {
         let Some(pattern) = self.patterns.get_mut(regex.as_str()) else { return };
         match outcome {
             Ok(counts) => {
@@ -200,13 +212,14 @@ impl Inventory {
     }
 }
 
-/// It is deleted, or a topic now has its name.
+/// Whether the error means that the entity is deleted, or that a topic now has its name.
 fn is_gone(error: &Error) -> bool {
     matches!(error.kind(), ErrorKind::NotFound | ErrorKind::WrongEntity)
 }
 
-impl Draft {
-    /// `is_newly_missing` is whether the listing before this one still had some of the `missing`.
+impl PendingReading {
+    /// Reads the `missing` matches alone, and then publishes the reading. `is_newly_missing` says
+    /// that the previous listing still had some of them.
     async fn confirm(
         mut self,
         group: Arc<ListGroup>,
@@ -215,8 +228,8 @@ impl Draft {
         is_newly_missing: bool,
     ) {
         let has_backlog = |(_, counts): &(Name, Counts)| counts.measure(&[Count::Active]).0 > 0.0;
-        let (began, mut may_answer_early) =
-            (Instant::now(), self.entities.found.iter().any(has_backlog));
+        let began = Instant::now();
+        let mut may_answer_early = self.entities.found.iter().any(has_backlog);
         let mut chunks = missing.chunks(CONFIRM_AT_ONCE);
         for names in chunks.by_ref() {
             let mut reads =
@@ -238,7 +251,7 @@ impl Draft {
             self.entry.record_progress();
             let before = self.entities.found.len();
             for (name, outcome) in names.iter().zip(outcomes) {
-                group.planner.sweep.lock().inventory.confirmed(&regex, name, &outcome);
+                group.planner.lister.lock().inventory.record_confirmation(&regex, name, &outcome);
                 match outcome {
                     Ok(counts) => self.entities.found.push((name.clone(), counts)),
                     Err(error) if is_gone(&error) => {}

@@ -5,10 +5,10 @@
 
 mod atom;
 mod errors;
+mod lister;
 mod matches;
 mod pages;
 mod planner;
-mod sweep;
 #[cfg(test)]
 mod tests;
 mod topics;
@@ -30,12 +30,14 @@ use crate::{
 const API_VERSION: &str = "2021-05";
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-/// One namespace's management API, under one credential. Tests have another, on a paused clock.
+/// One namespace's management API, under one credential. Tests implement this too, to run on a
+/// paused clock.
 #[async_trait::async_trait]
 pub(crate) trait Management: Send + Sync {
     async fn entity(&self, parent: &Parent, name: &Name) -> Result<Counts>;
 
-    /// An entry's counts can be missing while its neighbours' are there.
+    /// Reads one list page. Each entry has its own result, since its counts can be missing while
+    /// those of its neighbours are there.
     async fn page(&self, parent: &Parent, skip: usize) -> Result<Page<Result<Counts>>>;
 
     async fn topics(&self, skip: usize) -> Result<Page<TopicSize>>;
@@ -85,6 +87,7 @@ impl ManagementClient {
         let body = self.get(url, authorization, parent).await;
         let reply =
             body.and_then(|body| parse(str::from_utf8(&body).map_err(|_| atom::malformed())?));
+        // A missing entity may mean a failover. The HTTP client cannot notice that itself, because
         // Service Bus says "no such queue" with a status of 200.
         if reply.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
             self.http.suspect(self.endpoint.url());

@@ -25,10 +25,11 @@ use crate::{
 
 /// How long a page is not searched again for names that it did not hold.
 const EXPLORED_TTL: Duration = Duration::from_mins(5);
-/// How long a credential that may not list is not tried again.
+/// After a credential was refused the list, no page is requested with it for this long.
 const REFUSAL_TTL: Duration = Duration::from_mins(1);
 
-/// How long calls pass over a page that was slow. With no stream open, only a call reads it again.
+/// How long calls skip a page that was slow. This must expire, because with no stream open only a
+/// call would read the page again.
 const SLOW_TTL: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
@@ -38,8 +39,8 @@ pub(super) struct Pages {
     /// The wanted names whose page is not known. The set starts afresh one refresh after `unplaced_since`.
     unplaced: HashSet<Name>,
     unplaced_since: Option<Instant>,
-    /// The pages explored for them. It stays below their number, so that exploring never costs much
-    /// more than it can save.
+    /// How many pages have been explored for the `unplaced` names. It stays below the number of
+    /// those names, so that exploring never costs much more than it can save.
     explored: usize,
     refused_until: Option<Instant>,
 }
@@ -63,7 +64,8 @@ pub(super) fn share(
     name: &Name,
     demand: Demand,
 ) -> Option<SharedTask<()>> {
-    let (now, pages) = (Instant::now(), &mut *group.planner.pages.lock());
+    let now = Instant::now();
+    let pages = &mut *group.planner.pages.lock();
     if pages.refused_until > Some(now) {
         return None;
     }
@@ -75,16 +77,18 @@ pub(super) fn share(
     };
     let page = pages.page(number);
     if let Some((started, request)) = &page.request {
-        // A background poll does not wait for a page that may not hold its name, since it has its
-        // turn now. A call does, because it shares the page with other calls.
+        // The page is already being read. A background poll waits for it only if it is known to
+        // hold the name, since otherwise the poll might waste its turn. A call always waits,
+        // because it shares the page with other calls.
         let may_wait = placed.is_some() || demand == Demand::Call;
         return (may_wait && !is_late(*started)).then(|| request.clone());
     }
     let served: Vec<_> = named(group, &page.names).collect();
     let wanted = served.iter().filter(|entry| entry.is_wanted(group.refresh)).take(2).count();
-    // A call passes over a slow page, unless it would have to queue for a read of its own.
-    let is_in_a_hurry = demand == Demand::Call && !group.queue.is_saturated();
-    if let Some(why) = page.reason_to_skip(placed.map(|_| wanted), is_in_a_hurry, group.refresh) {
+    // A call skips a slow page, unless it would have to queue for a read of its own.
+    let needs_quick_reply = demand == Demand::Call && !group.queue.is_saturated();
+    if let Some(why) = page.reason_to_skip(placed.map(|_| wanted), needs_quick_reply, group.refresh)
+    {
         trace!(entry = entry.id, page = number, why, "not reading the page");
         return None;
     }
@@ -93,7 +97,8 @@ pub(super) fn share(
     if placed.is_none() {
         entry.postpone(Duration::ZERO, None);
     }
-    let (reply, group) = (group.list(number * PAGE_SIZE, demand), group.clone());
+    let reply = group.list(number * PAGE_SIZE, demand);
+    let group = group.clone();
     let request = spawn_shared(async move {
         let reply = reply.await;
         let pages = &mut *group.planner.pages.lock();
@@ -112,7 +117,9 @@ pub(super) fn share(
         Ok(())
     });
     page.request = Some((now, request.clone()));
-    pages.explored += usize::from(placed.is_none());
+    if placed.is_none() {
+        pages.explored += 1;
+    }
     Some(request)
 }
 
@@ -129,11 +136,12 @@ fn is_late(started: Instant) -> bool {
 }
 
 impl KnownPage {
-    /// `wanted` is how many of the page's names are wanted, or `None` if it would be read to find one.
+    /// Why the page should not be read now, if there is a reason. `wanted` is how many of its names
+    /// are wanted, or `None` if it would be explored for a name.
     fn reason_to_skip(
         &self,
         wanted: Option<usize>,
-        is_in_a_hurry: bool,
+        needs_quick_reply: bool,
         refresh: Duration,
     ) -> Option<&'static str> {
         let now = Instant::now();
@@ -142,7 +150,9 @@ impl KnownPage {
             Some(0 | 1) => Some("it holds no other wanted name"),
             Some(_) if is_fresh => Some("it has just been read, and did not serve this name"),
             _ if self.skip_until > Some(now) => Some("it keeps failing"),
-            _ if self.slow_until > Some(now) && is_in_a_hurry => Some("it is too slow for a call"),
+            _ if self.slow_until > Some(now) && needs_quick_reply => {
+                Some("it is too slow for a call")
+            }
             _ => None,
         }
     }
@@ -160,7 +170,8 @@ impl Pages {
         let served = page.entries.iter().filter_map(|(name, counts)| {
             Some((group.entry(&Selector::Named(name.clone()))?, name, *counts.as_ref().ok()?))
         });
-        let (served, took): (Vec<_>, _) = (served.collect(), started.elapsed());
+        let served: Vec<_> = served.collect();
+        let took = started.elapsed();
         let weight = weight_of(served.iter().map(|(entry, ..)| entry));
         for (entry, name, counts) in served {
             entry.record_shared(
@@ -213,24 +224,28 @@ impl Pages {
         }
     }
 
-    /// Returns whether the page is worth another try at once.
+    /// Records that a page could not be read, and returns whether it is worth retrying at once.
     fn record_failure(&mut self, number: usize, error: &Error) -> bool {
         let now = Instant::now();
         if !error.is_transient() {
             self.refused_until = Some(now + REFUSAL_TTL);
             return false;
         }
-        // A page is skipped from its second failure on, since that costs up to 100 single reads. A
-        // throttle does not count, because it is the namespace's and single reads would meet it too.
+        // Skip a page only from its second failure on, because skipping costs up to 100 single
+        // reads. A throttle is not counted, since it applies to the whole namespace, and single
+        // reads would be throttled too.
         let page = self.page(number);
-        page.failures = page.failures.saturating_add((error.kind() != ErrorKind::Throttled).into());
+        if error.kind() != ErrorKind::Throttled {
+            page.failures = page.failures.saturating_add(1);
+        }
         if page.failures > 1 {
             page.skip_until = Some(now + backoff_delay(page.failures - 1, fastrand::f64(), None));
         }
         page.failures <= 1
     }
 
-    /// The first page that may hold a name with no known page, if enough others are sought too.
+    /// The next page to explore for a name whose page is not known. `None` if there is none, or if
+    /// too few names are sought to make exploring cheaper than single reads.
     fn next_to_explore(&mut self, name: &Name, refresh: Duration, now: Instant) -> Option<usize> {
         if self.unplaced_since.is_none_or(|since| now > since + refresh) {
             self.unplaced = HashSet::new();
@@ -242,7 +257,8 @@ impl Pages {
         if can_afford && self.should_explore_ahead() {
             return Some(self.known.len());
         }
-        // A page that fails or hangs is passed over, but not two in a row: the list may have ended.
+        // Step over a page that fails or hangs. Stop after two in a row that have never been read,
+        // since the list may have ended.
         let mut unknown = 0;
         for number in 0..PAGE_LIMIT {
             let Some(page) = self.known.get(number) else {
@@ -261,8 +277,9 @@ impl Pages {
         None
     }
 
-    /// Whether to ask for the next page before the earlier ones have answered. So many names need so
-    /// many pages, and if replies are slow, one page at a time would be too late for their calls.
+    /// Whether to request the next page before the earlier ones have answered. Hundreds of sought
+    /// names must be on several pages. If replies are slow, reading those one at a time would be
+    /// too late for their calls.
     fn should_explore_ahead(&self) -> bool {
         let under_way = self.known.iter().filter(|page| page.request.is_some()).count();
         (1..self.unplaced.len().div_ceil(PAGE_SIZE)).contains(&under_way)

@@ -1,7 +1,7 @@
 //! How a namespace's queues, or a topic's subscriptions, are read under one credential.
 //!
 //! A named entity is read alone, or from a list page that others want too (`pages.rs`). A regex
-//! needs the whole list (`sweep.rs`). The list of topics hints at what to read next (`topics.rs`).
+//! needs the whole list (`lister.rs`). The list of topics hints at what to read next (`topics.rs`).
 
 use std::{
     hash::{Hash, Hasher},
@@ -16,9 +16,9 @@ use tokio::time::Instant;
 
 use super::{
     Management,
+    lister::{self, Lister},
     matches::LastMatches,
     pages::{self, Pages},
-    sweep::{self, Sweep},
     topics::TopicHints,
 };
 use crate::{
@@ -39,7 +39,7 @@ pub(crate) struct Entities {
     pub(crate) found: Vec<(Name, Counts)>,
     /// How many entities a regex was tried on.
     pub(crate) listed: usize,
-    /// A lower bound if some entities may be missing.
+    /// The quality is a lower bound if some entities may be missing from `found`.
     pub(crate) quality: Quality,
 }
 
@@ -67,8 +67,9 @@ impl ManagementPoller {
         key: GroupKey<ListPlanner>,
         client: Arc<dyn Management>,
     ) -> Arc<ListGroup> {
-        let (endpoint, credential, parent) =
-            (key.endpoint.clone(), key.credential, key.scope.clone());
+        let endpoint = key.endpoint.clone();
+        let credential = key.credential;
+        let parent = key.scope.clone();
         self.poller.group(key, |queue| ListPlanner {
             hints: (parent != Parent::Namespace).then(|| {
                 self.hints.share((endpoint.clone(), credential), || {
@@ -77,7 +78,7 @@ impl ManagementPoller {
             }),
             last_matches: self.last_matches.share((endpoint, parent.clone()), LastMatches::default),
             pages: Mutex::default(),
-            sweep: Mutex::default(),
+            lister: Mutex::default(),
             client,
             parent,
         })
@@ -91,7 +92,7 @@ pub(crate) struct ListPlanner {
     client: Arc<dyn Management>,
     parent: Parent,
     pub(super) pages: Mutex<Pages>,
-    pub(super) sweep: Mutex<Sweep>,
+    pub(super) lister: Mutex<Lister>,
     pub(super) last_matches: Arc<LastMatches>,
     hints: Option<Arc<TopicHints>>,
 }
@@ -102,7 +103,8 @@ impl ListGroup {
         name: Name,
         demand: Demand,
     ) -> impl Future<Output = Result<Counts>> + use<> {
-        let (client, parent) = (self.planner.client.clone(), self.planner.parent.clone());
+        let client = self.planner.client.clone();
+        let parent = self.planner.parent.clone();
         let entity = parent.fingerprint(&name);
         self.queue.send_for(
             Some(entity),
@@ -116,7 +118,8 @@ impl ListGroup {
         skip: usize,
         demand: Demand,
     ) -> impl Future<Output = Result<Page<Result<Counts>>>> + use<> {
-        let (client, parent) = (self.planner.client.clone(), self.planner.parent.clone());
+        let client = self.planner.client.clone();
+        let parent = self.planner.parent.clone();
         self.queue.send(demand, async move { client.page(&parent, skip).await })
     }
 }
@@ -140,10 +143,11 @@ impl Planner for ListPlanner {
         demand: Demand,
     ) -> BoxFuture<'static, ()> {
         let Selector::Named(name) = entry.name.clone() else {
-            return sweep::finish(group.clone(), entry.clone()).boxed();
+            return lister::finish(group.clone(), entry.clone()).boxed();
         };
-        let (entry, started, reply) =
-            (entry.clone(), Instant::now(), group.get(name.clone(), demand));
+        let entry = entry.clone();
+        let started = Instant::now();
+        let reply = group.get(name.clone(), demand);
         async move { entry.record(reply.await.map(|counts| Entities::one(name, counts)), started) }
             .boxed()
     }
@@ -158,7 +162,8 @@ impl Planner for ListPlanner {
         entry: &Arc<ListEntry>,
         demand: Demand,
     ) -> Option<SharedTask<()>> {
-        // Hints cost requests, and are of use only while the rate is too low to read everything.
+        // Ask for hints only while background polls run late. Hints cost requests, and help only
+        // when the rate is too low to read everything.
         if let (Some(hints), Demand::Background(delay)) = (&group.planner.hints, demand)
             && delay > group.refresh
         {
@@ -166,7 +171,7 @@ impl Planner for ListPlanner {
         }
         match &entry.name {
             Selector::Named(name) => pages::share(group, entry, name, demand),
-            Selector::Matching(_) => (demand != Demand::Call).then(|| sweep::want(group)),
+            Selector::Matching(_) => (demand != Demand::Call).then(|| lister::want(group)),
         }
     }
 
@@ -176,29 +181,25 @@ impl Planner for ListPlanner {
             hints.add(topic, group);
         }
         if let Selector::Matching(regex) = &entry.name {
-            planner.sweep.lock().inventory.add(regex, entry, &planner.last_matches);
+            planner.lister.lock().inventory.add(regex, entry, &planner.last_matches);
         }
     }
 
     fn removed(&self, entry: &Arc<ListEntry>) {
         if let Selector::Matching(regex) = &entry.name {
-            self.sweep.lock().remove(regex, entry);
+            self.lister.lock().remove(regex, entry);
         }
     }
 }
 
-impl Selector {
-    fn key(&self) -> Result<&Name, &str> {
-        match self {
-            Self::Named(name) => Ok(name),
-            Self::Matching(regex) => Err(regex.as_str()),
-        }
-    }
-}
-
+/// `Regex` has no equality of its own, so two are compared by their patterns.
 impl PartialEq for Selector {
     fn eq(&self, other: &Self) -> bool {
-        self.key() == other.key()
+        match (self, other) {
+            (Self::Named(a), Self::Named(b)) => a == b,
+            (Self::Matching(a), Self::Matching(b)) => a.as_str() == b.as_str(),
+            _ => false,
+        }
     }
 }
 
@@ -206,6 +207,9 @@ impl Eq for Selector {}
 
 impl Hash for Selector {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.key().hash(state);
+        match self {
+            Self::Named(name) => name.hash(state),
+            Self::Matching(regex) => regex.as_str().hash(state),
+        }
     }
 }

@@ -17,9 +17,11 @@ use crate::{
     source::servicebus::{Name, PAGE_LIMIT, PAGE_SIZE, Page, TopicSize},
 };
 
-/// How long the list is read after a background poll of a subscription was last late.
+/// The list of topics keeps being read for this long after a subscription's background poll was
+/// last late.
 const WANTED_FOR: Duration = Duration::from_mins(1);
-/// How long it is left alone if the credential may not list, or if it is too long to be worth reading.
+/// How long the list is not read if the credential may not list, or if the list is too long to be
+/// worth reading.
 const USELESS_TTL: Duration = Duration::from_mins(5);
 
 /// The topics of one namespace, under one credential.
@@ -40,10 +42,10 @@ struct TopicList {
     page: usize,
     /// When this pass over the list began.
     began: Option<Instant>,
-    /// How many of `topics` this pass has met.
-    met: usize,
+    /// How many of `topics` this pass has seen in the list.
+    seen: usize,
     failures: u32,
-    ticket: ScheduleSlot,
+    slot: ScheduleSlot,
 }
 
 impl TopicHints {
@@ -60,7 +62,8 @@ impl TopicHints {
     }
 
     pub(super) fn want(self: &Arc<Self>, refresh: Duration) {
-        let (now, state) = (Instant::now(), &mut *self.state.lock());
+        let now = Instant::now();
+        let state = &mut *self.state.lock();
         state.wanted_until = Some(now + WANTED_FOR);
         state.refresh = refresh;
         if !state.running && state.topics.len() > 2 {
@@ -71,20 +74,22 @@ impl TopicHints {
     fn schedule(self: &Arc<Self>, state: &mut TopicList, at: Instant) {
         state.running = true;
         let weight = Due::weight_of(state.topics.len().min(PAGE_SIZE));
-        self.queue.schedule(self, &mut state.ticket, Some(Due { at, weight }));
+        self.queue.schedule(self, &mut state.slot, Some(Due { at, weight }));
     }
 }
 
 impl BackgroundJob for TopicHints {
     fn start(self: Arc<Self>, demand: Demand) {
-        let (started, mut state) = (Instant::now(), self.state.lock());
+        let started = Instant::now();
+        let mut state = self.state.lock();
         if state.wanted_until < Some(started) {
             state.running = false;
             state.end_pass();
             return;
         }
         state.began.get_or_insert(started);
-        let (client, skip) = (self.client.clone(), state.page * PAGE_SIZE);
+        let client = self.client.clone();
+        let skip = state.page * PAGE_SIZE;
         drop(state);
         let reply = self.queue.send(demand, async move { client.topics(skip).await });
         tokio::spawn(async move {
@@ -97,7 +102,8 @@ impl BackgroundJob for TopicHints {
 }
 
 impl TopicList {
-    /// Gives the time at which the next page is due.
+    /// Records a page, hints the subscriptions of each topic whose size has changed, and returns
+    /// when the next page is due.
     fn apply(&mut self, reply: Result<Page<TopicSize>>, started: Instant) -> Instant {
         let now = Instant::now();
         let page = match reply {
@@ -110,19 +116,19 @@ impl TopicList {
         };
         for (name, size) in page.entries {
             let Some((group, last)) = self.topics.get_mut(&name) else { continue };
-            self.met += 1;
-            if last.replace(size).is_some_and(|last| last != size) {
-                group
-                    .upgrade()
-                    .iter()
-                    .flat_map(|group| group.entries())
-                    .for_each(|entry| entry.hint(started));
+            self.seen += 1;
+            let has_changed = last.is_some_and(|last| last != size);
+            *last = Some(size);
+            if has_changed && let Some(group) = group.upgrade() {
+                for entry in group.entries() {
+                    entry.hint(started);
+                }
             }
         }
         self.page += 1;
         self.failures = 0;
         let is_too_long = self.page * 2 >= self.topics.len() || self.page == PAGE_LIMIT;
-        let goes_on = page.more && self.met < self.topics.len();
+        let goes_on = page.more && self.seen < self.topics.len();
         if goes_on && !is_too_long {
             return now;
         }
@@ -134,7 +140,7 @@ impl TopicList {
 
     fn end_pass(&mut self) {
         self.page = 0;
-        self.met = 0;
+        self.seen = 0;
         self.began = None;
     }
 }

@@ -1,7 +1,7 @@
 //! The whole list, a page at a time, for all of a group's regexes together.
 //!
-//! A call drives it to its end at once, and streams drive it a page for each turn that they get. After
-//! a failure it goes on from the page that failed.
+//! A call reads all the remaining pages at once. For streams, one page is read at each turn that
+//! the scheduler gives. After a failure, a listing resumes at the page that failed.
 
 use std::{sync::Arc, time::Duration};
 
@@ -24,31 +24,32 @@ use crate::{
 const OVER_LIMIT_TTL: Duration = Duration::from_mins(5);
 
 #[derive(Default)]
-pub(super) struct Sweep {
+pub(super) struct Lister {
     pub(super) inventory: Inventory,
     listing: Option<Listing>,
     /// The number of the newest listing.
     listings: u64,
-    /// Changes with each page and each dropped listing, so that a late reply is known as one.
+    /// Incremented with each page and each discarded listing, so that a late reply can be
+    /// recognised.
     steps: u64,
-    /// Changes when a listing ends.
+    /// Incremented when a listing ends.
     completed: u64,
     /// The newest request for the next page.
     request: Option<(Instant, SharedTask<()>)>,
     failures: usize,
     over_limit: Option<(Instant, Error)>,
-    /// The weight of the streams that wait for this listing.
+    /// The scheduling weight of the streams that wait for this listing. `None` if no stream does.
     wanted: Option<u32>,
-    ticket: ScheduleSlot,
+    slot: ScheduleSlot,
 }
 
 struct Listing {
     started: Instant,
-    /// When it last had a page.
+    /// When its last page arrived.
     advanced: Instant,
     skip: usize,
     pages: usize,
-    /// The time in which one of its requests was under way.
+    /// The total time that its requests have taken, without the pauses between them.
     busy: Duration,
     /// When a call last asked for a page of it.
     called: Option<Instant>,
@@ -56,16 +57,17 @@ struct Listing {
 
 /// Reads on until a listing is complete or a page fails.
 pub(super) async fn finish(group: Arc<ListGroup>, entry: Arc<ListEntry>) {
-    let completed = group.planner.sweep.lock().completed;
+    let completed = group.planner.lister.lock().completed;
     loop {
         let started = Instant::now();
         let step = {
-            let (asked, sweep) = (entry.asked_at(), &mut *group.planner.sweep.lock());
-            sweep.drop_if_outdated(asked.unwrap_or(started), group.refresh);
-            sweep.step(&group, Demand::Call)
+            let asked = entry.asked_at();
+            let lister = &mut *group.planner.lister.lock();
+            lister.discard_if_outdated(asked.unwrap_or(started), group.refresh);
+            lister.step(&group, Demand::Call)
         };
         let outcome = step.await;
-        if group.planner.sweep.lock().completed > completed {
+        if group.planner.lister.lock().completed > completed {
             return;
         }
         match outcome {
@@ -75,27 +77,28 @@ pub(super) async fn finish(group: Arc<ListGroup>, entry: Arc<ListEntry>) {
     }
 }
 
-/// Has a listing made in the background. Nothing is waited for: its end serves every regex.
+/// Schedules a listing in the background. The returned task is already complete, since the listing
+/// gives every regex its reading when it ends.
 pub(super) fn want(group: &Arc<ListGroup>) -> SharedTask<()> {
-    let sweep = &mut *group.planner.sweep.lock();
-    if sweep.wanted.is_none() {
-        let idle = sweep.inventory.entries().filter(|entry| entry.is_idle()).count();
-        sweep.wanted = Some(Due::weight_of(idle));
-        sweep.schedule(group, Duration::ZERO);
+    let lister = &mut *group.planner.lister.lock();
+    if lister.wanted.is_none() {
+        let idle = lister.inventory.entries().filter(|entry| entry.is_idle()).count();
+        lister.wanted = Some(Due::weight_of(idle));
+        lister.schedule(group, Duration::ZERO);
     }
     async { Ok(()) }.boxed().shared()
 }
 
 impl BackgroundJob for ListGroup {
     fn start(self: Arc<Self>, demand: Demand) {
-        let sweep = &mut *self.planner.sweep.lock();
-        if sweep.wanted.is_some() && sweep.request.is_none() {
-            drop(sweep.step(&self, demand));
+        let lister = &mut *self.planner.lister.lock();
+        if lister.wanted.is_some() && lister.request.is_none() {
+            drop(lister.step(&self, demand));
         }
     }
 }
 
-impl Sweep {
+impl Lister {
     pub(super) fn remove(&mut self, regex: &Regex, entry: &Arc<ListEntry>) {
         if self.inventory.remove(regex, entry) {
             self.discard_listing();
@@ -105,12 +108,13 @@ impl Sweep {
         }
     }
 
-    /// Starts over for a call that came at `asked`, if the pages so far are too old to answer it.
-    fn drop_if_outdated(&mut self, asked: Instant, refresh: Duration) {
+    /// Discards the listing if its pages are too old to answer a call that came at `asked`.
+    fn discard_if_outdated(&mut self, asked: Instant, refresh: Duration) {
         let Some(listing) = &self.listing else { return };
         let idle = listing.started.elapsed().saturating_sub(listing.busy);
         let was_mostly_idle = idle > listing.busy.max(refresh);
-        // A listing is idle between one call's retries too, and that call goes on with it.
+        // Being idle is not enough. A listing is also idle between one call's retries, and that
+        // call should resume it.
         let has_no_call = listing.called.is_none_or(|at| at.elapsed() > timeouts::AFTER_REPLY);
         let failed_before_call = self.failures > 0 && asked > listing.advanced + refresh;
         let has_stalled = listing.advanced.elapsed() > timeouts::LONGEST_CALL;
@@ -120,7 +124,7 @@ impl Sweep {
         }
     }
 
-    /// A reply that is still under way is no part of the next listing.
+    /// Discards the listing. A reply to it that arrives later is ignored.
     fn discard_listing(&mut self) {
         self.listing = None;
         self.request = None;
@@ -154,16 +158,18 @@ impl Sweep {
         {
             return request.clone();
         }
-        let (skip, step, group) = (listing.skip, self.steps, group.clone());
+        let skip = listing.skip;
+        let step = self.steps;
+        let group = group.clone();
         let reply = group.list(skip, demand);
         let request = spawn_shared(async move {
             let reply = reply.await;
             if let Ok(page) = &reply {
                 group.planner.pages.lock().learn(&group, skip, page, now);
             }
-            let sweep = &mut *group.planner.sweep.lock();
+            let lister = &mut *group.planner.lister.lock();
             // Drop the reply if a repeat of this request was quicker, or the listing was dropped.
-            if sweep.steps == step { sweep.apply(&group, reply, now) } else { Ok(()) }
+            if lister.steps == step { lister.apply(&group, reply, now) } else { Ok(()) }
         });
         self.request = Some((now, request.clone()));
         request
@@ -182,7 +188,7 @@ impl Sweep {
             self.schedule(group, Duration::ZERO);
             return Ok(());
         };
-        // Streams hear of a failure once the retries that a call would make have failed too.
+        // Report a failure to streams only after as many retries as a call would make.
         match timeouts::RETRY_DELAYS.get(self.failures).filter(|_| error.is_transient()) {
             Some(delay) => self.schedule(group, *delay),
             None => self.fail_all(error, started),
@@ -201,14 +207,16 @@ impl Sweep {
         self.steps += 1;
         listing.pages += 1;
         listing.busy += started.elapsed();
-        let (length, more) = (page.entries.len(), page.more);
-        let has_news = self.inventory.add_page(page, self.listings);
-        // Short pages have been seen in the middle of a list, so only one with nothing new ends it. But
-        // streams need not ask twice at every refresh for a short list that has not changed.
-        let is_as_before = listing.pages == 1
+        let length = page.entries.len();
+        let more = page.more;
+        let has_new_names = self.inventory.add_page(page, self.listings);
+        // Only a page with no new names ends a listing, because short pages have been seen in the
+        // middle of a list. The exception is a background listing whose first page has the same
+        // names as the last whole listing. That saves a second request at every refresh.
+        let is_unchanged = listing.pages == 1
             && listing.called.is_none()
-            && self.inventory.is_all_in(self.listings, length);
-        let goes_on = more || (has_news && !is_as_before);
+            && self.inventory.is_same_as_last_listing(self.listings, length);
+        let goes_on = more || (has_new_names && !is_unchanged);
         // It takes one page beyond the limit to see that a list ends there.
         if goes_on && listing.pages > PAGE_LIMIT {
             let advice = format!(
@@ -229,7 +237,7 @@ impl Sweep {
         let took =
             if listing.called >= Some(started) { listing.started.elapsed() } else { listing.busy };
         let has_several_pages = listing.skip >= PAGE_SIZE || listing.pages > 2;
-        self.inventory.publish(group, self.listings, (listing.started, took), has_several_pages);
+        self.inventory.publish(group, self.listings, listing.started, took, has_several_pages);
         Ok(())
     }
 
@@ -240,12 +248,13 @@ impl Sweep {
 
     fn schedule(&mut self, group: &Arc<ListGroup>, delay: Duration) {
         let due = self.wanted.map(|weight| Due { at: Instant::now() + delay, weight });
-        group.queue.schedule(group, &mut self.ticket, due);
+        group.queue.schedule(group, &mut self.slot, due);
     }
 }
 
 impl Listing {
-    /// Goes on right after a short page, as Azure's SDK does.
+    /// Moves to the next page. After a short page, that starts right after its last entry, as in
+    /// Azure's SDK.
     fn advance(&mut self, length: usize) {
         self.skip += if length == 0 { PAGE_SIZE } else { length };
         self.advanced = Instant::now();
