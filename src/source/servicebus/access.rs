@@ -1,4 +1,5 @@
-//! Which Service Bus namespace a trigger reads, with what, and whether policy lets that go there.
+//! Finds a trigger's Service Bus namespace and credential, and checks that policy allows the
+//! credential to be sent there.
 
 #[cfg(test)]
 mod tests;
@@ -10,7 +11,8 @@ use crate::{
     trigger::{IdentityChoice, Owner, Policy, Preview, Settings, Value},
 };
 
-/// The same in every cloud. The doubled slash is what Microsoft's Go and Python SDKs send.
+/// The OAuth scope, which is the same in every Azure cloud. The doubled slash is what Microsoft's
+/// Go and Python SDKs send.
 const SCOPE: &str = "https://servicebus.azure.net//.default";
 
 pub(super) fn connection(
@@ -27,16 +29,22 @@ pub(super) fn connection(
 /// The checks of [`connection`] that need neither a reference's value nor the scaler's flags. Gives
 /// the `EntityPath` of a connection string that is written out.
 pub(super) fn validate(trigger: &Preview) -> Result<Option<String>> {
-    // The scaler's variables or a ServiceAccount may give the IDs.
+    // Assume that the identity's IDs are given, since the scaler's variables or a ServiceAccount
+    // may supply them later.
     let suffix = Some(keys::ENDPOINT_SUFFIX).filter(|key| trigger.gives(*key));
     let assumed = [IDENTITY_ID, IDENTITY_TENANT_ID].into_iter().chain(suffix);
     let settings = trigger.assuming(assumed.map(|key| (key, Preview::ANY_NAME)));
     let has_identity = trigger.identity() != IdentityChoice::None;
     if has_identity || trigger.gives(keys::NAMESPACE) {
         endpoint(require_namespace(&settings)?, &settings)?;
-        let (authority, policy) = (AzureCloud::public().authority, Policy::default());
+        let authority = AzureCloud::public().authority;
+        let policy = Policy::default();
         let chosen = EntraIdentity::choose(&Owner::Scaler, authority, &settings.values, &policy);
-        chosen.err().filter(|error| error.kind() == ErrorKind::Invalid).map_or(Ok(()), Err)?;
+        if let Err(error) = chosen
+            && error.kind() == ErrorKind::Invalid
+        {
+            return Err(error);
+        }
     }
     if has_identity || trigger.referenced.contains_key(&keys::CONNECTION) {
         return Ok(None);
@@ -60,7 +68,7 @@ fn require_namespace(settings: &Settings) -> Result<&Value> {
 fn with_string(string: &Value, policy: &Policy) -> Result<Connection> {
     let connection = string.parse(Connection::parse)?;
     let endpoint = &connection.endpoint;
-    // Azure itself is never spoken to in the clear.
+    // An Azure host is allowed by default only over TLS.
     let is_azure = AzureCloud::hosting(endpoint.host()).is_some() && !endpoint.is_plain();
     if is_azure || policy.allows_host(endpoint.host()) {
         return Ok(connection);
@@ -82,8 +90,8 @@ fn with_identity(
 ) -> Result<Connection> {
     let namespace = require_namespace(settings)?;
     let endpoint = endpoint(namespace, settings)?;
-    // The token is valid for every namespace, and anyone can own an Azure Relay under the same
-    // suffix that passes headers on.
+    // Even an Azure host must be listed. An identity's token is valid for every namespace, and
+    // anyone can create an Azure Relay under the same suffix that would pass the token on to them.
     if !policy.allows_host(endpoint.host()) {
         let host_is_literal = [keys::NAMESPACE, keys::CLOUD, keys::ENDPOINT_SUFFIX]
             .iter()

@@ -59,9 +59,10 @@ impl Measure {
         Ok(Self { use_regex, counts, operation, query })
     }
 
-    /// No entity at all, which only a regex can give, is 0.
+    /// Combines the entities' counts into one number. A regex that matches no entity gives 0.
     pub(super) fn of(&self, entities: &Entities) -> (f64, Quality) {
-        let (mut total, mut quality) = (0.0, entities.quality.clone());
+        let mut total = 0.0;
+        let mut quality = entities.quality.clone();
         for (_, counts) in &entities.found {
             let (size, own_quality) = counts.measure(&self.counts);
             total = match self.operation {
@@ -82,7 +83,7 @@ pub(super) struct Selection {
     pub(super) selector: Selector,
     pub(super) context: ErrorContext,
     /// Whether the connection string has an `EntityPath` that does not cover the entity.
-    off_entity_path: bool,
+    is_outside_entity_path: bool,
 }
 
 impl Selection {
@@ -100,9 +101,10 @@ impl Selection {
         let select =
             |value: &Value, name: fn(&str) -> Result<Name, &'static str>| match measure.use_regex {
                 true => pattern::compile(value).map(Selector::Matching),
-                false => {
-                    value.parse(name).map(Selector::Named).map_err(|error| as_pattern(value, error))
-                }
+                false => value
+                    .parse(name)
+                    .map(Selector::Named)
+                    .map_err(|error| with_regex_hint(value, error)),
             };
         let (parent, selector) = match (queue, topic, subscription, entity_path.clone()) {
             (Some(queue), ..) => (Parent::Namespace, select(queue, Name::path)?),
@@ -132,7 +134,7 @@ impl Selection {
             }
         };
 
-        let off_entity_path =
+        let is_outside_entity_path =
             entity_path.is_some_and(|path| !path.is_ok_and(|path| path.covers(&parent, &selector)));
         let mut context = ErrorContext::new(
             &named,
@@ -143,12 +145,12 @@ impl Selection {
             context.subject = subscription.map_or(path.clone(), |named| format!("{named}, {path}"));
             context.literal = false;
         }
-        Ok(Self { parent, selector, context, off_entity_path })
+        Ok(Self { parent, selector, context, is_outside_entity_path })
     }
 
     pub(super) fn explain(&self, error: Error) -> Error {
         self.context.explain(match error.kind() {
-            ErrorKind::Denied if self.off_entity_path => {
+            ErrorKind::Denied if self.is_outside_entity_path => {
                 error.hint("The connection string's EntityPath names another entity")
             }
             _ => error,
@@ -188,7 +190,7 @@ impl EntityPath {
 }
 
 /// Adds a hint to the error about a name that looks like a pattern.
-fn as_pattern(name: &Value, error: Error) -> Error {
+fn with_regex_hint(name: &Value, error: Error) -> Error {
     match name.is_literal() && name.text().contains(['*', '+', '?', '^', '[', '(', '|', '\\']) {
         true => error.hint("If it is a regular expression, add useRegex: \"true\""),
         false => error,

@@ -67,7 +67,8 @@ impl Connection {
     }
 }
 
-/// Service Bus answers a garbled signature with 500, which would pass for an outage.
+/// Checks the form of a signature. Service Bus answers a malformed one with 500, which would look
+/// like an outage.
 fn signature(token: &str) -> Result<String, &'static str> {
     let fields = token.strip_prefix("SharedAccessSignature ").unwrap_or(token).trim();
     let has = |name: &str| fields.split('&').any(|field| field.starts_with(name));

@@ -52,11 +52,11 @@ impl Source for CountedSource {
     }
 
     async fn warnings(&self) -> Vec<String> {
-        // The answer's own reading serves, unless it has just run out.
+        // This normally reuses the cached reading that gave the answer, and reads again only if
+        // that has just expired.
         let reading = self.handle.read(self.thresholds, Instant::now() + timeouts::LONGEST_CALL);
-        let entities = reading.await.map(|reading| reading.value);
-        let Ok(entities) = entities else { return Vec::new() };
-        let adjustment = warnings::adjustment(&self.selection, &self.measure, &entities);
+        let Ok(reading) = reading.await else { return Vec::new() };
+        let adjustment = warnings::adjustment(&self.selection, &self.measure, &reading.value);
         adjustment.iter().map(|adjustment| adjustment.text.to_string()).collect()
     }
 }

@@ -63,12 +63,14 @@ impl PartialEq for Name {
 
 impl Hash for Name {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        // In pieces on the stack: every list page hashes each of its names several times.
-        let mut lower = [0; 64];
-        for piece in self.0.as_bytes().chunks(lower.len()) {
-            lower[..piece.len()].copy_from_slice(piece);
+        // Lower the case in pieces on the stack, to avoid allocating. Each name of every list page
+        // is hashed several times.
+        let mut buffer = [0; 64];
+        for piece in self.0.as_bytes().chunks(buffer.len()) {
+            let lower = &mut buffer[..piece.len()];
+            lower.copy_from_slice(piece);
             lower.make_ascii_lowercase();
-            state.write(&lower[..piece.len()]);
+            state.write(lower);
         }
         state.write_u8(0xff);
     }
@@ -96,7 +98,7 @@ impl Parent {
         Fingerprint::of([&*self.path(name).to_ascii_lowercase()])
     }
 
-    /// For an entity that is not there.
+    /// The error message for an entity that does not exist.
     pub(super) fn missing(&self) -> &'static str {
         match self {
             Self::Namespace => "there is no such queue; create it or correct queueName",
@@ -118,7 +120,7 @@ pub(crate) enum Count {
 }
 
 impl Count {
-    /// As the key `count` takes them.
+    /// The counters, by the names that the key `count` takes.
     pub(super) const NAMED: [(&str, Self); 5] = [
         ("active", Self::Active),
         ("scheduled", Self::Scheduled),
@@ -128,12 +130,14 @@ impl Count {
     ];
 }
 
-/// Where an entity's active messages go. Of two that apply, the later one counts.
+/// Where an entity's active messages go. If two variants apply, the one that is declared later
+/// wins.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Routing {
     #[default]
     ToReceivers,
-    /// It has a `ForwardTo`. Service Bus refuses receivers, but not those of its dead letters.
+    /// The entity has a `ForwardTo`. Service Bus refuses its receivers, except those of its
+    /// dead-letter queue.
     Forwarded,
     /// Its status is `Disabled` or `ReceiveDisabled`.
     Disabled,
@@ -141,7 +145,8 @@ pub(crate) enum Routing {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Counts {
-    /// Indexed by [`Count`]. Negative ones have been reported.
+    /// The counters, indexed by [`Count`]. They are signed, because Service Bus has been reported
+    /// to give negative counts.
     pub(crate) values: [i64; 5],
     pub(crate) routing: Routing,
     /// A partition is unavailable, and its messages are not counted.
@@ -152,11 +157,12 @@ pub(crate) struct Counts {
 impl Counts {
     /// The messages of these kinds that a receiver could get.
     pub(crate) fn measure(&self, counts: &[Count]) -> (f64, Quality) {
-        if counts.iter().all(|count| self.withholds(*count)) {
+        if counts.iter().all(|count| self.is_unreceivable(*count)) {
             return (0.0, Quality::Exact);
         }
-        let value =
-            |count: &Count| if self.withholds(*count) { 0 } else { self.values[*count as usize] };
+        let value = |count: &Count| {
+            if self.is_unreceivable(*count) { 0 } else { self.values[*count as usize] }
+        };
         let problem = match counts.iter().find(|count| value(count) < 0) {
             Some(count) => Some(format!(
                 "Service Bus gave {} as the {} count",
@@ -175,7 +181,7 @@ impl Counts {
     }
 
     /// Whether no receiver could get the messages of this kind.
-    pub(crate) fn withholds(&self, count: Count) -> bool {
+    pub(crate) fn is_unreceivable(&self, count: Count) -> bool {
         match self.routing {
             Routing::ToReceivers => false,
             Routing::Forwarded => count == Count::Active,
@@ -196,7 +202,7 @@ impl Counts {
 /// A topic's bytes and scheduled messages. Only a change in them means anything.
 pub(crate) type TopicSize = [Option<i64>; 2];
 
-/// What Microsoft's SDKs ask for. No larger maximum is documented.
+/// The entries in one list page, as Microsoft's SDKs ask for. No larger maximum is documented.
 pub(crate) const PAGE_SIZE: usize = 100;
 /// The most pages that one listing reads.
 pub(crate) const PAGE_LIMIT: usize = 200;
@@ -204,7 +210,7 @@ pub(crate) const PAGE_LIMIT: usize = 200;
 /// One page of a list.
 pub(crate) struct Page<T> {
     pub(crate) entries: Vec<(Name, T)>,
-    /// Whether it is full, or links to another.
+    /// Whether another page may follow, because this one is full or links to another.
     pub(crate) more: bool,
 }
 

@@ -1,7 +1,7 @@
 //! A trigger that is read over AMQP: `sessionCount`, `messageAge` or `peekLimit`.
 //!
-//! The management API's count comes first, where the credential may read it. While that is 0, no
-//! AMQP is spoken, and list pages serve an idle fleet as they do any other.
+//! The management API's count is read first, if the credential may read it. While the count is 0,
+//! no AMQP request is made, so idle entities are served by list pages as for any other trigger.
 
 use std::{sync::Arc, time::Duration};
 
@@ -22,7 +22,8 @@ use crate::{
 
 /// How long a call waits for the count before it does without.
 const COUNT_TIMEOUT: Duration = Duration::from_secs(2);
-/// How long the count is not asked for after it was refused, as it is to a Listen key.
+/// After the count was refused, as it always is to a Listen key, it is not asked for again for this
+/// long.
 const REFUSAL_TTL: Duration = Duration::from_mins(5);
 
 pub(super) struct PeekedSource {
@@ -53,13 +54,13 @@ impl PeekedSource {
         Self { counted, query, peeks, target }
     }
 
-    /// The trigger's activation value is about sessions, seconds or peeked messages. Of the count,
-    /// all that matters is whether it is 0.
+    /// The thresholds for the count, of which it only matters whether it is 0. The trigger's own
+    /// activation value applies to sessions, seconds or peeked messages.
     fn count_thresholds(&self) -> Thresholds {
         Thresholds { activation: 0.0, ..self.counted.thresholds }
     }
 
-    /// While a refusal of the count stands, the time at which it is asked for again.
+    /// If the count was refused recently, the time at which it may be asked for again.
     fn retry_count_at(&self) -> Option<Instant> {
         let refused_at = self.counted.handle.refused_at()?;
         Some(refused_at + REFUSAL_TTL).filter(|at| Instant::now() < *at)
@@ -77,7 +78,8 @@ impl PeekedSource {
         if !self.may_count() {
             return None;
         }
-        let (counts, thresholds) = (&self.counted.handle, self.count_thresholds());
+        let counts = &self.counted.handle;
+        let thresholds = self.count_thresholds();
         let count = counts.read_since(thresholds, since, deadline);
         if let Ok(outcome) = timeout(COUNT_TIMEOUT, count).await {
             return Some(outcome);
@@ -135,8 +137,8 @@ impl PeekedSource {
             }
             (_, Err(error)) => Err(self.explain(error)),
             (_, Ok(reading)) => {
-                let (size, adjustment) =
-                    (reading.value.size, warnings::of_routing(reading.value.routing));
+                let size = reading.value.size;
+                let adjustment = warnings::of_routing(reading.value.routing);
                 Ok(Answer {
                     adjustment,
                     ..self.counted.thresholds.answer(reading.with_value(size), self)
@@ -145,7 +147,8 @@ impl PeekedSource {
         }
     }
 
-    /// Any message has a session, so the count alone can wake a `sessionCount` workload.
+    /// Whether the count alone makes the trigger active. That holds for `sessionCount`, since any
+    /// message means at least one session.
     fn count_activates(&self, verdict: &Verdict) -> bool {
         matches!((verdict, self.query), (Verdict::HasMessages(_), PeekQuery::Sessions(_)))
             && self.counted.thresholds.activation < 1.0
@@ -197,7 +200,8 @@ impl Source for PeekedSource {
     }
 
     async fn warnings(&self) -> Vec<String> {
-        // The answer's own reading serves, unless it has just run out.
+        // This normally reuses the cached reading that gave the answer, and reads again only if
+        // that has just expired.
         let answer = self.read(Method::Check, Instant::now() + timeouts::LONGEST_CALL).await;
         let adjustment = answer.ok().and_then(|answer| answer.adjustment);
         let partitioned = self.peeks.planner().is_partitioned().then(|| PARTITIONED.to_owned());
@@ -208,7 +212,7 @@ impl Source for PeekedSource {
 /// Which reads a stream keeps going in the background.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Following {
-    /// The stream has just opened, and speaks no AMQP until the count has an outcome.
+    /// The stream has just opened, and makes no AMQP request until the count has an outcome.
     FirstCount,
     /// The count says whether the trigger is active.
     CountOnly,
@@ -221,7 +225,7 @@ enum Following {
 
 /// What a stream has learned from the count.
 #[derive(Clone, Copy)]
-enum CountNews {
+enum CountStatus {
     Pending,
     Refused { retry_at: Instant },
     Sufficient,
@@ -229,15 +233,15 @@ enum CountNews {
 }
 
 impl Following {
-    fn next(self, count: CountNews) -> Self {
+    fn next(self, count: CountStatus) -> Self {
         match (count, self) {
-            (CountNews::Refused { retry_at }, _) => Self::PeeksOnly { retry_count_at: retry_at },
-            (CountNews::Sufficient, _) => Self::CountOnly,
+            (CountStatus::Refused { retry_at }, _) => Self::PeeksOnly { retry_count_at: retry_at },
+            (CountStatus::Sufficient, _) => Self::CountOnly,
             // Peeks go on while a count that was refused is tried again.
-            (CountNews::Insufficient, _) | (CountNews::Pending, Self::PeeksOnly { .. }) => {
+            (CountStatus::Insufficient, _) | (CountStatus::Pending, Self::PeeksOnly { .. }) => {
                 Self::CountAndPeeks
             }
-            (CountNews::Pending, _) => self,
+            (CountStatus::Pending, _) => self,
         }
     }
 }
@@ -250,28 +254,28 @@ struct PeekedWatch {
 }
 
 impl PeekedWatch {
-    fn observe_count(&mut self) -> (CountNews, Verdict) {
+    fn observe_count(&mut self) -> (CountStatus, Verdict) {
         let source = &self.source;
         if let Some(retry_at) = source.retry_count_at() {
             self.counts = None;
-            return (CountNews::Refused { retry_at }, Verdict::Unknown(None));
+            return (CountStatus::Refused { retry_at }, Verdict::Unknown(None));
         }
         let counts = self.counts.get_or_insert_with(|| source.counted.handle.watch());
         let Some(count) = counts.observe(source.count_thresholds()) else {
-            return (CountNews::Pending, Verdict::Unknown(None));
+            return (CountStatus::Pending, Verdict::Unknown(None));
         };
         let verdict = source.judge(Some(count));
         let is_sufficient =
             matches!(verdict, Verdict::Settled(_)) || source.count_activates(&verdict);
-        (if is_sufficient { CountNews::Sufficient } else { CountNews::Insufficient }, verdict)
+        (if is_sufficient { CountStatus::Sufficient } else { CountStatus::Insufficient }, verdict)
     }
 }
 
 #[async_trait::async_trait]
 impl Watch for PeekedWatch {
     fn observe(&mut self) -> (bool, Option<Result<Answer>>) {
-        let (news, verdict) = self.observe_count();
-        self.following = self.following.next(news);
+        let (status, verdict) = self.observe_count();
+        self.following = self.following.next(status);
         let source = &self.source;
         source.prepare_peeks(&verdict);
         let peeked = match self.following {
@@ -287,8 +291,12 @@ impl Watch for PeekedWatch {
         let count_activates = source.count_activates(&verdict);
         let outcome = source.answer(verdict, peeked);
         let active = count_activates || matches!(&outcome, Some(Ok(answer)) if answer.active);
-        self.counts.iter_mut().for_each(|counts| counts.set_active(active));
-        self.peeks.iter_mut().for_each(|peeks| peeks.set_active(active));
+        if let Some(counts) = &mut self.counts {
+            counts.set_active(active);
+        }
+        if let Some(peeks) = &mut self.peeks {
+            peeks.set_active(active);
+        }
         (active, outcome)
     }
 
@@ -308,13 +316,13 @@ impl Watch for PeekedWatch {
 
 #[cfg(test)]
 mod tests {
-    use super::{CountNews::*, Following::*, *};
+    use super::{CountStatus::*, Following::*, *};
 
     #[test]
     fn peeks_wait_for_the_first_count_but_not_for_one_that_is_tried_again() {
         let retry_at = Instant::now();
         let refused = PeeksOnly { retry_count_at: retry_at };
-        for (from, news, to) in [
+        for (from, status, to) in [
             (FirstCount, Pending, FirstCount),
             (FirstCount, Sufficient, CountOnly),
             (FirstCount, Refused { retry_at }, refused),
@@ -323,7 +331,7 @@ mod tests {
             (CountAndPeeks, Pending, CountAndPeeks),
             (CountAndPeeks, Sufficient, CountOnly),
         ] {
-            assert_eq!(from.next(news), to, "{from:?}");
+            assert_eq!(from.next(status), to, "{from:?}");
         }
     }
 }

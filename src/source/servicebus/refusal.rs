@@ -2,28 +2,32 @@
 
 use super::Credential;
 
-/// What an operation needs.
+/// The rights that an operation needs, for the advice in an error.
 pub(super) struct Rights {
-    /// A shared access policy's right, and what to tell a user whose policy lacks it.
+    /// The right that a shared access policy needs.
     pub(super) claim: &'static str,
+    /// The advice for a user whose policy lacks that right.
     pub(super) missing: &'static str,
-    /// The same for an identity.
+    /// The role that an identity needs.
     pub(super) role: &'static str,
 }
 
 pub(super) const FAILED_OVER: &str = "the namespace has failed over, and the old one refuses the connection; the scaler reconnects, and if this lasts, name the Geo-DR alias and not a namespace behind it";
 
-/// Whether a refusal is the old primary's after a failover, and so says nothing about the credential.
+/// Whether a refusal comes from the old primary namespace after a failover, and so says nothing
+/// about the credential.
 pub(super) fn is_failover(detail: &str) -> bool {
     detail.to_ascii_lowercase().contains("geodr failover")
 }
 
-/// Whether a reply says that the namespace's credits are spent. Every code for that has these words.
+/// Whether a reply says that the namespace's credits are spent. Service Bus has several error codes
+/// for that, but their texts all have these words.
 pub(super) fn is_throttle(status: Option<impl Into<i64>>, detail: &str) -> bool {
     status.map(Into::into) == Some(429) || detail.contains("is being throttled")
 }
 
-/// The fix. Service Bus answers 401 for a missing right as for a bad key, and sometimes with no text.
+/// The advice for a refused credential. It is chosen by the reply's text, because Service Bus
+/// answers 401 both for a missing right and for a bad key. Sometimes there is no text.
 pub(super) fn denial(credential: &Credential, detail: &str, rights: &Rights) -> String {
     let says = |words: &str| detail.to_ascii_lowercase().contains(words);
     let fix = match credential {
@@ -31,7 +35,8 @@ pub(super) fn denial(credential: &Credential, detail: &str, rights: &Rights) -> 
             "the namespace's firewall blocks the scaler; allow its address"
         }
         Credential::Identity(tokens) => {
-            let (owner, role) = (tokens.identity.proof.principal(), rights.role);
+            let owner = tokens.identity.proof.principal();
+            let role = rights.role;
             return format!(
                 "give the identity of {owner} {role}, on the namespace and in its own tenant"
             );
@@ -62,7 +67,8 @@ pub(super) fn denial(credential: &Credential, detail: &str, rights: &Rights) -> 
     fix.into()
 }
 
-/// The host may be from a Secret, and Service Bus also names a namespace by its first label alone.
+/// Service Bus's error text, without the words that name the namespace, since the host may be from
+/// a Secret. It looks for the host's first label, which Service Bus also uses alone.
 pub(super) fn cloud_text(detail: &str, host: &str) -> String {
     // What follows the tracking ID is the host and a time.
     let text = detail.split(", SystemTracker").next().unwrap_or_default();

@@ -6,7 +6,7 @@ use aws_lc_rs::hmac;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use url::form_urlencoded::byte_serialize;
 
-/// Long enough to absorb a node's clock error.
+/// A signature's lifetime, which is long enough to allow for a node's wrong clock.
 pub(super) const LIFETIME: Duration = Duration::from_hours(1);
 
 /// An `Authorization` value for `audience`: the request's URL without its query, which suits a
@@ -18,7 +18,7 @@ pub(super) fn token(audience: &str, rule: &str, key: &str, now: SystemTime) -> S
     format!("SharedAccessSignature sr={resource}&sig={signature}&se={expiry}&skn={}", encode(rule))
 }
 
-/// The key is used as the text that it is, although it looks like base64.
+/// The key is used as text. It looks like base64, but must not be decoded.
 fn sign(resource: &str, expiry: u64, key: &str) -> String {
     let key = hmac::Key::new(hmac::HMAC_SHA256, key.as_bytes());
     BASE64_STANDARD.encode(hmac::sign(&key, format!("{resource}\n{expiry}").as_bytes()))

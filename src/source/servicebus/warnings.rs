@@ -12,17 +12,20 @@ const DISABLED: &str = "EntityDisabled";
 const FORWARDS: &str = "EntityForwards";
 const STATUS: &str = "Disabled or ReceiveDisabled";
 
-/// It names no entity that a regex found, and no destination, which could give away what is in a Secret.
+/// The warning that explains why messages count as 0, or that a regex matches nothing. It names
+/// neither a regex's matches nor a forwarding destination, which could give away what is in a
+/// Secret.
 pub(super) fn adjustment(
     selection: &Selection,
     measure: &Measure,
     entities: &Entities,
 ) -> Option<Arc<Adjustment>> {
     let Entities { found, listed, .. } = entities;
-    // How many entities have this routing, and how many of the trigger's messages they keep back.
-    let withheld = |routing| {
+    // Counts the entities that have this routing, and the trigger's messages in them that no
+    // receiver can get.
+    let unreceivable = |routing| {
         let of_entity = |(_, counts): &(_, Counts)| {
-            let kinds = measure.counts.iter().filter(|kind| counts.withholds(**kind));
+            let kinds = measure.counts.iter().filter(|kind| counts.is_unreceivable(**kind));
             let sizes = kinds.map(|kind| counts.values[*kind as usize].max(0));
             sizes.reduce(i64::saturating_add).filter(|_| counts.routing == routing)
         };
@@ -31,10 +34,11 @@ pub(super) fn adjustment(
             (entities + 1, sum.saturating_add(size))
         })
     };
-    let (disabled, messages) = withheld(Routing::Disabled);
-    let (forwarding, _) = withheld(Routing::Forwarded);
+    let (disabled, messages) = unreceivable(Routing::Disabled);
+    let (forwarding, _) = unreceivable(Routing::Forwarded);
     let noun = if selection.parent == Parent::Namespace { "queues" } else { "subscriptions" };
-    let (subject, matches) = (&selection.context.subject, found.len());
+    let subject = &selection.context.subject;
+    let matches = found.len();
     let (reason, text) = match &selection.selector {
         Selector::Named(_) if disabled > 0 => (
             DISABLED,
@@ -55,7 +59,8 @@ pub(super) fn adjustment(
                 "Of the {matches} {noun} that match, the status of {disabled} is {STATUS}, so {messages} messages count as 0"
             ),
         ),
-        // A few among others are no surprise, since Service Bus keeps them empty.
+        // Warn only if all matches forward. A few among others are normal, and Service Bus keeps
+        // them empty.
         Selector::Matching(_) if forwarding == matches => (
             FORWARDS,
             format!(
@@ -67,7 +72,8 @@ pub(super) fn adjustment(
     Some(Adjustment::warning(reason, text))
 }
 
-/// For one entity whose counts are not known, as over AMQP, or do not matter.
+/// The warning for one entity, without a number of messages. Over AMQP that number is not known,
+/// and for a forwarding entity it does not matter.
 pub(super) fn of_routing(routing: Routing) -> Option<Arc<Adjustment>> {
     let (reason, text) = match routing {
         Routing::ToReceivers => return None,
@@ -83,7 +89,7 @@ pub(super) fn of_routing(routing: Routing) -> Option<Arc<Adjustment>> {
     Some(Adjustment::warning(reason, text))
 }
 
-/// For a trigger that does not scale on sessions.
+/// A note that the entity requires sessions, for a trigger that does not scale on them.
 pub(super) fn sessions(selection: &Selection, entities: &Entities) -> Option<String> {
     let is_named = matches!(selection.selector, Selector::Named(_));
     let applies = is_named && entities.found.iter().any(|(_, counts)| counts.requires_session);

@@ -1,7 +1,7 @@
 //! `useRegex`: a pattern as Go reads it, compiled for whole names.
 //!
-//! Names are ASCII, so Unicode is never on: folding the case of one of its classes takes
-//! milliseconds, and its `\w` is so large that `\w{32}` would be over the limit.
+//! Names are ASCII, so the regex's Unicode mode is always off. With it on, case-folding a class
+//! takes milliseconds, and `\w` is so large that `\w{32}` would be over the size limit.
 
 use std::{fmt::Write, sync::LazyLock};
 
@@ -17,9 +17,10 @@ use crate::{
 };
 
 const MAX_PATTERN: usize = 1 << 10;
-/// A short pattern can compile to a large program.
+/// The compiled size has its own limit, since a short pattern can compile to a large program.
 const MAX_COMPILED: usize = 1 << 20;
-/// Stands for any character beyond ASCII: no name has it, and it can end a range.
+/// Replaces any non-ASCII character in a pattern. No name contains it, and it is valid as the end
+/// of a range.
 const NOT_IN_A_NAME: &str = r"\x7F";
 
 #[expect(clippy::expect_used, reason = "the pattern is a constant")]
@@ -42,7 +43,8 @@ pub(super) fn compile(value: &Value) -> Result<Regex> {
     anchored(value.text()).map_err(|error| match error {
         regex::Error::CompiledTooBig(_) => ErrorKind::Limit
             .error(format!("{value} is too complex a regex; lower its repetition counts")),
-        // Only the last line is free of the pattern.
+        // Show only the error's last line. The others repeat the pattern, which may be from a
+        // Secret.
         error => {
             let reason = error.to_string();
             let reason = reason.lines().last().unwrap_or_default().trim_start_matches("error: ");
@@ -54,16 +56,19 @@ pub(super) fn compile(value: &Value) -> Result<Regex> {
 }
 
 fn anchored(pattern: &str) -> Result<Regex, regex::Error> {
-    // Parsed alone first, because `a)|(b` would be valid inside the anchors, and escape them.
+    // Parse the pattern before adding the anchors. `a)|(b` is invalid alone, but would be valid
+    // between them, and would escape them.
     let parsed = Parser::new().parse(&translate(pattern));
     let mut ast = parsed.map_err(|error| regex::Error::Syntax(error.to_string()))?;
-    keep_ascii(&mut ast);
+    disable_unicode(&mut ast);
     let mut builder = RegexBuilder::new(&format!("^(?:{ast})$"));
     builder.case_insensitive(true).unicode(false).size_limit(MAX_COMPILED).build()
 }
 
-/// Turns each flag `u` into `U`, since `(?)` is not valid. Greed cannot change a whole match.
-fn keep_ascii(ast: &mut Ast) {
+/// Keeps a pattern from turning Unicode on, by replacing each flag `u` with `U`. Removing the flag
+/// could leave `(?)`, which is not valid. `U` only swaps greediness, which cannot change whether a
+/// whole name matches.
+fn disable_unicode(ast: &mut Ast) {
     let replace = |flags: &mut Flags| {
         for item in &mut flags.items {
             if item.kind == FlagsItemKind::Flag(Flag::Unicode) {
@@ -77,20 +82,23 @@ fn keep_ascii(ast: &mut Ast) {
             if let GroupKind::NonCapturing(flags) = &mut group.kind {
                 replace(flags);
             }
-            keep_ascii(&mut group.ast);
+            disable_unicode(&mut group.ast);
         }
-        Ast::Repetition(repetition) => keep_ascii(&mut repetition.ast),
-        Ast::Alternation(alternation) => alternation.asts.iter_mut().for_each(keep_ascii),
-        Ast::Concat(concat) => concat.asts.iter_mut().for_each(keep_ascii),
+        Ast::Repetition(repetition) => disable_unicode(&mut repetition.ast),
+        Ast::Alternation(alternation) => alternation.asts.iter_mut().for_each(disable_unicode),
+        Ast::Concat(concat) => concat.asts.iter_mut().for_each(disable_unicode),
         _ => {}
     }
 }
 
-/// Rewrites what only Go takes, and what needs Unicode.
+/// Rewrites the syntax that only Go's `regexp` accepts, and the syntax that needs Unicode mode.
 fn translate(pattern: &str) -> String {
-    let (mut out, mut brackets, mut after_set) = (String::new(), 0_usize, false);
+    let mut out = String::new();
+    let mut brackets = 0_usize;
+    let mut after_set = false;
     for token in TOKEN.captures_iter(pattern) {
-        let (text, part) = (&token[0], |name| token.name(name).map(|part| part.as_str()));
+        let text = &token[0];
+        let part = |name| token.name(name).map(|part| part.as_str());
         let in_class = brackets > 0;
         if let Some(quoted) = part("quoted") {
             out += &translate(&regex::escape(quoted));

@@ -11,10 +11,12 @@ const MAX_COUNT: u32 = 1_000;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum PeekQuery {
-    /// Up to so many.
+    /// The number of waiting messages, up to this limit.
     Messages(u32),
-    /// Without a count from the management API, up to so many messages are peeked to bound them.
+    /// The number of sessions with a waiting message. If the management API gives no count, at most
+    /// this many messages are peeked to bound that number.
     Sessions(u32),
+    /// The age of the oldest waiting message.
     Age,
 }
 
