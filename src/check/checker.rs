@@ -58,9 +58,9 @@ impl Checker {
         if !is_lack || !(error.is_local() || has_identity) {
             return Err(CheckError::Fault(error));
         }
-        // What is lacking here must not hide a fault in what the trigger writes out.
+        // A right or a file that is missing on this machine must not hide a fault in the trigger's literal values.
         let written = self.preview(&matched).await;
-        if let Err(fault) = written.and_then(|(preview, rules)| (rules.validate)(&preview))
+        if let Err(fault) = written.and_then(|(preview, rules)| rules.validate(&preview))
             && fault.kind() == ErrorKind::Invalid
         {
             return Err(CheckError::Fault(fault));
@@ -72,6 +72,7 @@ impl Checker {
         })
     }
 
+    /// Checks a trigger from its manifest alone, for `--offline`.
     async fn judge(&self, case: &Case, report: &mut Report) -> Result<(), CheckError> {
         let (preview, rules) = self.preview(&case.matched.clone()?).await.map_err(|error| {
             // Such as a `podIdentity` that Flux fills in, on which the other keys depend.
@@ -81,12 +82,12 @@ impl Checker {
             }
         })?;
         report.add_preview(&preview, case);
-        (rules.validate)(&preview)?;
-        Ok((rules.validate_access)(&preview)?)
+        rules.validate(&preview)?;
+        Ok(rules.validate_access(&preview)?)
     }
 
     /// A value with a placeholder counts as one that a reference gives.
-    async fn preview(&self, matched: &Match) -> Result<(Preview, &'static BuiltIn)> {
+    async fn preview(&self, matched: &Match) -> Result<(Preview, &'static dyn BuiltIn)> {
         let mut preview = self.offline.preview(matched).await?;
         let values = &mut preview.settings.values;
         for (key, value) in values.extract_if(.., |_, value| has_placeholder(value.text())) {
@@ -94,6 +95,6 @@ impl Checker {
         }
         let source = SourceType::named(preview.settings.schema.name);
         let source = source.ok_or_else(|| ErrorKind::Invalid.error("the source is unknown"))?;
-        Ok((preview, &source.built_in))
+        Ok((preview, source.built_in))
     }
 }

@@ -13,7 +13,8 @@ pub(super) fn find(trigger: &Inspected<'_>) -> Result<()> {
     trigger.metadata.fault.clone().map_or(Ok(()), Err)?;
     trigger.authentication.map_or(Ok(()), Authentication::require_known_identity)?;
 
-    let (schema, preview) = (trigger.metadata.schema, &trigger.preview);
+    let schema = trigger.metadata.schema;
+    let preview = &trigger.preview;
     let provider = preview
         .get(keys::POD_IDENTITY)
         .map(Value::text)
@@ -24,13 +25,14 @@ pub(super) fn find(trigger: &Inspected<'_>) -> Result<()> {
     let mut needed = schema.keys.iter().filter(|key| preview.identity().reads(**key));
     match provider.or_else(|| needed.find_map(|key| unreadable(trigger, *key))) {
         Some(problem) => Err(ErrorKind::Unresolved.error(problem)),
-        None => (trigger.built_in.validate)(preview),
+        None => trigger.built_in.validate(preview),
     }
 }
 
-/// Why there is no way to a key that the trigger needs, or that its authentication gives.
+/// Why the scaler could not read `key`: it is required and nothing gives it, or its authentication
+/// gives it in a way that the scaler refuses.
 fn unreadable(trigger: &Inspected<'_>, key: Key) -> Option<String> {
-    let for_identity = trigger.built_in.identity_key.filter(|(needed, _)| *needed == key);
+    let for_identity = trigger.built_in.identity_key().filter(|(needed, _)| *needed == key);
     Some(match (trigger.origin(key), trigger.authentication, for_identity) {
         (Some(Origin::Parameter(_, Parameter::Unsupported(store))), ..) => {
             format!(

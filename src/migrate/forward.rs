@@ -35,9 +35,7 @@ pub(super) fn replace_built_in(candidate: Candidate<'_>, address: &str) -> Resul
     for (key, given) in written["metadata"].as_object().into_iter().flatten() {
         let value = match given {
             Value::Null => Value::Null,
-            _ => {
-                placeholders::replace_percent(&source.built_in, &original, key, ["%", "%%"]).into()
-            }
+            _ => placeholders::replace_percent(source.built_in, &original, key, ["%", "%%"]).into(),
         };
         metadata.insert(key.clone(), value);
     }
@@ -63,6 +61,7 @@ pub(super) fn replace_built_in(candidate: Candidate<'_>, address: &str) -> Resul
     if candidate.authentication.is_some_and(Authentication::has_empty_identity_id) {
         notes.extend(candidate.reference.map(|it| hide_from_keda(&mut trigger, it, route.policy)));
     } else if candidate.authentication.is_some_and(Authentication::has_store) {
+        // `authenticationRef` stays even for a secret store, because overlays may address it.
         notes.push(Note::Remark("KEDA still reads the secret store too; keep its access".into()));
     }
     Ok(Replacement { trigger, notes })

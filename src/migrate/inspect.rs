@@ -27,7 +27,7 @@ pub(super) struct Candidate<'a> {
 }
 
 pub(super) struct Inspected<'a> {
-    pub(super) built_in: &'static BuiltIn,
+    pub(super) built_in: &'static dyn BuiltIn,
     pub(super) metadata: Metadata<'a>,
     pub(super) preview: Preview,
     /// The keys whose text a tool fills in later.
@@ -39,7 +39,8 @@ pub(super) struct Inspected<'a> {
 impl<'a> Candidate<'a> {
     /// `metadata` is one form of the trigger's, with a `source`.
     pub(super) fn inspect(self, metadata: &'a BTreeMap<String, String>) -> Result<Inspected<'a>> {
-        let (built_in, parsed) = (&self.source.built_in, Metadata::parse(metadata, SCHEMAS)?);
+        let built_in = self.source.built_in;
+        let parsed = Metadata::parse(metadata, SCHEMAS)?;
         let mut preview = preview(&parsed, self.authentication);
         let placeholders = placeholders::defer(&mut preview, built_in, metadata);
         let Self { reference, authentication, .. } = self;

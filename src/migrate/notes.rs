@@ -25,9 +25,8 @@ pub(super) struct Extra {
 
 /// `original` is the metadata as the built-in has it.
 pub(super) fn of(trigger: &Inspected<'_>, original: &BTreeMap<String, String>) -> Vec<Note> {
-    let differences = (trigger.built_in.differences)(&trigger.preview).into_iter();
-    let differences =
-        differences.filter(|(applies, _)| *applies).map(|(_, note)| format!("differs: {note}"));
+    let differences = trigger.built_in.differences(&trigger.preview);
+    let differences = differences.into_iter().map(|text| format!("differs: {text}"));
     let extras = extras(trigger, original).into_iter().map(|Extra { what, counts }| {
         format!("{}: {what}", if counts { "now counts" } else { "still ignored" })
     });
@@ -51,7 +50,7 @@ pub(super) fn reads_parameter(trigger: &Inspected<'_>, key: Key) -> bool {
     key.role == Role::Credential
         && trigger.authentication.is_some_and(|found| {
             found.file_path().is_some()
-                || found.parameter_names().any(|name| name == trigger.built_in.parameter)
+                || found.parameter_names().any(|name| name == trigger.built_in.parameter())
         })
 }
 
@@ -62,7 +61,7 @@ pub(super) fn extras(trigger: &Inspected<'_>, original: &BTreeMap<String, String
     let origin = |key| trigger.origin(key).filter(|_| is_read(trigger, key));
     let mut extras = Vec::new();
     for (typed, value) in original {
-        if value.trim().is_empty() || trigger.built_in.keys.contains(&typed.as_str()) {
+        if value.trim().is_empty() || trigger.built_in.keys().contains(&typed.as_str()) {
             continue;
         }
         let (stem, form) = Form::split(typed);
@@ -85,16 +84,18 @@ pub(super) fn extras(trigger: &Inspected<'_>, original: &BTreeMap<String, String
     extras
 }
 
-/// Whether the trigger's other keys leave this one anything to say.
+/// Whether the scaler reads `key`, which the trigger's identity or another key may override.
 fn is_read(trigger: &Inspected<'_>, key: Key) -> bool {
-    let (preview, schema) = (&trigger.preview, trigger.metadata.schema);
+    let preview = &trigger.preview;
+    let schema = trigger.metadata.schema;
     preview.identity().reads(key)
-        && !(trigger.built_in.is_overridden)(preview, key)
+        && !trigger.built_in.is_overridden(preview, key)
         && (key.role != Role::Target || schema.target(|key| preview.gives(key)).key == key)
 }
 
 fn access_needs(trigger: &Inspected<'_>) -> Vec<String> {
-    let (metadata, identity) = (&trigger.metadata, trigger.preview.identity());
+    let metadata = &trigger.metadata;
+    let identity = trigger.preview.identity();
     let uses = |is_wanted: fn(Origin<'_>) -> bool| {
         metadata.schema.keys.iter().any(|key| origins(*key, metadata, None).any(is_wanted))
     };
@@ -112,7 +113,7 @@ fn access_needs(trigger: &Inspected<'_>) -> Vec<String> {
         IdentityChoice::Scaler => SCALERS_ACCOUNT,
         IdentityChoice::Workload => WORKLOADS_ACCOUNT,
     };
-    flags.chain((trigger.built_in.identity_needs)(&trigger.preview, account)).collect()
+    flags.chain(trigger.built_in.identity_needs(&trigger.preview, account)).collect()
 }
 
 /// For the keys that come from a secret store or a `filePath`.

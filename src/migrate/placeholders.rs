@@ -16,19 +16,19 @@ static PIECE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"([$#]\{[^}]*\}|\$\([^)]*\)|\{\{.*?\}\}|__[A-Za-z0-9_]+__)|%+").unwrap()
 });
 
-/// No number, duration or choice has one of these.
+/// No valid number, duration or choice has one of these, so a value that does is a placeholder.
 const BRACKETS: [char; 7] = ['{', '<', '[', '(', '@', '#', '$'];
 
 /// Treats each placeholder as a value that a reference will give. Returns their keys.
 pub(super) fn defer(
     preview: &mut Preview,
-    built_in: &BuiltIn,
+    built_in: &dyn BuiltIn,
     metadata: &BTreeMap<String, String>,
 ) -> Vec<Key> {
     let is_placeholder = |value: &Value| match value.key {
         key if key.role == Role::Credential => false,
         _ if has_placeholder(value.text()) => true,
-        key if key.is_name => !(built_in.can_use_name)(metadata, key, value.text()),
+        key if key.is_name => !built_in.can_use_name(metadata, key, value.text()),
         _ => value.text().contains(BRACKETS),
     };
     let deferred = preview.settings.values.extract_if(.., |_, value| is_placeholder(value));
@@ -39,18 +39,18 @@ pub(super) fn defer(
     deferred.collect()
 }
 
-/// The value of the key `typed`, with `to` in place of `from` if the built-in takes a percent sign
-/// there as it is. Both are percent signs, and those of a placeholder stay.
+/// The value of the key `typed`, with its percent signs doubled or undoubled as `from` and `to` say.
+/// That is done only for a name in which the built-in takes them as plain text, and never inside a
+/// placeholder.
 pub(super) fn replace_percent(
-    built_in: &BuiltIn,
+    built_in: &dyn BuiltIn,
     metadata: &BTreeMap<String, String>,
     typed: &str,
     [from, to]: [&str; 2],
 ) -> String {
     let text = &metadata[typed];
-    let key = built_in.plain_percent.iter().find(|key| key.is_named(typed));
-    if !key
-        .is_some_and(|key| has_placeholder(text) || (built_in.can_use_name)(metadata, *key, text))
+    let key = built_in.plain_percent_keys().iter().find(|key| key.is_named(typed));
+    if !key.is_some_and(|key| has_placeholder(text) || built_in.can_use_name(metadata, *key, text))
     {
         return text.clone();
     }

@@ -38,7 +38,7 @@ pub(super) fn replace(candidate: Candidate<'_>) -> Result<Replacement> {
         });
         for (key, value) in metadata.iter_mut().filter(|(_, value)| value.is_string()) {
             *value =
-                placeholders::replace_percent(&source.built_in, &current, key, ["%%", "%"]).into();
+                placeholders::replace_percent(source.built_in, &current, key, ["%%", "%"]).into();
         }
     }
     let restored = credentials::restore(&inspected, &mut trigger);
@@ -70,20 +70,21 @@ fn lacking(
     remaining: &BTreeMap<String, String>,
     restored: Option<Key>,
 ) -> Result<Option<String>> {
-    let (schema, built_in) = (&candidate.source.schema, &candidate.source.built_in);
+    let schema = &candidate.source.schema;
+    let built_in = candidate.source.built_in;
     if let Some(key) = restored.filter(|key| credentials::has_rival(inspected, *key)) {
         return Ok(Some(format!(
             "the %NAME% in {key}, but another credential that the trigger gives"
         )));
     }
-    let mut read = schema.all_keys().filter(|key| built_in.keys.contains(&key.name));
+    let mut read = schema.all_keys().filter(|key| built_in.keys().contains(&key.name));
     if let Some(key) = read.find(|key| matches!(inspected.origin(*key), Some(Origin::Template(..))))
     {
         return Ok(Some(format!("the %NAME% in {key}")));
     }
 
     let mut metadata = remaining.clone();
-    metadata.retain(|key, _| built_in.keys.contains(&key.as_str()));
+    metadata.retain(|key, _| built_in.keys().contains(&key.as_str()));
     metadata.insert(keys::SOURCE.name.into(), schema.name.into());
     let mut seen = candidate.inspect(&metadata)?;
     let is_unread = |key: &Key| {
@@ -93,7 +94,7 @@ fn lacking(
     for key in schema.all_keys().filter(is_unread).collect::<Vec<_>>() {
         seen.preview.referenced.remove(&key);
     }
-    let needed = schema.keys.iter().filter(|key| match built_in.identity_key {
+    let needed = schema.keys.iter().filter(|key| match built_in.identity_key() {
         _ if !seen.preview.identity().reads(**key) || seen.has_unseen_authentication() => false,
         Some((needed, _)) if needed == **key => true,
         _ => key.role == Role::Credential,
@@ -102,14 +103,14 @@ fn lacking(
     Ok(match missing.map(|key| (key, inspected.preview.referenced.get(&key))) {
         Some((_, Some(reference))) => Some(reference.clone()),
         Some((key, None)) => Some(format!("the {key} or identity as this trigger gives it")),
-        None => (built_in.lacks)(&seen.preview).map(str::to_owned),
+        None => built_in.lacks(&seen.preview).map(str::to_owned),
     })
 }
 
 /// A warning for each key and parameter that stops counting.
 fn ignored(inspected: &Inspected<'_>, mut remaining: BTreeMap<String, String>) -> Vec<Note> {
     let mut notes = Vec::new();
-    for (key, warning) in inspected.built_in.removed_keys {
+    for (key, warning) in inspected.built_in.removed_keys() {
         notes.extend(remaining.remove(key.name).map(|_| Note::Warning((*warning).into())));
     }
     let extras = notes::extras(inspected, &remaining).into_iter().filter(|extra| extra.counts);

@@ -8,37 +8,59 @@ use crate::{
     trigger::{Key, Metadata, Preview, Unit},
 };
 
-pub(crate) struct BuiltIn {
-    /// The metadata keys that it reads, spelt as it requires.
-    pub(crate) keys: &'static [&'static str],
-    /// The one parameter of an authentication that it reads, spelt as it requires.
-    pub(crate) parameter: &'static str,
-    /// What it cannot do, of what the values of its own keys ask for.
-    pub(crate) lacks: fn(&Preview) -> Option<&'static str>,
-    /// Keys that it has stopped taking, each with a sentence that says so.
-    pub(crate) removed_keys: &'static [(Key, &'static str)],
-    /// Whether it could find anything by this name, in a trigger with this metadata.
-    pub(crate) can_use_name: fn(&BTreeMap<String, String>, Key, &str) -> bool,
-    /// Keys in which it takes a percent sign as it is.
-    pub(crate) plain_percent: &'static [Key],
-    /// A key that an identity cannot do without, and what that gives.
-    pub(crate) identity_key: Option<(Key, &'static str)>,
-    /// What the scaler does differently, each with whether it applies.
-    pub(crate) differences: fn(&Preview) -> Vec<(bool, &'static str)>,
-    /// Whether the trigger's other keys leave this one nothing to say.
-    pub(crate) is_overridden: fn(&Preview, Key) -> bool,
-    /// What must be set up for an identity that runs as the given ServiceAccount.
-    pub(crate) identity_needs: fn(&Preview, &str) -> Vec<String>,
-    /// The prefix of its metric's name, and what follows it if the metadata alone tells.
-    pub(super) metric_name: fn(&Metadata<'_>) -> (&'static str, Option<String>),
-    /// Puts the values that are written out through the server's own checks.
-    pub(crate) validate: fn(&Preview) -> Result<()>,
-    /// The same for the credential or the identity, and for what a credential could supply.
-    pub(crate) validate_access: fn(&Preview) -> Result<()>,
+/// KEDA's own trigger for a source. `migrate` and `check` ask it about a trigger as it is written.
+pub(crate) trait BuiltIn: Sync {
+    /// The metadata keys that the built-in reads, spelt as it requires.
+    fn keys(&self) -> &'static [&'static str];
+
+    /// The one parameter of an authentication that the built-in reads, spelt as it requires.
+    fn parameter(&self) -> &'static str;
+
+    /// Keys that KEDA has stopped taking, each with a sentence that says so.
+    fn removed_keys(&self) -> &'static [(Key, &'static str)] {
+        &[]
+    }
+
+    /// Keys in which a percent sign is plain text to the built-in, and must be doubled for the scaler.
+    fn plain_percent_keys(&self) -> &'static [Key] {
+        &[]
+    }
+
+    /// A key that is required with a pod identity, and the words for what its value is.
+    fn identity_key(&self) -> Option<(Key, &'static str)> {
+        None
+    }
+
+    /// Whether `key` is ignored, because another of the trigger's keys gives the same thing.
+    fn is_overridden(&self, _trigger: &Preview, _key: Key) -> bool {
+        false
+    }
+
+    /// Whether the built-in could find anything called `name`, in a trigger with this metadata.
+    fn can_use_name(&self, metadata: &BTreeMap<String, String>, key: Key, name: &str) -> bool;
+
+    /// The first thing that the trigger asks for in the built-in's keys, and that only the scaler can do.
+    fn lacks(&self, trigger: &Preview) -> Option<&'static str>;
+
+    /// What the scaler does differently for this trigger.
+    fn differences(&self, trigger: &Preview) -> Vec<&'static str>;
+
+    /// What the user must set up for an identity that runs as the ServiceAccount `account`.
+    fn identity_needs(&self, trigger: &Preview, account: &str) -> Vec<String>;
+
+    /// The prefix of the metric's name, and the entity's name after it if the metadata has that.
+    fn metric_name(&self, metadata: &Metadata<'_>) -> (&'static str, Option<String>);
+
+    /// Puts the trigger's literal values through the server's own checks.
+    fn validate(&self, trigger: &Preview) -> Result<()>;
+
+    /// Does the same for its credential or identity, and for what a credential could supply.
+    fn validate_access(&self, trigger: &Preview) -> Result<()>;
 }
 
-/// It depends on the request alone (but see `Source::job_target`), and there always is one: when GetMetricSpec fails, KEDA shows no
-/// cause and applies no `fallback`.
+/// GetMetricSpec's answer. Every request gets one, even a faulty request: when GetMetricSpec fails,
+/// KEDA shows no cause and applies no `fallback`. Only `Source::job_target` can change it later.
+/// <https://github.com/kedacore/keda/issues/8056>
 pub(crate) struct MetricSpec {
     pub(crate) name: String,
     pub(crate) target: f64,
@@ -58,7 +80,7 @@ impl MetricSpec {
         let (keys, given) = metadata.target();
         let target = given.and_then(|text| keys.number_in(text)).filter(|target| *target > 0.0);
         let (prefix, entity) = SourceType::named(schema.name)
-            .map(|source| (source.built_in.metric_name)(&metadata))
+            .map(|source| source.built_in.metric_name(&metadata))
             .unwrap_or_default();
         let suffix = keys.unit.map(|unit| match unit {
             Unit::Sessions => "sessions",

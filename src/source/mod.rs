@@ -101,7 +101,7 @@ trait Connector: Send + Sync {
 
 pub(crate) struct SourceType {
     pub(crate) schema: Schema,
-    pub(crate) built_in: BuiltIn,
+    pub(crate) built_in: &'static dyn BuiltIn,
     /// Adds what the source has to say of a trigger's settings.
     advise: fn(&Settings, &mut Advice),
 }

@@ -40,7 +40,7 @@ use crate::{
 };
 
 pub(super) static SOURCE: SourceType =
-    SourceType { schema: keys::SCHEMA, built_in: built_in::BUILT_IN, advise: warnings::advise };
+    SourceType { schema: keys::SCHEMA, built_in: &built_in::GcpPubSub, advise: warnings::advise };
 
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Google Cloud")]

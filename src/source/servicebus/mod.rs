@@ -35,7 +35,7 @@ use crate::{
 };
 
 pub(super) static SOURCE: SourceType =
-    SourceType { schema: keys::SCHEMA, built_in: built_in::BUILT_IN, advise };
+    SourceType { schema: keys::SCHEMA, built_in: &built_in::AzureServiceBus, advise };
 
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Service Bus")]
@@ -112,7 +112,8 @@ impl Connector for ServiceBus {
             credential: credential.fingerprint(),
             scope: selection.parent.clone(),
         };
-        let (http, requests) = (self.shared.clouds.http.clone(), self.shared.requests.clone());
+        let http = self.shared.clouds.http.clone();
+        let requests = self.shared.requests.clone();
         let group = self
             .poller
             .group(key, Arc::new(ManagementClient { http, requests, endpoint, credential }));
