@@ -7,16 +7,16 @@ use tokio::sync::OnceCell;
 
 use super::{
     Location, Match, Presence,
-    watch::{JobIndex, JobTimes, WatchState},
+    watch::{JobIndex, WatchState},
 };
 use crate::{
     base::{ErrorKind, Result},
-    keda::{BatchJob, Kind},
+    keda::{BatchJob, JobTimes, Kind},
 };
 
 pub(crate) struct OwnedJobs {
     matched: Match,
-    /// Only where there are no watches.
+    /// The result of one list. It is used only in a command, which has no watches.
     listed: OnceCell<Result<Vec<JobTimes>>>,
 }
 
@@ -29,11 +29,23 @@ impl OwnedJobs {
     pub(crate) async fn load(&self) {
         match self.matched.cluster.watches.demand_jobs() {
             Some(watch) => watch.started(&self.matched.object.metadata.namespace).await,
-            None => drop(self.listed.get_or_init(|| self.list()).await),
+            None => {
+                self.listed.get_or_init(|| self.list()).await;
+            }
         }
     }
 
-    /// Makes no request.
+    /// Whether [`Self::current`] would succeed.
+    pub(crate) fn is_loaded(&self) -> bool {
+        if let Some(listed) = self.listed.get() {
+            return listed.is_ok();
+        }
+        let namespace = &self.matched.object.metadata.namespace;
+        let watch = self.matched.cluster.watches.jobs();
+        watch.is_some_and(|watch| watch.state(namespace) == WatchState::Live)
+    }
+
+    /// The Jobs as they are known now. Makes no request.
     pub(crate) fn current(&self) -> Result<Vec<JobTimes>> {
         if let Some(listed) = self.listed.get() {
             return listed.clone();
@@ -50,7 +62,10 @@ impl OwnedJobs {
             Some((WatchState::Refused, _)) => {
                 Err(watches.rights.refusal("list and watch", &self.collection()?))
             }
-            _ => Err(ErrorKind::Unavailable.error(
+            None | Some((WatchState::Starting, _)) => Err(ErrorKind::Unavailable.error(
+                "the watch of Jobs has not listed this namespace yet; if that lasts, check the scaler's access to the Kubernetes API server",
+            )),
+            Some(_) => Err(ErrorKind::Unavailable.error(
                 "the watch of Jobs is down; check the scaler's access to the Kubernetes API server",
             )),
         }
@@ -64,11 +79,12 @@ impl OwnedJobs {
         let list = list.ok_or_else(|| {
             ErrorKind::Unresolved.error("Jobs cannot be listed from here; queue-scaler status shows what a scaler with --kubernetes subtracts")
         })?;
-        let (index, now) = (JobIndex::new(Box::new(|_, _| true)), SystemTime::now());
+        let index = JobIndex::new(Box::new(|_, _| true));
+        let now = SystemTime::now();
         let items = list["items"].as_array().into_iter().flatten();
-        items
-            .filter_map(|item| BatchJob::deserialize(item).ok())
-            .for_each(|job| index.record(&job, now));
+        for job in items.filter_map(|item| BatchJob::deserialize(item).ok()) {
+            index.record(&job, now);
+        }
         Ok(index.of(owner))
     }
 

@@ -8,8 +8,9 @@ use super::Engine;
 use crate::{
     base::Result,
     cluster::OwnedJobs,
+    keda::JobTimes,
     resolve::{Caller, Trust},
-    source::{JobHistory, JobRun},
+    source::JobHistory,
     trigger::Request,
 };
 
@@ -40,8 +41,11 @@ impl JobHistory for OwnedJobs {
         self.load().await;
     }
 
-    fn runs(&self) -> Result<Vec<JobRun>> {
-        let jobs = self.current()?.into_iter();
-        Ok(jobs.map(|job| JobRun { began: job.began, succeeded: job.succeeded }).collect())
+    fn is_available(&self) -> bool {
+        self.is_loaded()
+    }
+
+    fn runs(&self) -> Result<Vec<JobTimes>> {
+        self.current()
     }
 }

@@ -55,6 +55,14 @@ struct JobCondition {
     status: String,
 }
 
+/// When a Job that has not failed began to run, and when it succeeded.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct JobTimes {
+    /// `None` while the Job is pending.
+    pub(crate) began: Option<SystemTime>,
+    pub(crate) succeeded: Option<SystemTime>,
+}
+
 impl BatchJob {
     /// KEDA puts the ScaledJob's name in it, and finds its own Jobs by it.
     pub(crate) const LABEL: &str = "scaledjob.keda.sh/name";

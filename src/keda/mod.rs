@@ -15,7 +15,7 @@ use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 pub(crate) use self::{
     authentication::{Authentication, AuthenticationRef, Parameter, ParameterRef},
     identity::PodIdentity,
-    job::BatchJob,
+    job::{BatchJob, JobTimes},
     pod::{Container, Template, Workload},
     scalable::{ObjectMeta, Scalable, ScalableSpec, ScaleTarget, ScaleTrigger},
     status::{Annotations, KedaStatus},

@@ -1,23 +1,16 @@
 //! What a source may know of the Jobs that a trigger has started.
 
-use std::time::SystemTime;
+use crate::{base::Result, keda::JobTimes};
 
-use crate::base::Result;
-
-/// One Job that has not failed.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct JobRun {
-    /// `None` while it is pending.
-    pub(crate) began: Option<SystemTime>,
-    pub(crate) succeeded: Option<SystemTime>,
-}
-
-/// The Jobs of one ScaledJob. Tests have another, on a paused clock.
+/// The Jobs of one ScaledJob. It is a trait so that tests can simulate Jobs on a paused clock.
 #[async_trait::async_trait]
 pub(crate) trait JobHistory: Send + Sync {
-    /// Sees to it that the Jobs are followed, and waits until [`Self::runs`] can tell.
+    /// Starts watching the Jobs, or keeps the watch going, and waits for their first list.
     async fn follow(&self);
 
+    /// Whether [`Self::runs`] would succeed.
+    fn is_available(&self) -> bool;
+
     /// The unfinished Jobs, and those that have succeeded lately. Makes no request.
-    fn runs(&self) -> Result<Vec<JobRun>>;
+    fn runs(&self) -> Result<Vec<JobTimes>>;
 }

@@ -18,7 +18,7 @@ pub(crate) use self::{
     advice::Advice,
     answer::{Adjustment, Answer, Parts},
     built_in::{BuiltIn, MetricSpec},
-    jobs::{JobHistory, JobRun},
+    jobs::JobHistory,
     table::{SCHEMAS, SourceOptions, Sources},
 };
 use crate::{

@@ -11,19 +11,13 @@ use parking_lot::Mutex;
 use super::store::WatchIndex;
 use crate::{
     base::Fingerprint,
-    keda::{BatchJob, ObjectMeta},
+    keda::{BatchJob, JobTimes, ObjectMeta},
 };
 
-/// Longer than a point of Cloud Monitoring's may be old by default, with the two before it. A Job that
-/// is forgotten too soon is only started again.
-const REMEMBERED: Duration = Duration::from_mins(15);
-
-/// When a Job that has not failed began to run, and when it succeeded.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct JobTimes {
-    pub(crate) began: Option<SystemTime>,
-    pub(crate) succeeded: Option<SystemTime>,
-}
+/// How long a Job is remembered after it has succeeded. This covers the oldest point of Cloud
+/// Monitoring that the default `timeHorizon` accepts, and the two points before it. Forgetting a
+/// Job too soon only starts a needless one.
+const RETENTION: Duration = Duration::from_mins(15);
 
 /// Says, of a ScaledJob's namespace and name, whether its Jobs are kept.
 pub(in crate::cluster) type OwnerFilter = Box<dyn Fn(&str, &str) -> bool + Send + Sync>;
@@ -47,7 +41,8 @@ impl JobIndex {
         Self { is_wanted, jobs: Mutex::default() }
     }
 
-    /// A ScaledJob from a file has no UID, and takes the Jobs of any with its name.
+    /// The Jobs of `owner`. A ScaledJob that a command has read has no UID, and so gets the Jobs of any
+    /// ScaledJob with its name.
     pub(in crate::cluster) fn of(&self, owner: &ObjectMeta) -> Vec<JobTimes> {
         let uid = (!owner.uid.is_empty()).then(|| Fingerprint::of([&*owner.uid]));
         let is_own = |job: &&KeptJob| uid.zip(job.owner_uid).is_none_or(|(uid, its)| uid == its);
@@ -86,13 +81,17 @@ impl JobIndex {
 }
 
 impl JobTimes {
-    /// No time lies ahead of `now`, or a wrong clock would have a Job subtracted from every later point.
+    /// The times of `job`, given those that were `known` before. They are capped at `now`.
+    /// Otherwise a clock that is ahead would have the Job subtracted from points that already lack
+    /// its messages.
     fn of(job: &BatchJob, known: Option<Self>, now: SystemTime) -> Self {
         let until_now = |time: Option<SystemTime>| time.map_or(now, |time| time.min(now));
         let succeeded = known.and_then(|known| known.succeeded);
         let succeeded = succeeded.or(job.has_succeeded().then(|| until_now(job.completion_time())));
-        // A Job's status has when it was started, and not when its pod stopped being pending. Nor
-        // does a pod that is no longer ready mean that the Job is pending again, unless it failed.
+        // A Job's status says when the Job was started, but not when its pod stopped being pending.
+        // So for a Job that was seen pending, use the time at which it is first seen running. It
+        // counts as pending again only if a pod has failed, and not if one merely stops being
+        // ready.
         let runs = succeeded.is_some() || job.is_running();
         let began = match known.map(|known| known.began) {
             Some(Some(began)) => (runs || !job.has_failed_pods()).then_some(began),
@@ -103,7 +102,7 @@ impl JobTimes {
     }
 
     fn is_expired(self, now: SystemTime) -> bool {
-        self.succeeded.is_some_and(|succeeded| succeeded + REMEMBERED < now)
+        self.succeeded.is_some_and(|succeeded| succeeded + RETENTION < now)
     }
 }
 
@@ -196,7 +195,7 @@ mod tests {
         let expected = [JobTimes { began: Some(at(0)), succeeded: Some(at(30)) }];
         assert_eq!(record(&index, &ended("Complete", at(9000)), 30), expected);
         assert_eq!(record(&index, &ended("Complete", at(9000)), 600), expected);
-        index.forget_old(at(31) + REMEMBERED);
+        index.forget_old(at(31) + RETENTION);
         assert!(index.jobs.lock().is_empty());
     }
 

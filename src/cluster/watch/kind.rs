@@ -90,7 +90,7 @@ impl<T: WatchIndex> KindWatch<T> {
             .for_each(|it| visit(&it.store.index));
     }
 
-    pub(super) fn state(&self, namespace: &str) -> WatchState {
+    pub(in crate::cluster) fn state(&self, namespace: &str) -> WatchState {
         self.store(namespace).map_or(WatchState::Refused, |store| store.state())
     }
 

@@ -16,10 +16,7 @@ use parking_lot::Mutex;
 use prometheus_client::{collector::Collector, encoding::DescriptorEncoder, metrics::MetricType};
 use tokio::time::Instant;
 
-pub(super) use self::{
-    jobs::{JobIndex, JobTimes},
-    store::WatchState,
-};
+pub(super) use self::{jobs::JobIndex, store::WatchState};
 use self::{
     kept::LazyAuthentication,
     kind::{IDLE_TIMEOUT, KindWatch, WatchContext},

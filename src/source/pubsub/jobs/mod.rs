@@ -24,7 +24,8 @@ use super::{
 };
 use crate::{
     base::timeouts,
-    source::{Adjustment, Answer, JobHistory, JobRun, Method},
+    keda::JobTimes,
+    source::{Adjustment, Answer, JobHistory, Method},
 };
 
 /// How late Monitoring shows a message.
@@ -60,7 +61,7 @@ impl JobSizing {
         let (_, _) = tokio::join!(timeout_at(deadline, self.history.follow()), verify);
         if let Some(wake) = &self.wake
             && method != Method::Check
-            && self.history.runs().is_ok()
+            && self.history.is_available()
         {
             wake.keep_listening();
         }
@@ -91,7 +92,7 @@ impl JobSizing {
 
         let on_googles_clock = |time| second(found.google_time(time));
         let jobs = runs.iter().filter_map(|run| {
-            let at = on_googles_clock(self.took_at(run)?);
+            let at = on_googles_clock(self.dequeued_at(run)?);
             Some(Completion { at, began: run.began.map(on_googles_clock) })
         });
         let completions =
@@ -132,9 +133,10 @@ impl JobSizing {
         )
     }
 
-    /// When a Job's messages stopped being ones that KEDA should start a Job for. The strategy
-    /// `accurate` is for Jobs that acknowledge as they begin, and KEDA does not subtract running ones.
-    fn took_at(&self, run: &JobRun) -> Option<SystemTime> {
+    /// The time from which KEDA should no longer start a Job for this Job's messages. That is
+    /// usually its success. Under the strategy `accurate` it is its start, because such Jobs
+    /// acknowledge as they begin, and KEDA does not subtract running ones.
+    fn dequeued_at(&self, run: &JobTimes) -> Option<SystemTime> {
         if self.config.scaling.is_accurate { run.began } else { run.succeeded }
     }
 }

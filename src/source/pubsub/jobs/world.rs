@@ -12,8 +12,9 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::{
     base::{ErrorKind, Result},
+    keda::JobTimes,
     source::{
-        JobHistory, JobRun, Method, Source,
+        JobHistory, Method, Source,
         pubsub::{
             PubSubSource,
             monitoring::{BatchReply, Monitoring, Query, Series, SeriesSet},
@@ -276,17 +277,21 @@ impl Monitoring for JobWorld {
 impl JobHistory for JobWorld {
     async fn follow(&self) {}
 
-    fn runs(&self) -> Result<Vec<JobRun>> {
-        let state = self.state.lock();
-        if self.scenario.watch_down.contains(&state.time) {
+    fn is_available(&self) -> bool {
+        !self.scenario.watch_down.contains(&self.state.lock().time)
+    }
+
+    fn runs(&self) -> Result<Vec<JobTimes>> {
+        if !self.is_available() {
             return Err(ErrorKind::Unavailable.error("the watch is down"));
         }
+        let state = self.state.lock();
         let at = |time| self.start + Duration::from_secs(time);
         let recent =
             state.ended.iter().rev().take_while(|job| job.ended >= state.time.checked_sub(900));
         let runs = state.jobs.iter().chain(recent.filter(|job| !job.fails)).map(|job| {
             let begins = job.created + self.scenario.pending;
-            JobRun {
+            JobTimes {
                 began: (begins <= state.time).then(|| at(begins)),
                 succeeded: job.ended.map(at),
             }
