@@ -5,7 +5,7 @@ use crate::trigger::{JobScaling, Settings};
 
 #[derive(Default)]
 pub(crate) struct Advice {
-    /// What is amiss but does not stop the trigger.
+    /// Problems that do not stop the trigger.
     pub(crate) warnings: Vec<String>,
     pub(crate) notes: Vec<String>,
 }
@@ -19,8 +19,8 @@ impl Advice {
         advice
     }
 
-    /// For a ScaledJob whose value is a number of messages, with those that Jobs have in hand.
-    /// Each Job takes `per_job` of them.
+    /// Adds the advice for a ScaledJob whose value is a number of messages that includes those that
+    /// Jobs are working on. Each Job takes `per_job` of them.
     pub(super) fn add_for_jobs(&mut self, settings: &Settings, scaling: JobScaling, per_job: f64) {
         let key = settings.target_keys().key;
         if let Some(target) = settings.target().ok().filter(|target| *target > per_job) {

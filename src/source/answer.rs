@@ -12,7 +12,8 @@ pub(crate) struct Answer {
     pub(crate) reading: Reading<f64>,
     pub(crate) active: bool,
     pub(crate) parts: Parts,
-    /// Behind a pointer because every trigger keeps an answer, and few have this.
+    /// Why the value is not the cloud's plain count. It is behind a pointer because every trigger
+    /// keeps an answer, and few have an adjustment.
     pub(crate) adjustment: Option<Arc<Adjustment>>,
 }
 
@@ -56,7 +57,8 @@ impl Adjustment {
     }
 }
 
-/// A history may keep the text for long, and `format!` leaves up to twice the room that it needs.
+/// Frees the text's spare capacity. A trigger's history may keep it for long, and `format!`
+/// allocates up to twice what it needs.
 fn compact(mut text: Cow<'static, str>) -> Cow<'static, str> {
     if let Cow::Owned(owned) = &mut text {
         owned.shrink_to_fit();
@@ -80,13 +82,13 @@ impl Parts {
 }
 
 impl Part {
-    /// Its value, for people.
+    /// The value as text for people to read.
     pub(crate) fn shown(&self) -> String {
         self.value.map_or("unknown".into(), output::number)
     }
 }
 
-/// Such as `monitoring 40, surge unknown`.
+/// Displays as, for example, `monitoring 40, surge unknown`.
 impl std::fmt::Display for Parts {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let parts = self.iter().map(|part| format!("{} {}", part.name, part.shown()));

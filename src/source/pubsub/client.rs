@@ -1,4 +1,5 @@
-//! The way to Google that all credentials share, and what Pub/Sub says about its own resources.
+//! The connections to Google that all credentials share, and the requests that describe
+//! subscriptions and topics.
 
 use std::{
     sync::Arc,
@@ -14,11 +15,11 @@ use tokio::sync::OnceCell;
 
 use super::{
     PubSubOptions, Resource, ResourceKind,
-    errors::{Attempt, DESCRIBE},
-    wake::PullEndpoint,
+    endpoint::PullEndpoint,
+    errors::{ApiCall, DESCRIBE, setup_error},
 };
 use crate::{
-    base::{Cached, Error, ErrorKind, Fingerprint, Loaded, Outcomes, Renewed, Result},
+    base::{Cached, ErrorKind, Fingerprint, Loaded, Outcomes, Renewed, Result},
     cloud::{
         Http,
         google::{GoogleTokens, ScopedCredentials},
@@ -27,12 +28,14 @@ use crate::{
 };
 
 const TIMEOUT: Duration = Duration::from_secs(10);
-const EXISTENCE_KEPT: Duration = Duration::from_mins(10);
-/// Whoever is told that a subscription is missing creates it, and looks again.
-const ABSENCE_KEPT: Duration = Duration::from_secs(20);
-const OUTAGE_KEPT: Duration = Duration::from_mins(1);
+const EXISTS_TTL: Duration = Duration::from_mins(10);
+/// A missing resource is remembered only briefly, because the user who sees the error will create
+/// it and try again.
+const MISSING_TTL: Duration = Duration::from_secs(20);
+const OUTAGE_TTL: Duration = Duration::from_mins(1);
 
-/// Connections and SDK clients. Each of those loads its own CA roots, so it is made when first needed.
+/// The connections and SDK clients that all credentials share. Each client loads its own CA roots,
+/// so it is made only when first needed.
 pub(super) struct GoogleTransport {
     pub(super) options: PubSubOptions,
     pub(super) http: Http,
@@ -51,9 +54,8 @@ struct AdminClients {
 
 impl GoogleTransport {
     pub(super) fn new(options: PubSubOptions, http: Http, requests: Outcomes) -> Self {
-        let (admin, pulls) = Default::default();
-        let existence = Cache::builder().time_to_idle(EXISTENCE_KEPT).build();
-        Self { options, http, admin, pulls, existence, requests }
+        let existence = Cache::builder().time_to_idle(EXISTS_TTL).build();
+        Self { options, http, admin: Mutex::default(), pulls: OnceCell::new(), existence, requests }
     }
 
     pub(super) fn emulator(&self) -> Option<&str> {
@@ -76,7 +78,7 @@ impl GoogleTransport {
             let builder = builder.with_credentials(ScopedCredentials);
             builder.with_retry_policy(NeverRetry).with_attempt_timeout(TIMEOUT).build()
         };
-        self.admin().subscriptions.get_or_try_init(build).await.cloned().map_err(unbuildable)
+        self.admin().subscriptions.get_or_try_init(build).await.cloned().map_err(setup_error)
     }
 
     async fn topics(&self) -> Result<TopicAdmin> {
@@ -85,14 +87,8 @@ impl GoogleTransport {
             let builder = builder.with_credentials(ScopedCredentials);
             builder.with_retry_policy(NeverRetry).with_attempt_timeout(TIMEOUT).build()
         };
-        self.admin().topics.get_or_try_init(build).await.cloned().map_err(unbuildable)
+        self.admin().topics.get_or_try_init(build).await.cloned().map_err(setup_error)
     }
-}
-
-pub(super) fn unbuildable(error: impl std::fmt::Display) -> Error {
-    ErrorKind::Unresolved.error(format!(
-        "Google's client cannot be set up ({error}); check the endpoint flags and the CA roots"
-    ))
 }
 
 /// Monitoring and Pub/Sub under one credential.
@@ -111,7 +107,7 @@ pub(crate) struct Subscription {
     pub(crate) topic: String,
     pub(crate) filter: String,
     pub(crate) labels: std::collections::HashMap<String, String>,
-    /// Not push, not an export, and not detached.
+    /// Whether it is an ordinary pull subscription: not push, not an export, and not detached.
     pub(crate) plain_pull: bool,
     /// Whether Pub/Sub deletes it after a time with no subscriber.
     pub(crate) can_expire: bool,
@@ -123,7 +119,8 @@ pub(crate) struct Subscription {
     pub(crate) retains_acked: bool,
 }
 
-/// What Pub/Sub says about its own resources. Tests have another, on a paused clock.
+/// Asks Pub/Sub about its subscriptions and topics. It is a trait so that tests can answer on a
+/// paused clock.
 #[async_trait::async_trait]
 pub(crate) trait PubSubAdmin: Send + Sync {
     async fn exists(self: Arc<Self>, resource: &Resource) -> Result<bool>;
@@ -143,7 +140,7 @@ impl PubSubClient {
         }
     }
 
-    /// What to present to Pub/Sub. The emulator gets no credential.
+    /// The authorization headers for Pub/Sub. The emulator gets no credential.
     pub(super) async fn pubsub_authorization(&self) -> Result<HeaderMap> {
         match self.transport.emulator() {
             Some(_) => Ok(HeaderMap::new()),
@@ -154,7 +151,7 @@ impl PubSubClient {
     /// Sends a request of one of the transport's SDK clients with this credential.
     pub(super) async fn send<T>(
         &self,
-        attempt: &Attempt,
+        call: &ApiCall,
         request: impl Future<Output = google_cloud_gax::Result<T>>,
     ) -> Result<T> {
         let outcome = ScopedCredentials::send(self.pubsub_authorization().await?, request).await;
@@ -164,17 +161,17 @@ impl PubSubClient {
         {
             self.transport.admin.lock().suspect();
         }
-        self.record_outcome(attempt, outcome)
+        self.record_outcome(call, outcome)
     }
 
-    /// Classes and counts the outcome of one request.
+    /// Counts a request in the metrics, and turns its failure into one of the scaler's errors.
     pub(super) fn record_outcome<T>(
         &self,
-        attempt: &Attempt,
+        call: &ApiCall,
         outcome: google_cloud_gax::Result<T>,
     ) -> Result<T> {
-        let outcome = outcome.map_err(|error| attempt.explain(&error, self.tokens.as_ref()));
-        self.transport.requests.count(attempt.label, &outcome);
+        let outcome = outcome.map_err(|error| call.explain(&error, self.tokens.as_ref()));
+        self.transport.requests.count(call.label, &outcome);
         outcome
     }
 
@@ -186,10 +183,12 @@ impl PubSubClient {
 
 #[async_trait::async_trait]
 impl PubSubAdmin for PubSubClient {
-    /// Seldom asks, because each answer is charged to the quota for administrator operations.
+    /// The answer is cached, because each request is charged to the quota for administrator
+    /// operations.
     async fn exists(self: Arc<Self>, resource: &Resource) -> Result<bool> {
         let ask = || {
-            let (client, resource) = (self.clone(), resource.clone());
+            let client = self.clone();
+            let resource = resource.clone();
             async move {
                 let found = match resource.kind {
                     ResourceKind::Subscription => client.describe(&resource).await.map(drop),
@@ -202,13 +201,14 @@ impl PubSubAdmin for PubSubClient {
             }
         };
         let is_expired = |last: &Loaded<bool>| {
-            let kept = match &last.outcome {
-                Ok(false) => ABSENCE_KEPT,
-                Err(error) if error.is_transient() => OUTAGE_KEPT,
-                // The role that this needs is optional, so a refusal is no fault that someone is mending.
-                Ok(true) | Err(_) => EXISTENCE_KEPT,
+            let ttl = match &last.outcome {
+                Ok(false) => MISSING_TTL,
+                Err(error) if error.is_transient() => OUTAGE_TTL,
+                // A refusal is cached as long as a success. The role for this request is optional,
+                // so the refusal is likely to stay.
+                Ok(true) | Err(_) => EXISTS_TTL,
             };
-            last.started.elapsed() >= kept
+            last.started.elapsed() >= ttl
         };
         let key = (self.credential, resource.clone());
         self.transport.existence.get_with(key, Arc::default).get(is_expired, ask).await
@@ -224,7 +224,7 @@ impl PubSubAdmin for PubSubClient {
             || found.cloud_storage_config.is_some_and(|config| !config.bucket.is_empty())
             || found.bigtable_config.is_some_and(|config| !config.table.is_empty());
         Ok(Subscription {
-            // With no policy at all, it has Google's default of 31 days.
+            // A subscription with no expiration policy has Google's default of 31 days.
             can_expire: found.expiration_policy.is_none_or(|policy| policy.ttl.is_some()),
             has_transform: found.message_transforms.iter().any(|transform| !transform.disabled),
             has_dead_letter_policy: found

@@ -1,4 +1,5 @@
-//! What a trigger reads. What passes here is safe to put into a request.
+//! A Pub/Sub trigger's settings, parsed and checked. The names that pass are safe to put into a
+//! request.
 
 use std::{sync::Arc, time::Duration};
 
@@ -10,15 +11,17 @@ use crate::{
 };
 
 const DEFAULT_HORIZON: Duration = Duration::from_mins(10);
-/// Google's own delay can reach this.
+/// The shortest `timeHorizon` that is used. Monitoring's newest point can be this old on a healthy
+/// system.
 pub(super) const MIN_HORIZON: Duration = Duration::from_mins(5);
 
-/// The default `wakeCount` of a ScaledJob, for which waking alone would be of no use.
+/// The default `wakeCount` of a ScaledJob. Its wake subscription is always counted, since KEDA
+/// needs to know how many Jobs to start.
 const JOBS_WAKE_COUNT: u64 = 10_000;
 
 pub(crate) struct PubSubConfig {
     pub(crate) kind: ResourceKind,
-    /// `None` leaves the project to the credential.
+    /// `None` if the trigger names no project. The credential's is then used.
     pub(crate) project: Option<Arc<str>>,
     pub(crate) id: Arc<str>,
     pub(crate) metric: Metric,
@@ -36,7 +39,8 @@ pub(crate) struct PubSubConfig {
 /// How Monitoring's points become the value.
 #[derive(Clone, Copy)]
 pub(crate) enum PubSubMeasure {
-    /// The newest point, of a backlog that has this target for each replica.
+    /// The value is the newest point of a ScaledObject's backlog. `target` is the backlog for each
+    /// replica.
     Backlog {
         target: f64,
     },
@@ -44,26 +48,27 @@ pub(crate) enum PubSubMeasure {
     Flow {
         replica_rate: f64,
     },
-    /// The newest point, in any other case.
+    /// The value is the newest point, of any other metric or of a ScaledJob whose Jobs are not
+    /// subtracted.
     Plain,
 }
 
-/// For a ScaledJob whose finished Jobs are subtracted.
+/// The settings of a ScaledJob whose finished Jobs are subtracted from the backlog.
 #[derive(Clone, Copy)]
 pub(crate) struct JobConfig {
-    /// Above 0.
+    /// Always above 0.
     pub(crate) messages_per_job: f64,
     pub(crate) target: f64,
     pub(crate) scaling: JobScaling,
 }
 
 pub(crate) struct WakeSubscription {
-    /// `None` is the workload's subscription's.
+    /// `None` if it is in the same project as the workload's subscription.
     pub(crate) project: Option<Arc<str>>,
     pub(crate) id: Arc<str>,
     /// What errors and the log call it.
     pub(crate) label: String,
-    /// `wakeCount`.
+    /// The trigger's `wakeCount`.
     pub(crate) count: Option<u64>,
 }
 
@@ -86,18 +91,24 @@ impl PubSubConfig {
 
         let subject: Vec<_> = [name].into_iter().chain(project_id).collect();
         let mut context = ErrorContext::new(&subject, [settings.get(keys::MODE)]);
-        // A project that the trigger does not give comes from the key.
+        // If the trigger names no project, it may come from the credential, so Google's own error
+        // text must not be shown.
         context.literal &= project.is_some();
-        let metric = metric(settings.get(keys::MODE), kind, name)?;
-        let aggregation = settings.get(keys::AGGREGATION).map_or(Ok(None), aggregation)?;
-        let measure = PubSubMeasure::parse(settings)?;
+        let metric = metric(settings)?;
+        if kind == ResourceKind::Topic && metric == Metric::backlog() {
+            return Err(name.invalid("is a topic, which has no SubscriptionSize; give subscriptionName, or a topic's metric in mode, such as MessageSizes"));
+        }
+        let aggregation = aggregation(settings)?;
+        let counts_messages = is_message_count(kind, &metric, aggregation);
+        let measure = PubSubMeasure::parse(settings, counts_messages)?;
         let wake = match (measure, settings.scaled_job) {
-            // A count is exact, so it suits any activation value.
+            // A ScaledJob counts every message, so any activation value works with it. Passing 0
+            // skips that check.
             (PubSubMeasure::Jobs(_), _) if settings.get(keys::WAKE_SUBSCRIPTION).is_some() => {
-                wake(settings, kind, 0.0, Some(JOBS_WAKE_COUNT))?
+                wake(settings, kind, counts_messages, 0.0, Some(JOBS_WAKE_COUNT))?
             }
             (_, Some(_)) => None,
-            (_, None) => wake(settings, kind, activation, None)?,
+            (_, None) => wake(settings, kind, counts_messages, activation, None)?,
         };
         Ok(Self {
             metric,
@@ -118,18 +129,9 @@ impl PubSubConfig {
         })
     }
 
-    /// Whether the value is the number of messages that are not acknowledged.
-    pub(super) fn counts_messages(settings: &Settings) -> bool {
-        let metric =
-            settings.get(keys::MODE).map_or(Some(Metric::backlog()), |it| Metric::parse(it.text()));
-        let aggregation = settings.get(keys::AGGREGATION).map_or(Ok(None), aggregation);
-        metric.is_some_and(|metric| metric.is_message_count())
-            && matches!(aggregation, Ok(None | Some(Aggregation::Sum)))
-            && settings.get(keys::TOPIC_NAME).is_none()
-    }
-
-    /// The trigger's project, else its credential's. Errors then say where that came from, since
-    /// the wrong project is the usual cause of a refusal or a missing subscription.
+    /// Returns the trigger's project, or else its credential's. In the second case later errors say
+    /// where the project came from, since the wrong project is the usual cause of a refusal or a
+    /// missing subscription.
     pub(super) async fn locate(
         &mut self,
         google: &Google,
@@ -151,7 +153,7 @@ impl PubSubMeasure {
         matches!(self, Self::Jobs(_) | Self::Flow { .. })
     }
 
-    fn parse(settings: &Settings) -> Result<Self> {
+    fn parse(settings: &Settings, counts_messages: bool) -> Result<Self> {
         let messages_per_job = JobConfig::messages_per_job(settings)?;
         if let Some(rate) = settings.get(keys::REPLICA_RATE) {
             if let Some(other) = settings.get(keys::VALUE).or(settings.get(keys::SUBSCRIPTION_SIZE))
@@ -161,38 +163,43 @@ impl PubSubMeasure {
             if settings.scaled_job.is_some() {
                 return Err(rate.invalid("sizes replicas, and a ScaledJob starts Jobs; use value"));
             }
-            require_message_count(settings, rate)?;
+            require_message_count(counts_messages, rate)?;
             return Ok(Self::Flow { replica_rate: settings.target()? });
         }
         Ok(match settings.scaled_job {
-            Some(scaling) if JobConfig::obstacle(settings, scaling).is_none() => {
+            Some(scaling)
+                if JobConfig::why_not_subtracted(settings, scaling, counts_messages).is_none() =>
+            {
                 Self::Jobs(JobConfig { messages_per_job, target: settings.target()?, scaling })
             }
-            None if PubSubConfig::counts_messages(settings) => {
-                Self::Backlog { target: settings.target()? }
-            }
+            None if counts_messages => Self::Backlog { target: settings.target()? },
             _ => Self::Plain,
         })
     }
 }
 
 impl JobConfig {
-    /// It is 1 whatever the target is. More than the truth starves the queue, and less only wastes Jobs.
+    /// Parses `messagesPerJob`. Its default is 1 whatever the target is, because too high a number
+    /// leaves messages with no Job, while too low a one only wastes Jobs.
     pub(super) fn messages_per_job(settings: &Settings) -> Result<f64> {
         settings.get(keys::MESSAGES_PER_JOB).map_or(Ok(1.0), not_negative)
     }
 
-    /// Why a ScaledJob's value is Monitoring's plain one, if it is.
-    pub(super) fn obstacle(settings: &Settings, scaling: JobScaling) -> Option<&'static str> {
-        let obstacles = [
-            (Self::messages_per_job(settings) == Ok(0.0), "messagesPerJob is 0"),
-            (scaling.has_other_triggers, "the ScaledJob has several triggers"),
-            (
-                !PubSubConfig::counts_messages(settings),
-                "the value is not a number of waiting messages",
-            ),
-        ];
-        obstacles.into_iter().find_map(|(applies, obstacle)| applies.then_some(obstacle))
+    /// Why a ScaledJob's finished Jobs cannot be subtracted from its value. `None` if they can.
+    pub(super) fn why_not_subtracted(
+        settings: &Settings,
+        scaling: JobScaling,
+        counts_messages: bool,
+    ) -> Option<&'static str> {
+        if Self::messages_per_job(settings) == Ok(0.0) {
+            Some("messagesPerJob is 0")
+        } else if scaling.has_other_triggers {
+            Some("the ScaledJob has several triggers")
+        } else if !counts_messages {
+            Some("the value is not a number of waiting messages")
+        } else {
+            None
+        }
     }
 }
 
@@ -205,20 +212,34 @@ pub(super) fn credential(settings: &Settings) -> Result<GoogleCredential> {
     key.parse(ServiceAccountKey::parse).map(GoogleCredential::Key)
 }
 
-fn metric(mode: Option<&Value>, kind: ResourceKind, name: &Value) -> Result<Metric> {
-    let parse = |mode: &Value| {
-        Metric::parse(mode.text()).ok_or_else(|| {
-            mode.invalid("is not a metric's name; write one like OldestUnackedMessageAge")
-        })
-    };
-    let metric = mode.map_or(Ok(Metric::backlog()), parse)?;
-    if kind == ResourceKind::Topic && metric == Metric::backlog() {
-        return Err(name.invalid("is a topic, which has no SubscriptionSize; give subscriptionName, or a topic's metric in mode, such as MessageSizes"));
-    }
-    Ok(metric)
+/// Whether the value is the number of unacknowledged messages.
+fn is_message_count(kind: ResourceKind, metric: &Metric, aggregation: Option<Aggregation>) -> bool {
+    kind == ResourceKind::Subscription
+        && metric.is_message_count()
+        && matches!(aggregation, None | Some(Aggregation::Sum))
 }
 
-fn aggregation(value: &Value) -> Result<Option<Aggregation>> {
+/// [`is_message_count`] for advice, which is also given on settings that do not parse as a whole.
+pub(super) fn counts_messages(settings: &Settings) -> bool {
+    let kind = match settings.get(keys::TOPIC_NAME) {
+        Some(_) => ResourceKind::Topic,
+        None => ResourceKind::Subscription,
+    };
+    match (metric(settings), aggregation(settings)) {
+        (Ok(metric), Ok(aggregation)) => is_message_count(kind, &metric, aggregation),
+        _ => false,
+    }
+}
+
+fn metric(settings: &Settings) -> Result<Metric> {
+    let Some(mode) = settings.get(keys::MODE) else { return Ok(Metric::backlog()) };
+    Metric::parse(mode.text()).ok_or_else(|| {
+        mode.invalid("is not a metric's name; write one like OldestUnackedMessageAge")
+    })
+}
+
+fn aggregation(settings: &Settings) -> Result<Option<Aggregation>> {
+    let Some(value) = settings.get(keys::AGGREGATION) else { return Ok(None) };
     match Aggregation::parse(value.text()) {
         None if !value.text().eq_ignore_ascii_case("none") => {
             Err(value.invalid("is unknown; use sum, mean, median, count, variance, stddev, or percentile0 to percentile100"))
@@ -227,7 +248,8 @@ fn aggregation(value: &Value) -> Result<Option<Aggregation>> {
     }
 }
 
-/// As it is given, which may be below the least that is used.
+/// Parses `timeHorizon`, in which a bare number is milliseconds. The result may be below
+/// [`MIN_HORIZON`].
 pub(super) fn horizon(value: &Value) -> Result<Duration> {
     let milliseconds = value.text().bytes().all(|b| b.is_ascii_digit());
     let text = format!("{}{}", value.text(), if milliseconds { "ms" } else { "" });
@@ -243,10 +265,11 @@ fn not_negative(value: &Value) -> Result<f64> {
 fn wake(
     settings: &Settings,
     kind: ResourceKind,
+    counts_messages: bool,
     activation: f64,
     default_count: Option<u64>,
 ) -> Result<Option<WakeSubscription>> {
-    let count = wake_count(settings)?.or(default_count);
+    let count = wake_count(settings, counts_messages)?.or(default_count);
     let Some(value) = settings.get(keys::WAKE_SUBSCRIPTION) else { return Ok(None) };
     if kind != ResourceKind::Subscription {
         return Err(value.invalid("needs subscriptionName in place of topicName"));
@@ -261,9 +284,9 @@ fn wake(
     Ok(Some(WakeSubscription { project, id, label: value.to_string(), count }))
 }
 
-fn wake_count(settings: &Settings) -> Result<Option<u64>> {
+fn wake_count(settings: &Settings, counts_messages: bool) -> Result<Option<u64>> {
     let Some(value) = settings.get(keys::WAKE_COUNT) else { return Ok(None) };
-    // As a float, since Helm writes a million as 1e+06.
+    // The count is parsed as a float, since Helm writes a million as 1e+06.
     let count = parse::number(value).ok().filter(|count| *count >= 1.0 && count.fract() == 0.0);
     let count = count
         .ok_or_else(|| value.invalid("is not a whole number above 0; write one like 10000"))?;
@@ -271,12 +294,12 @@ fn wake_count(settings: &Settings) -> Result<Option<u64>> {
         keys::WAKE_SUBSCRIPTION,
         "wakeCount counts its messages, so give it or remove wakeCount",
     )?;
-    require_message_count(settings, value)?;
+    require_message_count(counts_messages, value)?;
     Ok(Some(count as u64))
 }
 
-fn require_message_count(settings: &Settings, value: &Value) -> Result<()> {
-    if PubSubConfig::counts_messages(settings) {
+fn require_message_count(counts_messages: bool, value: &Value) -> Result<()> {
+    if counts_messages {
         return Ok(());
     }
     Err(value.invalid(format_args!(

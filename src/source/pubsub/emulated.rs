@@ -23,7 +23,8 @@ impl Source for EmulatedSource {
         let late = "the emulator did not answer in time; check PUBSUB_EMULATOR_HOST";
         let verdict = timeout_at(deadline, self.wake.verify()).await;
         let held = self.wake.is_held()?;
-        // While the scaler cannot listen, silence is no zero.
+        // If the scaler cannot listen, it cannot know that no message has come. That is an error,
+        // and not a zero.
         match verdict.unwrap_or_else(|_| Err(ErrorKind::Unavailable.error(late))) {
             Err(error) if !held => Err(self.explain(error)),
             _ => self.answer(held),

@@ -1,4 +1,4 @@
-//! Turns a failed request into a kind and a fix.
+//! Turns a failed request to Google into an error that names the cause and the fix.
 
 use google_cloud_gax::error::{
     Error as SdkError,
@@ -10,20 +10,20 @@ use crate::{
     cloud::{google::GoogleTokens, token::own_error},
 };
 
-/// What was attempted, for the words of an error.
-pub(super) struct Attempt {
-    /// In the metric of requests.
+/// One kind of request to Google, with the words that its errors use.
+pub(super) struct ApiCall {
+    /// The request's label in the scaler's metrics.
     pub(super) label: &'static str,
     service: &'static str,
     api: &'static str,
     role: &'static str,
     not_found: &'static str,
     throttled: &'static str,
-    /// Whether a topic's policy on regions applies.
+    /// Whether the request carries messages, so that the topic's message storage policy applies.
     moves_messages: bool,
 }
 
-pub(super) const LIST_SERIES: Attempt = Attempt {
+pub(super) const LIST_SERIES: ApiCall = ApiCall {
     label: "monitoring",
     service: "Cloud Monitoring",
     api: "monitoring.googleapis.com",
@@ -33,7 +33,7 @@ pub(super) const LIST_SERIES: Attempt = Attempt {
     moves_messages: false,
 };
 
-pub(super) const DESCRIBE: Attempt = Attempt {
+pub(super) const DESCRIBE: ApiCall = ApiCall {
     label: "pubsub",
     service: "Pub/Sub",
     api: "pubsub.googleapis.com",
@@ -43,32 +43,35 @@ pub(super) const DESCRIBE: Attempt = Attempt {
     moves_messages: false,
 };
 
-pub(super) const SEEK: Attempt =
-    Attempt { role: "roles/pubsub.subscriber on the wake subscription", ..DESCRIBE };
+pub(super) const SEEK: ApiCall =
+    ApiCall { role: "roles/pubsub.subscriber on the wake subscription", ..DESCRIBE };
 
-pub(super) const PULL: Attempt = Attempt {
+pub(super) const PULL: ApiCall = ApiCall {
     throttled: "raise the quota for open StreamingPull connections",
     moves_messages: true,
     ..SEEK
 };
 
-pub(super) const ACKNOWLEDGE: Attempt = Attempt {
+pub(super) const ACKNOWLEDGE: ApiCall = ApiCall {
     label: "pubsub-acknowledge",
     throttled: "raise the quota for acknowledgements",
     ..PULL
 };
 
-impl Attempt {
+impl ApiCall {
     pub(super) fn explain(&self, error: &SdkError, tokens: Option<&GoogleTokens>) -> Error {
         if let Some(own) = own_error(error) {
             return own;
         }
         let Some(code) = code(error) else {
-            return self.unreachable(&match () {
-                () if error.is_timeout() => "it did not answer in time".into(),
-                () if error.is_deserialization() => "its reply could not be read".into(),
-                () => root_cause(error),
-            });
+            let cause = if error.is_timeout() {
+                "it did not answer in time".into()
+            } else if error.is_deserialization() {
+                "its reply could not be read".into()
+            } else {
+                root_cause(error)
+            };
+            return self.unreachable(&cause);
         };
         let grantee = tokens.map_or_else(|| "the caller".into(), GoogleTokens::grantee);
         let (reason, consumer) = reason(error).unzip();
@@ -137,7 +140,14 @@ impl Attempt {
     }
 }
 
-/// A proxy's or a front end's error has an HTTP status and no code.
+pub(super) fn setup_error(error: impl std::fmt::Display) -> Error {
+    ErrorKind::Unresolved.error(format!(
+        "Google's client cannot be set up ({error}); check the endpoint flags and the CA roots"
+    ))
+}
+
+/// The error's gRPC code. An error from a proxy or a front end has only an HTTP status, which is
+/// mapped to one.
 fn code(error: &SdkError) -> Option<Code> {
     let given = error.status().map(|status| status.code).filter(|code| *code != Code::Unknown);
     given.or_else(|| {
@@ -152,7 +162,8 @@ fn code(error: &SdkError) -> Option<Code> {
     })
 }
 
-/// With the number of the project that was charged. An ID could have come from a Secret.
+/// Google's reason for an error, and the number of the project that was charged. A project's ID is
+/// left out, since it could have come from a Secret.
 fn reason(error: &SdkError) -> Option<(&str, Option<u64>)> {
     error.status()?.details.iter().find_map(|detail| match detail {
         StatusDetails::ErrorInfo(info) if text::is_code(&info.reason) => {

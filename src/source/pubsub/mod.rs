@@ -6,6 +6,7 @@ mod built_in;
 mod client;
 mod config;
 mod emulated;
+mod endpoint;
 mod errors;
 mod flow;
 mod jobs;
@@ -14,6 +15,7 @@ mod monitoring;
 mod resource;
 #[cfg(test)]
 pub(super) mod scripted;
+mod source;
 mod time;
 mod wake;
 mod warnings;

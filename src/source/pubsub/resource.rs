@@ -54,8 +54,8 @@ impl Resource {
         format!("projects/{}/{}s/{}", self.project, self.kind.noun(), self.id)
     }
 
-    /// Google's REST clients put a name into the URL as it is, where `%41` would name `A`.
-    /// A `+` stays raw, as gcloud sends it.
+    /// The path, escaped for a URL. Google's REST clients put a name into the URL as it is, where
+    /// `%41` would be read as `A`. A `+` stays as it is, which is how gcloud sends it.
     pub(super) fn url_path(&self) -> String {
         self.path().replace('%', "%25")
     }
@@ -82,7 +82,8 @@ pub(crate) struct Metric(Arc<str>);
 
 const BACKLOG: &str = "num_undelivered_messages";
 
-/// Metrics whose words can be told apart even when the letter case does not show them.
+/// Well-known metrics, which `mode` can name in any letter case. For any other, the capitals must
+/// show where the words begin.
 const COMMON: [&str; 17] = [
     BACKLOG,
     "ack_latencies",
@@ -144,7 +145,7 @@ impl Metric {
         self.is_age() || self.0.split('_').any(|word| words.contains(&word))
     }
 
-    /// Ages of several series do not add up: the oldest counts.
+    /// Whether it is an age. The ages of several series are not added up: the oldest counts.
     pub(super) fn is_age(&self) -> bool {
         self.0.split('_').any(|word| word == "age")
     }

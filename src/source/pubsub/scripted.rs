@@ -30,7 +30,8 @@ impl Connector for ScriptedGoogle {
         let config = PubSubConfig::parse(settings, thresholds.activation)?;
         let resource =
             Resource { kind: config.kind, project: "project".into(), id: config.id.clone() };
-        let (credential, client) = (Fingerprint::of([&*config.id]), self.script.clone());
+        let credential = Fingerprint::of([&*config.id]);
+        let client = self.script.clone();
         let reader = SeriesReader { poller: &self.poller, credential, client: client.clone() };
         Ok(Arc::new(PubSubSource::new(config, thresholds, resource, &reader, client, None, jobs)))
     }

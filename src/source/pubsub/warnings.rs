@@ -1,32 +1,36 @@
-//! What is amiss behind a Pub/Sub trigger's answer.
+//! Warnings about a Pub/Sub trigger that answers, but may not work as its user expects.
 
 use super::{
-    PubSubConfig, PubSubSource, ResourceKind,
-    config::{JobConfig, PubSubMeasure},
+    PubSubSource, ResourceKind,
+    config::{JobConfig, PubSubMeasure, counts_messages},
     keys,
     wake::Wake,
 };
 use crate::{source::Advice, trigger::Settings};
 
-/// A backlog that reaches so many targets, and then empties, is taken for a swing.
+/// A backlog counts as swinging if it reaches this many times the target, and then empties.
 const SWING_TARGETS: f64 = 10.0;
 
-/// From the settings alone.
+/// Adds the advice that follows from the settings alone.
 pub(super) fn advise(settings: &Settings, advice: &mut Advice) {
     let ignored =
         |key, why| settings.get(key).map(|value| format!("The {value} is ignored, because {why}"));
     let Some(scaling) = settings.scaled_job else {
         let why = "it is for a ScaledJob, which the scaler knows only with --kubernetes";
-        return advice.warnings.extend(ignored(keys::MESSAGES_PER_JOB, why));
+        advice.warnings.extend(ignored(keys::MESSAGES_PER_JOB, why));
+        return;
     };
     let per_job = JobConfig::messages_per_job(settings).unwrap_or(1.0);
-    if PubSubConfig::counts_messages(settings) {
+    let counts_messages = counts_messages(settings);
+    if counts_messages {
         advice.add_for_jobs(settings, scaling, per_job.max(1.0));
     }
     if settings.get(keys::WAKE_SUBSCRIPTION).is_none() {
         advice.warnings.extend(ignored(keys::WAKE_COUNT, "there is no wakeSubscription to count"));
     }
-    let Some(why) = JobConfig::obstacle(settings, scaling) else { return };
+    let Some(why) = JobConfig::why_not_subtracted(settings, scaling, counts_messages) else {
+        return;
+    };
     advice.warnings.extend(ignored(keys::WAKE_SUBSCRIPTION, why));
     if per_job > 0.0 {
         advice.warnings.extend(ignored(keys::MESSAGES_PER_JOB, why));
@@ -36,7 +40,7 @@ pub(super) fn advise(settings: &Settings, advice: &mut Advice) {
     }
 }
 
-/// From what Google says.
+/// The warnings that follow from Google's replies.
 pub(super) async fn of(source: &PubSubSource) -> Vec<String> {
     let PubSubSource { config, client, resource, .. } = source;
     let mut warnings = Vec::from_iter(swing(source));
@@ -81,7 +85,8 @@ async fn of_wake(wake: &Wake, starts_jobs: bool) -> Vec<String> {
 fn swing(source: &PubSubSource) -> Option<String> {
     let PubSubMeasure::Backlog { target } = source.config.measure else { return None };
     let swing = source.handle.latest(source.thresholds)?.ok()?.value.swing()?;
-    let (low, high) = (f64::from(swing.low), f64::from(swing.high));
+    let low = f64::from(swing.low);
+    let high = f64::from(swing.high);
     (low <= target && high >= SWING_TARGETS * target).then(|| format!(
         "The backlog has lately swung between {low} and {high}, for a target of {target}. If the traffic was steady, the replicas swing too; see \"Choosing a target\" in docs/targets.md, and replicaRate"
     ))

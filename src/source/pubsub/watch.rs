@@ -24,8 +24,9 @@ pub(super) struct PubSubWatch {
 
 impl PubSubWatch {
     pub(super) fn new(source: Arc<PubSubSource>) -> Self {
-        let (entry, wake) = (source.handle.watch(), source.wake.as_ref().map(Wake::listen));
-        let acks = source.flow.as_ref().map(|flow| Box::new(flow.acks.watch()));
+        let entry = source.handle.watch();
+        let wake = source.wake.as_ref().map(Wake::listen);
+        let acks = source.flow().map(|flow| Box::new(flow.acks.watch()));
         Self { source, entry, acks, wake }
     }
 }
@@ -34,12 +35,12 @@ impl PubSubWatch {
 impl Watch for PubSubWatch {
     fn observe(&mut self) -> (bool, Option<Result<Answer>>) {
         let source = &self.source;
-        let own = self.entry.observe(source.thresholds);
+        let mode = self.entry.observe(source.thresholds);
         let acks = self.acks.as_mut().map(|acks| acks.observe(source.ack_thresholds()));
-        let outcome = match (own, acks) {
+        let outcome = match (mode, acks) {
             (None, _) | (_, Some(None)) => None,
-            (Some(own), acks) => {
-                source.answer(MonitoringReadings { own, acks: acks.flatten() }).transpose()
+            (Some(mode), acks) => {
+                source.answer(MonitoringReadings { mode, acks: acks.flatten() }).transpose()
             }
         };
         let active = source.is_held().unwrap_or(false)

@@ -45,8 +45,10 @@ impl FlowSizing {
         activation: f64,
         now: SystemTime,
     ) {
-        let (FlowInputs { surge, backlogs, acks }, backlog) = (inputs, answer.reading.value);
-        // Counted from the read, and not from now: a later minute was not in that reply yet.
+        let FlowInputs { surge, backlogs, acks } = inputs;
+        let backlog = answer.reading.value;
+        // Find the newest minute whose acknowledgements are complete. The delay counts from the
+        // time of the read, and not from now, since the reply could not hold anything later.
         let shown_until = backlogs.google_time(now - acks.read_at.elapsed()) - ACK_DELAY;
         let end = backlogs.newest_point_until(shown_until).unwrap_or(shown_until);
         let levels = backlogs.level_at(end).zip(backlogs.level_at(end - MINUTE));

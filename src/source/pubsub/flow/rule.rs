@@ -5,9 +5,10 @@
 
 /// Spare capacity, so that the workers are not always just keeping up.
 const HEADROOM: f64 = 1.15;
-/// A backlog is to be worked off in this time. Monitoring is as late, so any less would swing.
+/// The time in which a backlog should be worked off. Monitoring is about this late, so a shorter
+/// time would make the replicas swing.
 const DRAIN_SECONDS: f64 = 120.0;
-/// The time that a surge's messages came in.
+/// The window that a surge is counted in, which turns it into a rate.
 const SURGE_SECONDS: f64 = 30.0;
 
 /// What happened in the newest minute that Monitoring has shown in full.
@@ -17,7 +18,8 @@ pub(super) struct FlowMinute {
     pub(super) growth: f64,
 }
 
-/// In messages a second. The value is the sum of the last two.
+/// The rates that make up the value, in messages a second. The value is `for_arrivals` plus
+/// `for_backlog`.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Capacity {
     pub(super) arrivals: f64,

@@ -39,7 +39,8 @@ pub(super) struct JobSizing {
 
 impl JobSizing {
     pub(super) fn new(config: JobConfig, history: Arc<dyn JobHistory>, wake: Option<Wake>) -> Self {
-        // KEDA's polls may have moved to another replica, which must then get all the messages.
+        // Listening ends after two missed polls. KEDA's polls may then have moved to another
+        // replica of the scaler, which must get all the messages.
         let lease = config.scaling.polling_interval * 2 + timeouts::LONGEST_CALL;
         Self { config, history, wake: wake.map(|wake| PolledWake::new(wake, lease)) }
     }
@@ -54,11 +55,13 @@ impl JobSizing {
         count.is_some_and(|count| !count.published.is_empty())
     }
 
-    /// Keeps the Jobs and the wake subscription followed. The Jobs get all of the call's time, since
-    /// the value without them starts each finished one again.
+    /// Keeps the watch of Jobs and the wake subscription's listener running. The wait for the Jobs
+    /// may take all of the call's time, since a value without them would start each finished Job
+    /// again.
     pub(super) async fn prepare(&self, method: Method, verify_by: Instant, deadline: Instant) {
         let verify = OptionFuture::from(self.wake().map(|wake| wake.verify_by(verify_by)));
-        let (_, _) = tokio::join!(timeout_at(deadline, self.history.follow()), verify);
+        let follow = async { timeout_at(deadline, self.history.follow()).await.ok() };
+        tokio::join!(follow, verify);
         if let Some(wake) = &self.wake
             && method != Method::Check
             && self.history.is_available()
@@ -67,7 +70,8 @@ impl JobSizing {
         }
     }
 
-    /// Turns the answer for Monitoring's backlog, which is from `found`, into one for the present.
+    /// Brings an answer up to date. It comes in with Monitoring's backlog from `found`, which is
+    /// minutes old, and leaves with the backlog as of `now`.
     pub(super) fn apply(
         &self,
         answer: &mut Answer,
@@ -84,10 +88,11 @@ impl JobSizing {
                 return;
             }
         };
-        // With no point, Monitoring says that nothing waited as long ago as it can be late.
+        // If there is no point, the backlog is taken to be from as long ago as Monitoring can be
+        // late.
         let sampled = found.sampled().unwrap_or(found.google_time(now) - LONGEST_DELAY);
-        let earlier = [1, 2].map(|minutes| found.level_at(sampled - minutes * MINUTE));
-        let earlier = earlier[0].zip(earlier[1]).map(Into::into);
+        let earlier = found.level_at(sampled - MINUTE).zip(found.level_at(sampled - 2 * MINUTE));
+        let earlier = earlier.map(Into::into);
         let points = Points { sampled: second(sampled), backlog, earlier };
 
         let on_googles_clock = |time| second(found.google_time(time));
@@ -111,14 +116,14 @@ impl JobSizing {
         answer.parts = parts.into_iter().collect();
         answer.reading.value = (backlog + correction.change()).clamp(0.0, most);
         answer.active = answer.reading.value > activation;
-        if let Some(Err(error)) = self.wake().map(Wake::is_counting) {
+        if let Some(Err(error)) = self.wake().map(Wake::require_counting) {
             let text = format!("new messages may wait for Cloud Monitoring: {error}");
             answer.adjustment = Some(Adjustment::warning("NotCounting", text));
         }
     }
 
     /// Whether the target is more than one Job's messages, so that [`Self::target`] can be lower.
-    pub(super) fn shares_jobs(&self) -> bool {
+    pub(super) fn can_lower_target(&self) -> bool {
         self.config.target > self.config.messages_per_job
     }
 

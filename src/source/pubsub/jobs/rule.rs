@@ -35,7 +35,7 @@ pub(super) struct Completion {
     pub(super) began: Option<Second>,
 }
 
-/// What is done to Monitoring's backlog.
+/// The messages to subtract from Monitoring's backlog, and to add to it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Correction {
     pub(super) finished: f64,
@@ -54,21 +54,24 @@ impl Correction {
         let estimate = Self::estimated(points, completions, now);
         let Some(counted) = counted else { return estimate };
         let count = Self::counted(points, completions, &counted.published);
-        // A part of the count may be less than the estimate, and must then not keep messages waiting.
+        // An incomplete count may be too low, which would keep messages waiting. So it is used only
+        // if it is at least the estimate.
         if counted.is_complete || count.change() >= estimate.change() { count } else { estimate }
     }
 
-    /// It never takes the backlog below 0.
+    /// The net change to the backlog, which never takes it below 0.
     pub(super) fn change(self) -> f64 {
         self.added - self.finished
     }
 
-    /// A Job takes only messages that were there for it. So one that found nothing, or fewer than
-    /// `messages_per_job`, hides none that is published later.
+    /// The correction from counted messages. It replays publishes and Jobs in order, and each Job
+    /// takes only messages that were waiting for it. So a Job that found nothing, or fewer than
+    /// `messages_per_job`, does not cancel a message that was published later.
     fn counted(points: Points, completions: &Completions, published: &[(Second, u64)]) -> Self {
         let added = published.iter().map(|(_, count)| count).sum::<u64>() as f64;
         let mut to_come = published.iter().peekable();
-        let (mut waiting, mut finished) = (points.backlog, 0.0);
+        let mut waiting = points.backlog;
+        let mut finished = 0.0;
         for time in completions.last_receives(points.sampled) {
             while let Some((_, count)) = to_come.next_if(|(second, _)| *second <= time) {
                 waiting += *count as f64;
@@ -80,21 +83,23 @@ impl Correction {
         Self { finished, added, is_counted: true }
     }
 
-    /// It adds no more than Jobs took. Needless Jobs look like arrivals here, and would otherwise
-    /// start more of their kind for ever.
+    /// The correction without a count, from the recent rate of arrivals. It adds no more messages
+    /// than Jobs have taken. Needless Jobs look like arrivals here, and without that cap they would
+    /// start more needless Jobs for ever.
     fn estimated(points: Points, completions: &Completions, now: Second) -> Self {
         let Points { sampled, backlog, earlier } = points;
         let arrivals = |end: Second, growth: f64| {
             (growth + completions.taken(end.saturating_sub(MINUTE)..end)).max(0.0)
         };
-        // The lesser of two minutes, so that one burst is not taken for a flow.
+        // Use the lower rate of the last two minutes, so that one burst is not taken for a steady
+        // flow.
         let per_minute = earlier.map_or(0.0, |[previous, first]| {
             let minute_before = sampled.saturating_sub(MINUTE);
             arrivals(sampled, backlog - previous).min(arrivals(minute_before, previous - first))
         });
         let minutes = now.saturating_sub(sampled) as f64 / MINUTE as f64;
         let taken = completions.taken(sampled..);
-        // In whole messages, as KEDA would round it.
+        // Round up to whole messages, as KEDA would.
         let added = (per_minute * minutes).ceil().min(taken);
         Self { finished: taken.min(backlog + added), added, is_counted: false }
     }
@@ -111,20 +116,23 @@ pub(super) fn lowered_target(
     backlog: f64,
     value: f64,
 ) -> Option<f64> {
-    // KEDA cuts a target to thousandths, which must not start one more Job.
+    // KEDA keeps only three decimals of a target. Round it up, since a target that was rounded down
+    // could start one Job too many.
+    // https://github.com/kedacore/keda/blob/v2.20.2/pkg/scalers/scaler.go#L158-L163
     let in_proportion = ((target * value / backlog * 1e3).ceil() + 0.5) / 1e3;
     let lowered = in_proportion.max(messages_per_job);
     (value > 0.0 && value < backlog && lowered < target).then_some(lowered)
 }
 
 impl Completions {
+    /// How many messages the Jobs that completed in `period` have taken.
     fn taken(&self, period: impl RangeBounds<Second>) -> f64 {
         let jobs = self.jobs.iter().filter(|job| period.contains(&job.at)).count();
         jobs as f64 * self.messages_per_job
     }
 
-    /// For each Job since `time`, when it took its last message at the latest, in order. A Job for one
-    /// message takes that as it begins.
+    /// For each Job that completed since `time`, the latest time at which it can have received a
+    /// message, in order. A Job that takes one message receives it as it begins.
     fn last_receives(&self, time: Second) -> Vec<Second> {
         let last_receive = |job: &Completion| match job.began {
             Some(began) if self.messages_per_job <= 1.0 => job.at.min(began + CLOCK_SLACK),

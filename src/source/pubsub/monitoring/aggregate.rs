@@ -8,9 +8,9 @@ use crate::{
     source::pubsub::Metric,
 };
 
-/// What an aggregation of a delta metric covers, as in KEDA's built-in trigger.
+/// The period that an aggregation of a delta metric covers, as in KEDA's built-in trigger.
 pub(super) const WINDOW: Duration = Duration::from_mins(3);
-/// What one point of a delta covers, and so what its value with no aggregation does.
+/// The period that one point of a delta metric covers. A value with no aggregation covers the same.
 const SAMPLE_PERIOD: Duration = Duration::from_mins(1);
 
 /// How far behind the newest a point is kept, for a query that keeps history.
@@ -49,7 +49,8 @@ pub(crate) struct Series {
     /// Whether the newest point is within the horizon. If not, the series gives no value.
     recent: bool,
     newest: Point,
-    /// In order. Without history, only a delta has any: those of the window that ends at the newest.
+    /// The points before the newest, oldest first. Unless the query keeps history, a gauge has
+    /// none, and a delta has those of the last [`WINDOW`].
     earlier: Vec<Point>,
     /// Whether it counts the messages that a subscription's filter dropped.
     pub(super) is_filtered: bool,
@@ -71,7 +72,8 @@ pub(super) enum Sample {
 }
 
 impl Series {
-    /// Keeps what [`measure`] can need, or more with `keeps_history`. `oldest` is the horizon.
+    /// Keeps the points that [`measure`] can need, or more with `keeps_history`. A series whose
+    /// newest point is before `oldest` is not recent.
     pub(super) fn new(
         gauge: bool,
         mut points: Vec<Point>,
@@ -152,7 +154,8 @@ pub(super) fn has_gap(series: &[Series], metric: &Metric) -> bool {
         && series.iter().any(|series| !series.recent && series.has_level())
 }
 
-/// `None` when there is no recent series: that is no data, and not a zero.
+/// Reduces a resource's series to one number. `None` if no series is recent, which means no data,
+/// and not zero.
 pub(crate) fn measure(
     series: &[Series],
     metric: &Metric,
@@ -205,10 +208,11 @@ fn aggregate(series: &[&Series], from: f64, aggregation: Aggregation) -> Option<
     let (count, sum, squared_deviation) = if numbers.is_empty() {
         (merged.count, merged.count * merged.mean, merged.squared_deviation)
     } else {
-        let (count, sum) = (numbers.len() as f64, numbers.iter().sum::<f64>());
+        let count = numbers.len() as f64;
+        let sum = numbers.iter().sum::<f64>();
         (count, sum, numbers.iter().map(|value| (value - sum / count).powi(2)).sum())
     };
-    // An idle topic's distribution says that there was nothing, which is a true zero.
+    // An idle topic's distribution has a count of 0. That is a true zero, and not missing data.
     let per_value = |total: f64| if count > 0.0 { total / count } else { 0.0 };
     match aggregation {
         Aggregation::Sum => Some(sum),
@@ -225,7 +229,8 @@ fn aggregate(series: &[&Series], from: f64, aggregation: Aggregation) -> Option<
 fn percentile(mut values: Vec<f64>, percent: f64) -> Option<f64> {
     values.sort_by(f64::total_cmp);
     let rank = values.len().checked_sub(1)? as f64 * (percent / 100.0);
-    let (lower, upper) = (values.get(rank.floor() as usize)?, values.get(rank.ceil() as usize)?);
+    let lower = values.get(rank.floor() as usize)?;
+    let upper = values.get(rank.ceil() as usize)?;
     Some(lower + (upper - lower) * rank.fract())
 }
 

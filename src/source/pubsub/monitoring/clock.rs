@@ -8,7 +8,8 @@ use std::{
 
 use http::{HeaderMap, header::DATE};
 
-/// Far above the time that a reply can take, and below the least that can hide every point.
+/// A smaller skew is ignored. This is far more than a reply can take to arrive, and less than the
+/// skew that could hide every point.
 const TOLERANCE: Duration = Duration::from_mins(2);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -38,7 +39,7 @@ impl ClockSkew {
     }
 }
 
-/// The cause and the fix.
+/// Displays the cause and the fix, for an error.
 impl fmt::Display for ClockSkew {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (by, side) = match self {

@@ -7,13 +7,13 @@ pub(super) struct Distribution {
     pub(super) count: f64,
     pub(super) mean: f64,
     pub(super) squared_deviation: f64,
-    /// `None` gives no percentile.
+    /// The buckets' bounds. Without them there is no percentile.
     pub(super) buckets: Option<Buckets>,
-    /// Underflow first. Trailing zeros are left out.
+    /// The count in each bucket, starting with the underflow bucket. Trailing zeros are left out.
     pub(super) bucket_counts: Vec<f64>,
 }
 
-/// The overflow bucket has none.
+/// A bucket's upper bound. `None` for the overflow bucket.
 fn upper_bound(buckets: &Buckets, bucket: usize) -> Option<f64> {
     let index = i32::try_from(bucket).ok()?;
     match buckets {
@@ -41,7 +41,7 @@ impl From<model::Distribution> for Distribution {
 }
 
 impl Distribution {
-    /// Takes in the fraction `share` of `other`.
+    /// Adds the fraction `share` of `other` to this distribution.
     pub(super) fn merge(&mut self, other: &Self, share: f64) {
         let added = other.count * share;
         if added <= 0.0 {
@@ -50,7 +50,8 @@ impl Distribution {
         if self.count == 0.0 {
             self.buckets.clone_from(&other.buckets);
         }
-        let (count, shift) = (self.count + added, other.mean - self.mean);
+        let count = self.count + added;
+        let shift = other.mean - self.mean;
         self.squared_deviation +=
             other.squared_deviation * share + shift * shift * self.count * added / count;
         self.mean += shift * added / count;
@@ -61,7 +62,7 @@ impl Distribution {
                 *sum += count * share;
             }
         } else {
-            // Unlike buckets cannot be added.
+            // Histograms with different buckets cannot be added.
             self.buckets = None;
         }
     }
@@ -73,7 +74,8 @@ impl Distribution {
             return Some(0.0);
         }
         let rank = self.bucket_counts.iter().sum::<f64>() * (percent / 100.0);
-        let (buckets, mut below) = (self.buckets.as_ref()?, 0.0);
+        let buckets = self.buckets.as_ref()?;
+        let mut below = 0.0;
         for (bucket, count) in self.bucket_counts.iter().enumerate() {
             if *count > 0.0 && below + count >= rank {
                 let (lower, upper) = match bucket.checked_sub(1) {

@@ -7,10 +7,11 @@ use super::{
     aggregate::{Point, Sample, Series},
 };
 
-/// Points are a minute apart, and those of two series need not have the same times. So one stands
-/// for any time within half a minute.
+/// A point counts for any time within this many seconds of it. Points are a minute apart, and those
+/// of two series need not have the same times.
 const NEAR: f64 = 30.0;
-/// A minute, less what a point's time may be off by.
+/// Points less than this many seconds apart belong to one minute. It is under 60 because their
+/// times are not exact.
 const SAME_MINUTE: f64 = 59.0;
 
 /// The least and the most that a gauge showed, if it went from one to the other and back.
@@ -46,7 +47,8 @@ impl SeriesSet {
         self.series.iter().filter(|series| !series.is_filtered).filter_map(minute).sum()
     }
 
-    /// That of the series that swung highest. Every query has it.
+    /// The swing of the series that swung highest. This needs no `keeps_history`, since it is found
+    /// before the earlier points are dropped.
     pub(crate) fn swing(&self) -> Option<Swing> {
         self.recent().filter_map(|series| series.swing).max_by(|a, b| a.high.total_cmp(&b.high))
     }
@@ -72,10 +74,12 @@ impl Point {
 }
 
 impl Swing {
-    /// `points` are in order. Below a tenth of the highest counts as low, and from half of it as high.
+    /// Finds a swing in `points`, which are in order. A level below a tenth of the highest counts
+    /// as low, and one from half of it as high.
     pub(super) fn of(points: &[Point]) -> Option<Self> {
         let levels = || points.iter().map(Point::number);
-        let (low, high) = (levels().reduce(f64::min)?, levels().reduce(f64::max)?);
+        let low = levels().reduce(f64::min)?;
+        let high = levels().reduce(f64::max)?;
         let at_an_end = levels().filter(|level| *level < high / 10.0 || *level >= high / 2.0);
         let mut are_high: Vec<_> = at_an_end.map(|level| level >= high / 2.0).collect();
         are_high.dedup();

@@ -30,13 +30,13 @@ pub(crate) use self::{
 };
 
 use self::aggregate::{Point, Sample, WINDOW, has_gap, last_level};
-use super::{Metric, PubSubClient, ResourceKind};
+use super::{Metric, PubSubClient, ResourceKind, time::timestamp};
 use crate::{
     base::{ErrorKind, Fingerprint, Quality, Result},
     poller::{GroupKey, Handle, Poller},
 };
 
-/// The least that Google advises.
+/// The shortest time-out that Google advises for this API.
 const TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_PAGES: usize = 200;
 
@@ -52,11 +52,12 @@ pub(crate) struct Query {
     pub(crate) keeps_history: bool,
 }
 
-/// One name's series. None means no data.
+/// The series of one subscription or topic. If there are none, Monitoring has no data for it.
 #[derive(Default, PartialEq)]
 pub(crate) struct SeriesSet {
     pub(crate) series: Vec<Series>,
-    /// Whether some may be missing, because a region was unreachable or its series has stopped.
+    /// Whether some series may be missing, because a region was unreachable or its series has
+    /// stopped.
     pub(crate) is_partial: bool,
     pub(crate) clock_skew: Option<ClockSkew>,
     /// The last points that this process has seen for the name, added up, or 0. A query reaches only
@@ -75,7 +76,8 @@ impl SeriesSet {
         self.clock_skew.map_or(time, |skew| skew.correct(time))
     }
 
-    /// By Google's clock, how old the oldest level in the value is, or else that point.
+    /// The value's age by Google's clock. That is the age of the oldest gauge above 0 that is part
+    /// of it, or else that of the newest point.
     pub(crate) fn sample_age(&self, now: SystemTime) -> Option<Duration> {
         let now = self.google_time(now);
         let levels = self.series.iter().filter(|series| series.has_level());
@@ -97,10 +99,10 @@ impl SeriesSet {
     }
 }
 
-/// In the order of the request.
+/// One outcome for each name, in the order of the request.
 pub(crate) type BatchReply = Vec<Result<SeriesSet>>;
 
-/// Cloud Monitoring under one credential. Tests have another, on a paused clock.
+/// Cloud Monitoring under one credential. It is a trait so that tests can answer on a paused clock.
 #[async_trait::async_trait]
 pub(crate) trait Monitoring: Send + Sync {
     async fn list_series(&self, query: &Query, ids: &[Arc<str>]) -> Result<BatchReply>;
@@ -120,7 +122,8 @@ impl SeriesReader<'_> {
         id: Arc<str>,
         aggregation: Option<Aggregation>,
     ) -> Arc<Handle<BatchPlanner>> {
-        let (endpoint, metric) = (query.project.clone(), query.metric.clone());
+        let endpoint = query.project.clone();
+        let metric = query.metric.clone();
         let key = GroupKey { endpoint, credential: self.credential, scope: query.clone() };
         let group = self.poller.group(key, |_| BatchPlanner::new(self.client.clone(), query));
         Handle::open(group, id, move |found| found.measure(&metric, aggregation))
@@ -128,9 +131,11 @@ impl SeriesReader<'_> {
 }
 
 impl Query {
-    /// The project in the URL is a metrics scope, which can hold other projects' series.
+    /// The filter names the project too. The one in the URL is a metrics scope, which can hold
+    /// other projects' series.
     fn filter(&self, ids: &[Arc<str>]) -> String {
-        let (noun, metric) = (self.kind.noun(), self.metric.as_str());
+        let noun = self.kind.noun();
+        let metric = self.metric.as_str();
         format!(
             "metric.type = \"pubsub.googleapis.com/{noun}/{metric}\" AND resource.type = \"pubsub_{noun}\" \
              AND resource.labels.project_id = \"{}\" AND resource.labels.{noun}_id = one_of(\"{}\")",
@@ -147,17 +152,17 @@ impl Monitoring for PubSubClient {
         let oldest = now - query.horizon;
         let url = self.series_url(query, ids, oldest - WINDOW..now)?;
 
-        let mut fragments = Fragments::default();
-        let (mut token, mut is_partial) = (String::new(), false);
+        let mut pages = SeriesPages::default();
+        let mut token = String::new();
+        let mut is_partial = false;
         for _ in 0..MAX_PAGES {
             let (mut page, clock_skew) = self.series_page(&url, &token).await?;
             token = std::mem::take(&mut page.next_page_token);
-            is_partial |= fragments.add(query, page);
+            is_partial |= pages.add(query, page);
             if token.is_empty() {
                 // A clock that is behind would let points from beyond the horizon pass for recent.
                 let oldest = clock_skew.map_or(oldest, |skew| skew.correct(oldest).max(oldest));
-                let series =
-                    ids.iter().map(|id| fragments.take(query, id, seconds(timestamp(oldest))));
+                let series = ids.iter().map(|id| pages.take(query, id, seconds(timestamp(oldest))));
                 return Ok(series
                     .map(|series| {
                         let series = series?;
@@ -173,15 +178,17 @@ impl Monitoring for PubSubClient {
     }
 }
 
-/// Series by resource and by metric labels. One series can span pages.
+/// Collects a reply's pages into series, by resource and by metric labels. One series can span
+/// pages.
 #[derive(Default)]
-struct Fragments(HashMap<String, BTreeMap<BTreeMap<String, String>, model::TimeSeries>>);
+struct SeriesPages(HashMap<String, BTreeMap<BTreeMap<String, String>, model::TimeSeries>>);
 
-impl Fragments {
-    /// Returns whether the page says that it may be incomplete.
+impl SeriesPages {
+    /// Adds a page, and returns whether it says that it may be incomplete.
     fn add(&mut self, query: &Query, mut page: ListTimeSeriesResponse) -> bool {
         let all = std::mem::take(&mut page.time_series);
-        // The SDK has no field for `unreachable`, but keeps it for serialization.
+        // The SDK's type has no field for `unreachable`, but it keeps unknown fields and writes
+        // them back when it is serialized.
         let rest = serde_json::to_value(&page).unwrap_or_default();
         let unreachable = rest["unreachable"].as_array().is_some_and(|regions| !regions.is_empty());
 
@@ -232,10 +239,6 @@ fn point(point: model::Point) -> Option<Point> {
         _ => return None,
     };
     Some(Point { start: interval.start_time.map_or(end, seconds), end, sample })
-}
-
-pub(crate) fn timestamp(time: SystemTime) -> Timestamp {
-    Timestamp::try_from(time).unwrap_or_default()
 }
 
 fn seconds(time: Timestamp) -> f64 {

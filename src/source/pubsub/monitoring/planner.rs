@@ -24,17 +24,20 @@ use crate::{
 
 /// The most strings that a filter's `one_of` takes.
 const MAX_NAMES: usize = 100;
-/// The names' share of a URL. Filters of about 11,000 characters are reported to be refused.
+/// The most characters that the encoded names may take in a URL. Filters of about 11,000 characters
+/// are reported to be refused.
 const MAX_ENCODED: usize = 7_500;
 /// How long a batch waits for more names.
 const GATHER: Duration = Duration::from_millis(100);
 /// After so many failed requests in a row, Monitoring counts as down until one succeeds. The first
 /// failed batch is thus retried as a batch.
 const DOWN_AFTER: u32 = 2;
-/// While it is down, retries gather for so long, and one name in each such time is read alone. That
-/// shows whether only batches fail, as when one name spoils them.
+/// While Monitoring is down, retries are gathered into a batch for this long, and one name in each
+/// such interval is read alone. That single read shows whether only batches fail, as when one name
+/// spoils them.
 const DOWN_INTERVAL: Duration = Duration::from_secs(1);
 const PROBE_BURST: u32 = 2;
+/// A batch takes a name along only if it was asked for within this time.
 const ASKED_LATELY: Duration = Duration::from_mins(1);
 
 type BatchGroup = Group<BatchPlanner>;
@@ -44,7 +47,7 @@ pub(crate) struct BatchPlanner {
     client: Arc<dyn Monitoring>,
     query: Query,
     state: Mutex<Batches>,
-    /// Single reads while Monitoring is down.
+    /// Limits the single reads while Monitoring is down.
     probes: Mutex<RateLimiter>,
 }
 
@@ -52,16 +55,18 @@ pub(crate) struct BatchPlanner {
 struct Batches {
     /// The batch that still takes names.
     open: Option<(Arc<Mutex<Batch>>, SharedTask<()>)>,
-    /// The batch that each name is in, until that has its reply.
+    /// The batch that each name is in, until that batch has its reply.
     pending: HashMap<Arc<str>, SharedTask<()>>,
-    /// The names of a batch that Google rejected, or had a partial 0 for. Each is read alone until that succeeds.
-    suspects: HashSet<Arc<str>>,
+    /// Names that are kept out of batches, because Google rejected their batch or gave them a
+    /// partial 0. Each is read alone until that succeeds.
+    read_singly: HashSet<Arc<str>>,
     /// Each name's [`SeriesSet::last_level`], if that is above 0.
     levels: HashMap<Arc<str>, f64>,
-    /// Batches that failed in a row, and when the last did.
-    failures: (u32, Option<Instant>),
-    /// Requests that failed in a row, of any size.
-    unanswered: u32,
+    /// How many batches have failed in a row.
+    batch_failures: u32,
+    last_batch_failed_at: Option<Instant>,
+    /// How many requests in a row, batches or single reads, have found Monitoring unavailable.
+    request_failures: u32,
 }
 
 #[derive(Default)]
@@ -102,19 +107,24 @@ impl Planner for BatchPlanner {
         entry: &BatchEntry,
         demand: Demand,
     ) -> BoxFuture<'static, ()> {
-        let (state, started) = (&mut *group.planner.state.lock(), Instant::now());
+        let state = &mut *group.planner.state.lock();
+        let started = Instant::now();
         let must_wait = state.is_down()
-            && !state.suspects.contains(&entry.name)
+            && !state.read_singly.contains(&entry.name)
             && !group.planner.probes.lock().try_acquire(started);
         let batch = must_wait.then(|| state.join(group, entry, demand, DOWN_INTERVAL));
-        let (group, entry) = (group.clone(), entry.clone());
+        let group = group.clone();
+        let entry = entry.clone();
         async move {
             match OptionFuture::from(batch).await {
                 Some(Ok(())) => {}
                 Some(Err(error)) if group.planner.state.lock().is_down() => {
                     entry.record(Err(error.without_cloud_text()), started);
                 }
-                _ => drop(send(group, vec![entry], demand).await),
+                // With one name, `send` records any failure in the entry itself.
+                _ => {
+                    send(group, vec![entry], demand).await.ok();
+                }
             }
         }
         .boxed()
@@ -127,18 +137,20 @@ impl Planner for BatchPlanner {
     ) -> Option<SharedTask<()>> {
         let state = &mut *group.planner.state.lock();
         let avoided_for = match demand {
-            _ if state.failures.0 < DOWN_AFTER => Duration::ZERO,
+            _ if state.batch_failures < DOWN_AFTER => Duration::ZERO,
             Demand::Call => Self::SHARE_TIMEOUT,
             Demand::Background(_) => group.refresh / 2,
         };
-        let has_just_failed = state.failures.1.is_some_and(|at| at.elapsed() < avoided_for);
-        let is_avoided = state.suspects.contains(&entry.name) || has_just_failed || state.is_down();
+        let has_just_failed =
+            state.last_batch_failed_at.is_some_and(|at| at.elapsed() < avoided_for);
+        let is_avoided =
+            state.read_singly.contains(&entry.name) || has_just_failed || state.is_down();
         (!is_avoided).then(|| state.join(group, entry, demand, GATHER))
     }
 
     fn removed(&self, entry: &BatchEntry) {
         let state = &mut *self.state.lock();
-        state.suspects.remove(&entry.name);
+        state.read_singly.remove(&entry.name);
         state.levels.remove(&entry.name);
     }
 }
@@ -168,10 +180,11 @@ async fn run(
 
 impl Batches {
     fn is_down(&self) -> bool {
-        self.unanswered >= DOWN_AFTER
+        self.request_failures >= DOWN_AFTER
     }
 
-    /// The batch that the entry is in, which may be a new one that takes names for `gather`.
+    /// Puts the entry into a batch, unless it is in one, and returns that batch's task. A new batch
+    /// takes more names for the time `gather`.
     fn join(
         &mut self,
         group: &Arc<BatchGroup>,
@@ -192,7 +205,8 @@ impl Batches {
         task.clone()
     }
 
-    /// Notes a reply's level, and returns the last known one. A partial reply cannot lower it.
+    /// Records the level in a reply, and returns the name's last known level. A partial reply
+    /// cannot lower it.
     fn update_level(&mut self, group: &BatchGroup, name: &Arc<str>, found: &SeriesSet) -> f64 {
         let earlier = self.levels.remove(name).unwrap_or(0.0);
         let level = match last_level(&found.series, &group.planner.query.metric) {
@@ -207,15 +221,16 @@ impl Batches {
         level
     }
 
-    /// Fills a batch up with the oldest readings that are past half their refresh.
+    /// Closes a batch and returns its entries. Spare room is filled with the names whose readings
+    /// are oldest, if those are past half their refresh.
     fn close(&mut self, group: &BatchGroup, batch: &Arc<Mutex<Batch>>) -> Vec<BatchEntry> {
         let open = self.open.take_if(|(open, _)| Arc::ptr_eq(open, batch));
         let batch = &mut *batch.lock();
         if let Some((_, task)) = open.filter(|_| batch.entries.len() < MAX_NAMES) {
             let mut others = group.entries();
             others.retain(|entry| {
-                let is_free =
-                    !self.pending.contains_key(&entry.name) && !self.suspects.contains(&entry.name);
+                let is_free = !self.pending.contains_key(&entry.name)
+                    && !self.read_singly.contains(&entry.name);
                 is_free
                     && entry.is_wanted(ASKED_LATELY)
                     && entry.read_at().is_some_and(|at| at.elapsed() >= group.refresh / 2)
@@ -228,30 +243,34 @@ impl Batches {
     }
 }
 
-/// Fails if it has given the entries no outcome, because a batch failed as a whole.
+/// Sends one request, and records each entry's outcome. It returns an error only if a batch failed
+/// as a whole, so that its entries got no outcome.
 async fn send(group: Arc<BatchGroup>, entries: Vec<BatchEntry>, demand: Demand) -> Result<()> {
-    let (planner, started) = (&group.planner, Instant::now());
+    let planner = &group.planner;
+    let started = Instant::now();
     let names: Vec<_> = entries.iter().map(|entry| entry.name.clone()).collect();
     let reply: Result<BatchReply> =
         group.queue.send(demand, planner.client.list_series(&planner.query, &names)).await;
     let state = &mut *planner.state.lock();
-    let is_unanswered = reply.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unavailable);
-    state.unanswered = if is_unanswered { state.unanswered.saturating_add(1) } else { 0 };
+    let is_unavailable = reply.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unavailable);
+    state.request_failures =
+        if is_unavailable { state.request_failures.saturating_add(1) } else { 0 };
     let error = match reply {
         Ok(outcomes) => {
             if names.len() > 1 {
-                state.failures = (0, None);
+                state.batch_failures = 0;
+                state.last_batch_failed_at = None;
             }
             for (entry, outcome) in entries.iter().zip(outcomes) {
-                let says_nothing = |found: &SeriesSet| {
+                let is_partial_zero = |found: &SeriesSet| {
                     let level = last_level(&found.series, &planner.query.metric);
                     found.is_partial && level.is_none_or(|level| level <= 0.0)
                 };
-                if names.len() > 1 && outcome.as_ref().is_ok_and(says_nothing) {
-                    state.suspects.insert(entry.name.clone());
+                if names.len() > 1 && outcome.as_ref().is_ok_and(is_partial_zero) {
+                    state.read_singly.insert(entry.name.clone());
                     entry.postpone(Duration::ZERO, None);
                 } else {
-                    state.suspects.remove(&entry.name);
+                    state.read_singly.remove(&entry.name);
                     let outcome = outcome.map(|found| SeriesSet {
                         last_level: state.update_level(&group, &entry.name, &found),
                         ..found
@@ -264,11 +283,12 @@ async fn send(group: Arc<BatchGroup>, entries: Vec<BatchEntry>, demand: Demand) 
         Err(error) => error,
     };
     if matches!(error.kind(), ErrorKind::Invalid | ErrorKind::Limit) {
-        state.suspects.extend(names);
+        state.read_singly.extend(names);
     }
     match (&entries[..], error.kind()) {
         ([alone], _) => alone.record(Err(error), started),
-        // These are about the credential, the project or the metric, and so are each name's own.
+        // These errors are about the credential, the project or the metric, so each name would get
+        // the same if it were read alone.
         (
             _,
             ErrorKind::Denied | ErrorKind::NotFound | ErrorKind::Unresolved | ErrorKind::Throttled,
@@ -279,7 +299,8 @@ async fn send(group: Arc<BatchGroup>, entries: Vec<BatchEntry>, demand: Demand) 
             }
         }
         (_, ErrorKind::Unavailable) => {
-            state.failures = (state.failures.0.saturating_add(1), Some(Instant::now()));
+            state.batch_failures = state.batch_failures.saturating_add(1);
+            state.last_batch_failed_at = Some(Instant::now());
             let delay = backoff_delay(1, fastrand::f64(), None).min(group.refresh / 4);
             for entry in &entries {
                 entry.postpone(delay, None);

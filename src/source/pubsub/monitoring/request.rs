@@ -10,16 +10,21 @@ use http::{HeaderMap, StatusCode};
 use serde::de::IgnoredAny;
 use url::Url;
 
-use super::{ClockSkew, Query, TIMEOUT, timestamp};
+use super::{ClockSkew, Query, TIMEOUT};
 use crate::{
     base::{ErrorKind, Result},
     cloud::{MAX_REPLY, read_body},
-    source::pubsub::{PubSubClient, client::unbuildable, errors::LIST_SERIES},
+    source::pubsub::{
+        PubSubClient,
+        errors::{LIST_SERIES, setup_error},
+        time::timestamp,
+    },
 };
 
-/// Google's default is 100,000, which could pass the limit on a reply's size.
+/// The points in a page. Google's default is 100,000, which could exceed the limit on a reply's
+/// size.
 const PAGE_POINTS: u32 = 20_000;
-/// With no series, Google's reply has some of these or is `{}`.
+/// The fields that a list of series can have. A reply with no series has some of these, or is `{}`.
 const FIELDS: [&str; 5] = ["timeSeries", "nextPageToken", "executionErrors", "unit", "unreachable"];
 
 impl PubSubClient {
@@ -40,7 +45,7 @@ impl PubSubClient {
             ("prettyPrint", "false".into()),
         ];
         let url = format!("{endpoint}/v3/projects/{}/timeSeries", query.project);
-        Url::parse_with_params(&url, parameters).map_err(unbuildable)
+        Url::parse_with_params(&url, parameters).map_err(setup_error)
     }
 
     pub(super) async fn series_page(
@@ -54,9 +59,10 @@ impl PubSubClient {
         }
         let request = self.transport.http.get(url).headers(self.authorization().await?);
         let page = async {
-            let mut response = request.timeout(TIMEOUT).send().await.map_err(broken)?;
+            let mut response = request.timeout(TIMEOUT).send().await.map_err(transport_error)?;
             let clock_skew = ClockSkew::of(response.headers());
-            let Some(body) = read_body(&mut response, MAX_REPLY).await.map_err(broken)? else {
+            let Some(body) = read_body(&mut response, MAX_REPLY).await.map_err(transport_error)?
+            else {
                 let fault = "the reply is over the limit of 16 MiB; shorten timeHorizon";
                 return Err(SdkError::deser(ErrorKind::Limit.error(fault)));
             };
@@ -66,7 +72,7 @@ impl PubSubClient {
     }
 }
 
-fn broken(error: reqwest::Error) -> SdkError {
+fn transport_error(error: reqwest::Error) -> SdkError {
     if error.is_timeout() { SdkError::timeout(error) } else { SdkError::io(error.without_url()) }
 }
 
@@ -76,7 +82,9 @@ fn parse(
     body: Vec<u8>,
 ) -> Result<ListTimeSeriesResponse, SdkError> {
     if status != StatusCode::OK {
-        let (code, headers, body) = (status.as_u16(), headers.clone(), body.into());
+        let code = status.as_u16();
+        let headers = headers.clone();
+        let body = body.into();
         return Err(match Status::try_from(&body) {
             Ok(status) => SdkError::service_with_http_metadata(status, Some(code), Some(headers)),
             Err(_) => SdkError::http(code, headers, body),

@@ -1,4 +1,4 @@
-//! What counting may take: messages and bytes for each listener, and memory for all together. The
+//! The limits on counting: messages and bytes for each listener, and memory for all together. The
 //! scaler enforces these itself, because Pub/Sub's flow control limits only what is unacknowledged.
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
@@ -13,7 +13,8 @@ pub(super) const MAX_BYTES: u64 = 100 << 20;
 /// The memory that all listeners together may use for counting.
 pub(super) const MAX_MEMORY: usize = 64 << 20;
 
-/// What a listener has been handed in the last period, whether or not it was counted.
+/// The messages and bytes that a listener has received in the last [`PERIOD`], whether or not they
+/// were counted.
 #[derive(Default)]
 pub(super) struct PullBudget {
     /// Oldest first, and at most one a second.
@@ -46,7 +47,8 @@ impl PullBudget {
     }
 }
 
-/// A listener's part of the process's limit, at a permit for each byte. An idle one has none.
+/// A listener's share of [`MAX_MEMORY`], held as one permit for each byte. An idle listener holds
+/// none.
 pub(super) struct MemoryShare {
     limit: Arc<Semaphore>,
     held: Option<OwnedSemaphorePermit>,

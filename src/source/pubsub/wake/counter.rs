@@ -30,7 +30,7 @@ const BYTES_PER_ID: usize = 24;
 pub(crate) struct Counted {
     /// How many messages were published in each second, in order.
     pub(crate) published: Vec<(Second, u64)>,
-    /// False if it has listened for only a part of that time.
+    /// False if the counter has listened for only a part of that time.
     pub(crate) is_complete: bool,
 }
 
@@ -38,7 +38,8 @@ pub(super) struct BurstCounter {
     hold: Duration,
     /// When counting began. The seek was to one hold before this, to learn the earlier flow.
     started: SystemTime,
-    /// From when it gets every message. Without a replay, it misses those that an earlier counter took.
+    /// The counter gets every message that was published from this time on. Without a replay, it
+    /// misses those that an earlier counter acknowledged.
     complete_from: SystemTime,
     buckets: Buckets,
     replay: Replay,
@@ -54,8 +55,10 @@ pub(super) struct BurstCounter {
 struct Intake {
     budget: PullBudget,
     memory: MemoryShare,
-    /// Hashes of message IDs: those since `rotated_at`, and those of the minute before.
-    seen: [HashSet<u64>; 2],
+    /// Hashes of the IDs of the messages since `rotated_at`.
+    new_ids: HashSet<u64>,
+    /// The same for the minute before that.
+    old_ids: HashSet<u64>,
     rotated_at: Instant,
 }
 
@@ -66,25 +69,41 @@ impl BurstCounter {
         expects_replay: bool,
         memory: MemoryShare,
     ) -> Self {
-        let (now, (buckets, budget, seen)) = (Instant::now(), Default::default());
-        let intake = Some(Intake { budget, memory, seen, rotated_at: now });
+        let now = Instant::now();
+        let intake = Some(Intake {
+            budget: PullBudget::default(),
+            memory,
+            new_ids: HashSet::new(),
+            old_ids: HashSet::new(),
+            rotated_at: now,
+        });
         let replay = Replay::new(started, hold, expects_replay);
         let complete_from = if expects_replay { started - hold } else { started };
-        Self { hold, started, complete_from, buckets, replay, pulled_at: now, limit: 0, intake }
+        Self {
+            hold,
+            started,
+            complete_from,
+            buckets: Buckets::new(),
+            replay,
+            pulled_at: now,
+            limit: 0,
+            intake,
+        }
     }
 
     pub(super) fn stopped_at(&self) -> Option<Instant> {
         self.intake.is_none().then_some(self.pulled_at)
     }
 
-    /// Whether a new pull can go on where the last ended, with no seek. What has been acknowledged
-    /// may not come again, so a new counter would take a steady flow for a burst.
+    /// Whether a new pull can go on with this counter, with no seek. That is better than a new
+    /// counter, which may not get the acknowledged messages again, and would then take a steady
+    /// flow for a burst.
     pub(super) fn can_resume(&self) -> bool {
         self.intake.is_some() && self.pulled_at.elapsed() < self.hold
     }
 
-    /// Counts a batch, which is empty if it only shows that the pull works. Returns whether it has
-    /// a new message.
+    /// Counts a batch, and returns whether it has a new message. An empty batch only records that
+    /// the pull works.
     pub(super) fn add(&mut self, batch: &[ReceivedMessage], now: SystemTime, limit: u64) -> bool {
         self.free_old_ids();
         let oldest = self.oldest_kept(now);
@@ -97,7 +116,8 @@ impl BurstCounter {
         let mut wanted = batch.iter().filter(|message| !message.is_older_than(since));
 
         let bytes: u64 = batch.iter().map(|message| message.size).sum();
-        // Buffers hold the batch's ack IDs, and what arrives while those are sent.
+        // Reserve memory for the buffers too. They hold the batch's ack IDs, and whatever arrives
+        // while those are sent.
         let buffers = 2 * bytes.min(COUNTING_WINDOW.into()) as usize;
         if !intake.reserve(batch.len() * BYTES_PER_ID + buffers) {
             let limit = MAX_MEMORY >> 20;
@@ -131,17 +151,18 @@ impl BurstCounter {
         let Some(intake) = &mut self.intake else { return };
         let age = intake.rotated_at.elapsed();
         if age >= IDS_KEPT {
-            let newer = std::mem::take(&mut intake.seen[0]);
-            intake.seen[1] = if age < IDS_KEPT_AT_MOST { newer } else { HashSet::new() };
+            let newer = std::mem::take(&mut intake.new_ids);
+            intake.old_ids = if age < IDS_KEPT_AT_MOST { newer } else { HashSet::new() };
             intake.rotated_at = Instant::now();
             intake.reserve(0);
         }
     }
 
-    /// `None` once counting has stopped.
+    /// The messages that were published at `time` or later. `None` once counting has stopped.
     pub(super) fn published_since(&self, time: SystemTime, now: SystemTime) -> Option<Counted> {
         self.intake.as_ref()?;
-        // A pull that works shows that four times in a hold.
+        // A working pull updates `pulled_at` four times in a hold, so half a hold without that
+        // means that it has stopped.
         let is_pulling = self.pulled_at.elapsed() < self.hold / 2;
         let is_covered = time >= self.complete_from && second(time) >= self.oldest_kept(now);
         let is_replaying =
@@ -157,8 +178,9 @@ impl BurstCounter {
         second(now - self.hold).saturating_sub(REACH)
     }
 
-    /// `sampled` is the time of Monitoring's newest point. `None` if the earlier flow is not known
-    /// yet, or if a burst would not be seen.
+    /// The size of the present burst, where `sampled` is the time of Monitoring's newest point.
+    /// `None` if the earlier flow is not known yet, or if the counter has stopped and would miss a
+    /// burst.
     pub(super) fn surge(&self, sampled: Option<SystemTime>, now: SystemTime) -> Option<u64> {
         let as_of = self.stopped_at().unwrap_or_else(Instant::now);
         if self.replay.is_unfinished(&self.buckets, as_of) {
@@ -173,11 +195,11 @@ impl BurstCounter {
 impl Intake {
     /// Holds memory for the remembered IDs and `more` bytes. Says whether there was enough.
     fn reserve(&mut self, more: usize) -> bool {
-        self.memory.resize(self.seen.iter().map(HashSet::len).sum::<usize>() * BYTES_PER_ID + more)
+        self.memory.resize((self.new_ids.len() + self.old_ids.len()) * BYTES_PER_ID + more)
     }
 
     fn is_new(&mut self, id: &[u8]) -> bool {
         let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(id);
-        self.seen[0].insert(hash) && !self.seen[1].contains(&hash)
+        self.new_ids.insert(hash) && !self.old_ids.contains(&hash)
     }
 }

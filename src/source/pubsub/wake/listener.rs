@@ -1,4 +1,5 @@
-//! The one reader of a wake subscription.
+//! The listener of a wake subscription. All triggers that use the subscription share it, as its
+//! *members*.
 
 use std::{
     sync::{Arc, Weak, atomic::AtomicBool},
@@ -27,12 +28,12 @@ pub(super) struct Listener {
     label: String,
     members: Mutex<Members>,
     pub(super) members_changed: Notify,
-    /// The end of the latest hold. Streams follow it. It is also sent after safety checks, whose
-    /// verdict decides whether a member shares the hold.
+    /// The end of the latest hold, which streams watch. They are also notified after each safety
+    /// check, since its verdict decides whether the hold applies to their trigger.
     hold_ends: watch::Sender<Option<Instant>>,
     /// The counter outlasts the task, so that a stream that KEDA reopens still knows the earlier flow.
     pub(super) counter: Mutex<Option<BurstCounter>>,
-    /// From a failure of the task until a pull works again.
+    /// True from a failure of the task until a pull works again.
     pub(super) is_failing: AtomicBool,
 }
 
@@ -63,15 +64,14 @@ struct Members {
 
 impl Listener {
     pub(super) fn new(shared: Arc<WakeShared>, label: &str) -> Self {
-        let (members, members_changed, hold_ends, counter, is_failing) = Default::default();
         Self {
             shared,
             label: label.into(),
-            members,
-            members_changed,
-            hold_ends,
-            counter,
-            is_failing,
+            members: Mutex::default(),
+            members_changed: Notify::new(),
+            hold_ends: watch::Sender::new(None),
+            counter: Mutex::default(),
+            is_failing: AtomicBool::new(false),
         }
     }
 
@@ -103,9 +103,9 @@ impl Listener {
         }
     }
 
-    /// The end of the wait that follows a spent budget, if the listener is in one. Counting resumes
-    /// only once a hold has run out, so that a busy topic is not drained. A member with a larger
-    /// `wakeCount` ends the wait.
+    /// When counting resumes, if it has stopped because its budget was spent. It resumes only once
+    /// a hold has run out, so that the scaler does not pull all the messages of a busy topic. A
+    /// member with a larger `wakeCount` ends the wait at once.
     pub(super) fn counting_resumes_at(&self) -> Option<Instant> {
         let limit = self.largest_limit()?;
         let counter = self.counter.lock();
@@ -118,7 +118,7 @@ impl Listener {
     /// The largest `wakeCount` of the members that may count.
     fn largest_limit(&self) -> Option<u64> {
         let may_count = |member: &&Member| {
-            member.safety.is_admitted() == Ok(true) && member.safety.can_count().is_ok()
+            member.safety.has_passed() == Ok(true) && member.safety.can_count().is_ok()
         };
         self.members.lock().streams.iter().filter(may_count).filter_map(|it| it.limit).max()
     }
@@ -151,8 +151,8 @@ impl Listener {
         self.members_changed.notify_one();
     }
 
-    /// Waits between two waking pulls. A member that joins meanwhile is checked, so that it shares
-    /// the hold at once. If it counts, the pause ends early.
+    /// Waits between two waking pulls. A member that joins meanwhile gets its safety check, so that
+    /// it shares the hold at once. If that member has `wakeCount`, the pause ends early.
     pub(super) async fn pause(&self) {
         let until_counting = async {
             while self.mode() == ListenMode::Waking {
@@ -163,7 +163,7 @@ impl Listener {
         timeout(self.pull_interval(), until_counting).await.ok();
     }
 
-    /// Checks every member, each with its own credential.
+    /// Runs the safety check of every member, each with its own credential.
     pub(super) async fn check(&self, max_age: Duration) -> Vec<(Arc<SafetyCheck>, Result<()>)> {
         let mut checks: Vec<_> =
             self.members.lock().streams.iter().map(|it| it.safety.clone()).collect();

@@ -30,9 +30,7 @@ use tokio::{
     time::{Instant, sleep_until, timeout_at},
 };
 
-pub(super) use self::{
-    counter::Counted, polled::PolledWake, safety::OWN_SUBSCRIPTION, streaming::PullEndpoint,
-};
+pub(super) use self::{counter::Counted, polled::PolledWake, safety::OWN_SUBSCRIPTION};
 use self::{
     listener::{Listener, Member},
     replies::ReceivedMessage,
@@ -63,7 +61,7 @@ pub(crate) enum FlowControl {
     Counting,
 }
 
-/// Why a pull ended, if not for a failure.
+/// Why a pull ended without an error.
 #[derive(Debug, PartialEq)]
 pub(crate) enum PullEnd {
     /// The scaler has had the messages that it wanted.
@@ -72,7 +70,7 @@ pub(crate) enum PullEnd {
     Closed,
 }
 
-/// What a trigger asks for.
+/// Identifies a safety check: one credential, and one pair of subscriptions.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct WakeKey {
     pub(crate) credential: Fingerprint,
@@ -154,7 +152,8 @@ impl Wake {
         self.member.safety.check(self.listener.pull_interval()).await
     }
 
-    /// The same for a call that can do without it. A verdict that is late leaves the last in force.
+    /// [`Self::verify`] for a call that can do without the result. If the check is late, the last
+    /// verdict stays in force.
     pub(crate) async fn verify_by(&self, deadline: Instant) {
         timeout_at(deadline, self.verify()).await.ok();
     }
@@ -165,11 +164,12 @@ impl Wake {
         safety.client.describe(&safety.key.wake).await
     }
 
-    /// Whether a message came within the hold. Failing the safety check is the trigger's error.
+    /// Whether the trigger is in a hold, because a message came lately. An error if the wake
+    /// subscription has failed the safety check.
     pub(crate) fn is_held(&self) -> Result<bool> {
-        let admitted =
-            self.member.safety.is_admitted().map_err(|error| error.context(&self.label))?;
-        Ok(admitted && self.listener.held_until().is_some())
+        let has_passed =
+            self.member.safety.has_passed().map_err(|error| error.context(&self.label))?;
+        Ok(has_passed && self.listener.held_until().is_some())
     }
 
     /// Whether the trigger has `wakeCount`.
@@ -190,14 +190,14 @@ impl Wake {
     /// The messages that were published at `time` or later. `None` while nothing is counted.
     pub(super) fn published_since(&self, time: SystemTime) -> Option<Counted> {
         let safety = &self.member.safety;
-        let may_count = safety.is_admitted() == Ok(true) && safety.can_count().is_ok();
+        let may_count = safety.has_passed() == Ok(true) && safety.can_count().is_ok();
         let counter = self.listener.counter.lock();
         counter.as_ref().filter(|_| may_count)?.published_since(time, safety.client.now())
     }
 
-    /// An error if something keeps its messages from being counted. A listener's own failure is not
-    /// quoted, since it may be that of another trigger's credential.
-    pub(super) fn is_counting(&self) -> Result<()> {
+    /// Fails if the messages are not being counted just now. A listener's own error is not quoted,
+    /// since it may come from another trigger's credential.
+    pub(super) fn require_counting(&self) -> Result<()> {
         self.is_held()?;
         self.can_count()?;
         let problem = if self.listener.is_failing.load(Ordering::Relaxed) {
@@ -217,7 +217,7 @@ impl Wake {
         self.can_count()?;
         let is_held = self.is_held()?;
         let counter = self.listener.counter.lock();
-        let Some(counter) = counter.as_ref().filter(|_| safety.is_admitted() == Ok(true)) else {
+        let Some(counter) = counter.as_ref().filter(|_| safety.has_passed() == Ok(true)) else {
             return Ok(None);
         };
         let surge = counter.surge(sampled, safety.client.now());
@@ -238,7 +238,8 @@ impl Wake {
     }
 }
 
-/// A stream's lasting demand on a wake subscription.
+/// Keeps a wake subscription's listener running for one stream, and tells the stream when the hold
+/// changes.
 pub(crate) struct WakeWatch {
     member: Member,
     listener: Arc<Listener>,

@@ -1,4 +1,5 @@
-//! A wake subscription that calls keep listening, since a ScaledJob opens no stream.
+//! A ScaledJob's wake subscription. A ScaledJob needs no stream, so each of KEDA's polls keeps the
+//! listener running for a while.
 
 use std::{sync::Arc, time::Duration};
 
@@ -10,7 +11,7 @@ use super::Wake;
 
 pub(crate) struct PolledWake {
     wake: Wake,
-    /// How long it listens after a call.
+    /// How long the listener runs after a poll.
     lease: Duration,
     /// When listening ends. `None` once it has.
     ends: Arc<Mutex<Option<Instant>>>,
@@ -32,7 +33,8 @@ impl PolledWake {
         if was_listening {
             return;
         }
-        let (listening, ends) = (self.wake.listen(), self.ends.clone());
+        let listening = self.wake.listen();
+        let ends = self.ends.clone();
         let remaining = move || {
             let mut ends = ends.lock();
             ends.take_if(|end| *end <= Instant::now());

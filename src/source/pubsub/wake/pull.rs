@@ -7,15 +7,15 @@ use google_cloud_gax::error::{Error as SdkError, rpc::Code};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
-    FlowControl, OnBatch, PullEnd, ReceivedMessage, WakeClient,
-    streaming::{HEARTBEAT, PullConnection, PullEndpoint},
+    FlowControl, OnBatch, PullEnd, ReceivedMessage, WakeClient, streaming::PullConnection,
 };
 use crate::{
     base::{Error, Result, root_cause},
     source::pubsub::{
         PubSubClient, Resource,
+        endpoint::{HEARTBEAT, PullEndpoint},
         errors::{ACKNOWLEDGE, PULL, SEEK},
-        monitoring::timestamp,
+        time::timestamp,
     },
 };
 
@@ -66,11 +66,13 @@ impl WakeClient for PubSubClient {
 
 enum PullFault {
     Stream(SdkError),
-    /// Unacknowledged messages fill the pull's window, and no more would come.
+    /// A failed acknowledgement ends the pull. Otherwise unacknowledged messages would fill its
+    /// flow control window, and no more would come.
     Acknowledgement(Error),
 }
 
-/// Tries twice, each time with the current token: a pull can outlast the one that opened it.
+/// Acknowledges messages, with one retry. Each attempt uses the current token, since a pull can
+/// outlast the token that opened it.
 async fn acknowledge(
     client: PubSubClient,
     connection: PullConnection,
@@ -87,12 +89,13 @@ async fn acknowledge(
     }
 }
 
-/// Takes together what has arrived so far. An empty batch is the answer to a heartbeat.
+/// Groups the messages that have already arrived into batches. An empty batch is the answer to a
+/// heartbeat.
 fn batches(
     messages: impl Stream<Item = Result<Option<ReceivedMessage>, SdkError>>,
 ) -> impl Stream<Item = Result<Vec<ReceivedMessage>, SdkError>> {
     messages.ready_chunks(MAX_BATCH).flat_map(|mut ready| {
-        // Nothing follows an error, but the messages before it count.
+        // An error is always the last item. The messages before it are still passed on.
         let error = ready.pop_if(|last| last.is_err()).and_then(Result::err);
         let batch = (!ready.is_empty()).then(|| ready.into_iter().flatten().flatten().collect());
         stream::iter(batch.map(Ok).into_iter().chain(error.map(Err)))
@@ -106,8 +109,8 @@ async fn receive<A: Future<Output = Result<()>>>(
 ) -> Result<PullEnd, PullFault> {
     let opened = Instant::now();
     let mut batches = Box::pin(batches.take_until(sleep(MAX_AGE)));
-    // Google's emulator answers no heartbeat, so silence counts only once one has been answered.
-    // Until then the connection's own pings watch it.
+    // Google's emulator answers no heartbeat, so silence is a fault only once one has been
+    // answered. Until then, HTTP/2's pings detect a dead connection.
     let mut silence_limit = Duration::MAX;
     loop {
         let next = timeout(silence_limit, batches.next()).await;
@@ -121,7 +124,8 @@ async fn receive<A: Future<Output = Result<()>>>(
             Err(silence) => return Err(PullFault::Stream(SdkError::timeout(silence))),
         };
         if batch.is_empty() {
-            // The first reply may be one that every pull gets, with the subscription's properties.
+            // An early empty reply is not a heartbeat's answer. Every pull may get one at its
+            // start, with the subscription's properties.
             if opened.elapsed() >= HEARTBEAT {
                 silence_limit = SILENCE;
             }
@@ -137,8 +141,9 @@ async fn receive<A: Future<Output = Result<()>>>(
     }
 }
 
-/// Whether a healthy pull can end so. Pub/Sub ends pulls with these codes, a token runs out under
-/// one, and proxies reset long streams. If the cause lasts, the next pull fails at once and reports it.
+/// Whether a healthy pull can end with this error. Pub/Sub itself ends pulls with these codes, a
+/// token can expire during a pull, and proxies reset long streams. If the cause lasts, the next
+/// pull fails at once and reports it.
 fn is_routine(error: &SdkError) -> bool {
     use Code::{
         Aborted, Cancelled, DeadlineExceeded, Internal, Unauthenticated, Unavailable, Unknown,
@@ -154,7 +159,8 @@ fn is_routine(error: &SdkError) -> bool {
                 | Unavailable
                 | Unknown
         ),
-        // A connection whose pings go unanswered has been deaf for a while, which is a fault.
+        // A time-out means that pings went unanswered. Messages could not arrive for that long, so
+        // it is a fault.
         None => error.is_io() && !root_cause(error).contains("timed out"),
     }
 }

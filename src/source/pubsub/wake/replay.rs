@@ -17,14 +17,14 @@ use super::{
 use crate::source::pubsub::time::second;
 
 const SEEK_DELAY: Duration = Duration::from_mins(1);
-/// So long with no message counts as the end of a replay, or of a flow.
+/// A pause of this length between messages counts as the end of a replay, or of a flow.
 const PAUSE: Duration = Duration::from_secs(3);
 
 pub(super) struct Replay {
     /// When counting began.
     started: SystemTime,
-    /// Only the replay brings messages from before this. Later ones may just have been left
-    /// unacknowledged while the scaler restarted.
+    /// A message from before this time proves that the replay has begun. A later one may just have
+    /// been left unacknowledged while the scaler restarted.
     oldest_part_ends: SystemTime,
     /// When the seek must have applied. `None` once the replay has begun, or if none will come.
     expected_by: Option<Instant>,
@@ -62,15 +62,17 @@ impl Replay {
     /// Whether, as of `time`, earlier messages were still arriving or were likely yet to come.
     pub(super) fn is_unfinished(&self, buckets: &Buckets, time: Instant) -> bool {
         let is_recent = |at: Option<Instant>| at.is_some_and(|at| time < at + PAUSE);
-        // An idle topic has no replay, so its bursts must not wait for one. Only a flow that has not
-        // paused since the start is likely to have run before it.
+        // Wait for a replay only if messages have come without a pause since the start, since such
+        // a flow probably ran before it too. An idle topic has nothing to replay, and its bursts
+        // must not be delayed.
         let is_awaited = self.expected_by.is_some_and(|by| time < by)
             && is_recent(self.last_at)
             && !self.has_paused(buckets);
         is_awaited || is_recent(self.last_old_at)
     }
 
-    /// Goes by publish times, so that a pull that is slow to open does not look like a pause.
+    /// Whether the flow has paused since counting began. This goes by publish times, so that a pull
+    /// that is slow to open does not look like a pause.
     fn has_paused(&self, buckets: &Buckets) -> bool {
         let start = second(self.started);
         let seconds = buckets.range(start..).map(|(second, _)| *second);

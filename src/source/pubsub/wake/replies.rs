@@ -13,12 +13,12 @@ use prost::{
     bytes::{Buf, Bytes},
 };
 
-/// In `StreamingPullResponse`.
+/// A field number in `StreamingPullResponse`.
 const RECEIVED_MESSAGES: u64 = 1;
-/// In `ReceivedMessage`.
+/// Field numbers in `ReceivedMessage`.
 const ACK_ID: u64 = 1;
 const MESSAGE: u64 = 2;
-/// In `PubsubMessage`.
+/// Field numbers in `PubsubMessage`.
 const MESSAGE_ID: u64 = 3;
 const PUBLISH_TIME: u64 = 4;
 /// The most that is kept of a field. The longest, an ack ID, has about 200 bytes.
@@ -114,7 +114,8 @@ impl<S: Stream<Item = Result<Bytes>> + Unpin> ReplyReader<S> {
         Ok(())
     }
 
-    /// The number and the end of the next field that has a length. No other kind is needed.
+    /// Finds the next length-delimited field, and returns its number and its end. Fields of other
+    /// wire types are skipped, since none is needed.
     async fn field(&mut self, end: u64) -> Result<Option<(u64, u64)>> {
         while self.position < end {
             let key = self.varint().await?;
@@ -124,14 +125,15 @@ impl<S: Stream<Item = Result<Bytes>> + Unpin> ReplyReader<S> {
                 5 => self.skip_to(self.position + 4).await?,
                 2 => {
                     let own_end = self.varint().await?.saturating_add(self.position);
-                    return (own_end <= end)
-                        .then_some(Some((key >> 3, own_end)))
-                        .ok_or_else(malformed);
+                    if own_end > end {
+                        return Err(malformed());
+                    }
+                    return Ok(Some((key >> 3, own_end)));
                 }
                 _ => return Err(malformed()),
             }
         }
-        (self.position == end).then_some(None).ok_or_else(malformed)
+        if self.position == end { Ok(None) } else { Err(malformed()) }
     }
 
     async fn varint(&mut self) -> Result<u64> {
@@ -173,7 +175,7 @@ impl<S: Stream<Item = Result<Bytes>> + Unpin> ReplyReader<S> {
         Ok(())
     }
 
-    /// Whether there is another byte.
+    /// Reads the next chunk if the present one is used up. Returns `false` at the end of the body.
     async fn fill(&mut self) -> Result<bool> {
         while self.chunk.is_empty() {
             match self.body.try_next().await? {

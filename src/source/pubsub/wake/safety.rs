@@ -29,8 +29,9 @@ pub(super) struct SafetyCheck {
 
 #[derive(Clone)]
 struct Passed {
-    /// Why its messages cannot be counted, though they can wake.
-    obstacle: Option<&'static str>,
+    /// A setting under which the subscription can wake a workload, but its messages cannot be
+    /// counted.
+    uncountable_setting: Option<&'static str>,
     retains_acked: bool,
 }
 
@@ -40,16 +41,17 @@ impl SafetyCheck {
     }
 
     /// The last verdict: an error if the subscription is unsafe, and `false` if there is no verdict
-    /// yet. An outage leaves it as it was.
-    pub(super) fn is_admitted(&self) -> Result<bool> {
+    /// yet. An outage of Pub/Sub leaves the verdict as it was.
+    pub(super) fn has_passed(&self) -> Result<bool> {
         self.verdict.last_good().transpose().map(|passed| passed.is_some())
     }
 
     /// An error if the subscription is safe, but has a setting under which `wakeCount` cannot work.
     pub(super) fn can_count(&self) -> Result<()> {
-        let obstacle = self.verdict.last_good().and_then(|verdict| verdict.ok()?.obstacle);
-        obstacle.map_or(Ok(()), |obstacle| {
-            Err(ErrorKind::Invalid.error(format!("it cannot be counted, because it has {obstacle}; create it without that, or remove wakeCount (in a ScaledJob, wakeSubscription)")))
+        let uncountable_setting =
+            self.verdict.last_good().and_then(|verdict| verdict.ok()?.uncountable_setting);
+        uncountable_setting.map_or(Ok(()), |setting| {
+            Err(ErrorKind::Invalid.error(format!("it cannot be counted, because it has {setting}; create it without that, or remove wakeCount (in a ScaledJob, wakeSubscription)")))
         })
     }
 
@@ -61,12 +63,12 @@ impl SafetyCheck {
     /// Runs the check, unless one began less than `max_age` ago. Succeeds only if it was passed.
     pub(super) async fn check(&self, max_age: Duration) -> Result<()> {
         let is_expired = |last: &Loaded<Result<Passed>>| {
-            let kept = match &last.outcome {
+            let ttl = match &last.outcome {
                 Ok(Ok(_)) => max_age,
                 Err(error) if error.kind() == ErrorKind::Throttled => self.interval,
                 _ => max_age.min(FAILURE_TTL),
             };
-            last.started.elapsed() >= kept
+            last.started.elapsed() >= ttl
         };
         self.verdict.get(is_expired, || run(self.key.clone(), self.client.clone())).await?.map(drop)
     }
@@ -99,18 +101,24 @@ fn judge(wake: &Subscription, workload: &Subscription) -> Result<Passed> {
     } else if wake.has_dead_letter_policy {
         "it has a dead-letter policy, which would forward copies of messages that the workload has handled; run gcloud pubsub subscriptions update on it with --clear-dead-letter-policy"
     } else {
-        return Ok(Passed { obstacle: obstacle(wake), retains_acked: wake.retains_acked });
+        return Ok(Passed {
+            uncountable_setting: uncountable_setting(wake),
+            retains_acked: wake.retains_acked,
+        });
     };
     Err(unsafe_to_use(problem))
 }
 
-fn obstacle(wake: &Subscription) -> Option<&'static str> {
-    let obstacles = [
-        (wake.is_ordered, "message ordering, which holds messages back"),
-        (wake.is_exactly_once, "exactly-once delivery, which is too slow for a burst"),
-        (wake.has_transform, "a message transform, which can drop messages"),
-    ];
-    obstacles.into_iter().find_map(|(applies, obstacle)| applies.then_some(obstacle))
+fn uncountable_setting(wake: &Subscription) -> Option<&'static str> {
+    if wake.is_ordered {
+        Some("message ordering, which holds messages back")
+    } else if wake.is_exactly_once {
+        Some("exactly-once delivery, which is too slow for a burst")
+    } else if wake.has_transform {
+        Some("a message transform, which can drop messages")
+    } else {
+        None
+    }
 }
 
 fn unsafe_to_use(problem: &str) -> Error {

@@ -29,7 +29,7 @@ use tonic::{
     codec::{Codec, EncodeBody},
     codegen::Body as _,
     metadata::MetadataMap,
-    transport::{Channel, ClientTlsConfig, Endpoint},
+    transport::Channel,
 };
 use tonic_prost::ProstCodec;
 use tower::ServiceExt;
@@ -38,11 +38,14 @@ use super::{
     FlowControl,
     replies::{self, ReceivedMessage},
 };
-use crate::{base::Result, source::pubsub::client::unbuildable};
+use crate::{
+    base::Result,
+    source::pubsub::{
+        endpoint::{HEARTBEAT, PullEndpoint, TIMEOUT},
+        errors::setup_error,
+    },
+};
 
-/// The time between heartbeats, on the stream and on the connection, as in Google's own clients.
-pub(super) const HEARTBEAT: Duration = Duration::from_secs(30);
-const TIMEOUT: Duration = Duration::from_secs(15);
 /// How long Pub/Sub has to end a pull after its last request, before the call is cancelled.
 const CLOSING_TIME: Duration = Duration::from_secs(1);
 /// The shortest lease that Pub/Sub allows. A stream that has just been closed can still be handed a
@@ -53,27 +56,8 @@ pub(super) const COUNTING_WINDOW: u32 = 128 << 10;
 /// Unacknowledged messages and bytes while counting: few enough to be read well within a lease.
 const COUNTING_OUTSTANDING: (i64, i64) = (1000, 4 << 20);
 
-/// Pub/Sub's address and the CA roots, which all pulls share.
-pub(crate) struct PullEndpoint(Endpoint);
-
-impl PullEndpoint {
-    pub(super) fn new(url: String) -> Result<Self> {
-        let is_tls = url.starts_with("https:");
-        let endpoint = Endpoint::from_shared(url)
-            .map_err(unbuildable)?
-            .connect_timeout(TIMEOUT)
-            .http2_keep_alive_interval(HEARTBEAT)
-            .keep_alive_timeout(TIMEOUT)
-            .keep_alive_while_idle(true);
-        if !is_tls {
-            return Ok(Self(endpoint));
-        }
-        let tls = ClientTlsConfig::new().with_native_roots().timeout(TIMEOUT);
-        endpoint.tls_config(tls).map(Self).map_err(unbuildable)
-    }
-}
-
-/// A connection for one pull: Google serves 100 streams on one, and a dead one is not inherited.
+/// A connection for one pull. Pulls do not share one, because Google allows only 100 streams on a
+/// connection, and so that a new pull never starts on a dead one.
 #[derive(Clone)]
 pub(super) struct PullConnection {
     channel: Channel,
@@ -92,7 +76,7 @@ impl PullConnection {
         let mut routing = url::form_urlencoded::Serializer::new(String::new());
         let routing =
             HeaderValue::try_from(routing.append_pair("subscription", &subscription).finish());
-        let routing = routing.map_err(unbuildable)?;
+        let routing = routing.map_err(setup_error)?;
         let window = matches!(flow, FlowControl::Counting).then_some(COUNTING_WINDOW);
         let channel = endpoint.0.clone().initial_stream_window_size(window).connect_lazy();
         Ok(Self { channel, subscription, routing, flow })
@@ -120,7 +104,8 @@ impl PullConnection {
             max_outstanding_bytes,
             protocol_version: 1,
         };
-        // The connection's own task sends the heartbeats, and the requests last as long as they do.
+        // The connection's own task sends the heartbeats. The stream of requests stays open until
+        // `keeps_requests` is dropped.
         let (keeps_requests, dropped) = oneshot::channel::<()>();
         let heartbeats = stream::repeat(()).then(|()| sleep(HEARTBEAT)).take_until(dropped);
         let requests =
@@ -218,7 +203,7 @@ fn refusal(status: &tonic::Status) -> SdkError {
     SdkError::service(Status::default().set_code(code).set_message(status.message()))
 }
 
-// Only the fields that are used.
+// These messages have only the fields that are used.
 
 #[derive(prost::Message)]
 struct StreamingPullRequest {
@@ -231,7 +216,8 @@ struct StreamingPullRequest {
     /// 0 is no limit.
     #[prost(int64, tag = "8")]
     max_outstanding_bytes: i64,
-    /// From 1, Pub/Sub answers an empty request with an empty reply.
+    /// From version 1, Pub/Sub answers an empty request with an empty reply, which serves as a
+    /// heartbeat.
     #[prost(int64, tag = "10")]
     protocol_version: i64,
 }

@@ -1,6 +1,7 @@
-//! The size of a burst that Monitoring has not shown yet: the most messages in any 30 seconds since
-//! its newest point, less the most in any 30 seconds of the minutes before. The workers were
-//! absorbing that earlier flow, or else Monitoring's value has what they left.
+//! The *surge*: the size of a burst that Monitoring has not shown yet. It is the most messages in
+//! any 30 seconds since Monitoring's newest point, minus the most in any 30 seconds of the minutes
+//! before. That earlier flow is subtracted because the workers were keeping up with it, or else
+//! Monitoring's value already has what they left.
 
 use std::{collections::BTreeMap, ops::RangeInclusive};
 
@@ -8,7 +9,8 @@ use std::{collections::BTreeMap, ops::RangeInclusive};
 pub(super) type Buckets = BTreeMap<u64, u64>;
 
 pub(super) const WINDOW: u64 = 30;
-/// The earlier windows end between this and one window before Monitoring's point.
+/// The windows of the earlier flow end between this many seconds and one [`WINDOW`] before
+/// Monitoring's point.
 const BASELINE: u64 = 240;
 /// How far before Monitoring's point a bucket can still matter.
 pub(super) const REACH: u64 = BASELINE + WINDOW;

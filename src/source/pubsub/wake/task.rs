@@ -26,7 +26,7 @@ pub(super) struct ListenTask {
     failures: u32,
     /// Which member's credential to use. It moves on only after a failure.
     turn: usize,
-    /// Held from a failure until a pull works again.
+    /// Counts the listener in the gauge of failing ones, from a failure until a pull works again.
     failing: Option<GaugeGuard>,
 }
 
@@ -48,7 +48,8 @@ impl ListenTask {
                     if error.kind() == ErrorKind::Throttled {
                         pause = pause.max(self.listener.pull_interval());
                     }
-                    // A new member ends the pause, since it may have the right that the others lack.
+                    // A new member ends the pause, since its credential may have the permission
+                    // that the others lack.
                     timeout(pause, self.listener.members_changed.notified()).await.ok();
                 }
             }
@@ -69,7 +70,8 @@ impl ListenTask {
 
     /// Seeks, and pulls up to the first new message.
     async fn next_message(&mut self, safety: &Arc<SafetyCheck>) -> Result<PullEnd> {
-        let (listener, client) = (self.listener.clone(), &safety.client);
+        let listener = self.listener.clone();
+        let client = &safety.client;
         // A running counter is dropped, because it would never see the messages that this seek skips.
         listener.counter.lock().take_if(|counter| counter.stopped_at().is_none());
         let one_hold_back = client.now() - listener.shared.hold;
@@ -98,7 +100,8 @@ impl ListenTask {
         limit: u64,
         started: SystemTime,
     ) -> Result<PullEnd> {
-        let (listener, client) = (self.listener.clone(), &safety.client);
+        let listener = self.listener.clone();
+        let client = &safety.client;
         let shared = &listener.shared;
         if !listener.counter.lock().as_ref().is_some_and(BurstCounter::can_resume) {
             client.seek(&safety.key.wake, started - shared.hold).await?;
@@ -119,7 +122,10 @@ impl ListenTask {
                 last_message_at = Some(client.now());
                 listener.renew_hold();
             }
-            counter.stopped_at().map_or(ControlFlow::Continue(()), |_| ControlFlow::Break(()))
+            match counter.stopped_at() {
+                Some(_) => ControlFlow::Break(()),
+                None => ControlFlow::Continue(()),
+            }
         };
         let pull = client.pull(&safety.key.wake, FlowControl::Counting, &mut until_spent);
         let end = self.supervise(safety, ListenMode::Counting { limit }, pull).await;
