@@ -41,7 +41,8 @@ impl FileInput {
         for file in files::read(paths)? {
             let name: Arc<str> = file.name.as_str().into();
             let position = |line| FileLine { file: name.clone(), line };
-            let (mut positions, mut handled) = (Vec::new(), Vec::new());
+            let mut positions = Vec::new();
+            let mut handled = Vec::new();
             if let Ok(parsed) = &file.parsed {
                 for object in ParsedText::new(&file.name, &file.text, parsed).objects() {
                     let count = manifest::triggers(object.value).len();

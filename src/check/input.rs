@@ -1,6 +1,7 @@
 //! The triggers to check, from manifests, the cluster or arguments.
 
 use std::{
+    borrow::Cow,
     cell::LazyCell,
     collections::{HashMap, HashSet},
     sync::Arc,
@@ -9,15 +10,15 @@ use std::{
 use serde_json::{Map, Value, json};
 
 use super::{
-    CheckOptions,
     files::{FileLine, InputObject},
+    options::CheckOptions,
     refusals, unread,
 };
 use crate::{
     base::{ErrorKind, Result, quote},
     cluster::{Cluster, Match},
     keda::{Scalable, ScaleTrigger},
-    manifest::{self, Adopter, InputObjects},
+    manifest::{self, InputObjects},
     migrate::{Authentications, Conversion, Converter, Direction, Force, Note, Route, guard},
     source::SourceType,
 };
@@ -72,13 +73,15 @@ pub(super) async fn cases(
     let to_convert = objects.iter().map(|it| &it.value).filter(|object| has_built_in(object));
     let authentications = input.authentications(to_convert, cluster).await;
     // Nothing is changed here, so what would harm an object is only a warning.
-    let (direction, force) = (Direction::To(&options.address), &[Force::Jobs, Force::Owned]);
+    let direction = Direction::To(&options.address);
+    let force = &[Force::Jobs, Force::Owned];
     let route = Route { direction, from: None, force, policy: &options.engine.policy };
     let converter = Converter { route, authentications: Authentications::of(&authentications) };
     let addresses =
         LazyCell::new(|| own_addresses(objects.iter().map(|it| &it.value), &options.address));
 
-    let (mut cases, mut skipped) = (Vec::new(), 0);
+    let mut cases = Vec::new();
+    let mut skipped = 0;
     for InputObject { value, positions } in &objects {
         if manifest::triggers(value).is_empty() {
             continue;
@@ -93,8 +96,11 @@ pub(super) async fn cases(
         let outcomes = conversions.into_iter().map(|it| (it.index, it.outcome.map(|it| it.notes)));
         let mut migrations: HashMap<_, _> = outcomes.collect();
         let scalable = Arc::new(manifest::scalable(object));
-        let filled = options.offline.then(|| unread::with_stand_ins(object));
-        let adopter = Adopter::new(cluster, filled.as_deref().unwrap_or(object));
+        let to_try = match options.offline.then(|| unread::with_stand_ins(object)) {
+            Some(Cow::Owned(filled)) => Arc::new(manifest::scalable(&filled)),
+            _ => scalable.clone(),
+        };
+        let shape = refusals::object_shape(object);
         let twins = manifest::twins(&scalable);
 
         for (index, trigger) in scalable.spec.triggers.iter().enumerate() {
@@ -102,28 +108,33 @@ pub(super) async fn cases(
             let is_ours = manifest::is_own(trigger)
                 || (trigger.is_external() && addresses.iter().any(|it| trigger.points_at(it)));
             let is_mistyped = refusals::is_mistyped(trigger);
-            if migration.is_some() || is_ours || is_mistyped {
-                let migration = migration.transpose();
-                let accepted = match options.offline {
-                    _ if is_mistyped => {
-                        refusals::wrong_type(&trigger.kind, "external-push or external")
-                    }
-                    true => refusals::check(&manifest::triggers(value)[index]),
-                    false => Ok(()),
-                };
-                cases.push(Case {
-                    object: scalable.clone(),
-                    index,
-                    position: positions.get(index).cloned(),
-                    written: manifest::triggers(object)[index].clone(),
-                    from_arguments,
-                    has_twin: twins[index],
-                    matched: accepted.and(migration.clone()).and_then(|_| adopter.adopt(index)),
-                    migration: migration.ok().flatten(),
-                });
-            } else {
+            if migration.is_none() && !is_ours && !is_mistyped {
                 skipped += usize::from(trigger.is_external());
+                continue;
             }
+            let migration = migration.transpose();
+            let written = &manifest::triggers(object)[index];
+            let adopt = || {
+                if is_mistyped {
+                    return Err(refusals::wrong_type(&trigger.kind, "external-push or external"));
+                }
+                if options.offline {
+                    refusals::spelling(&manifest::triggers(value)[index])?;
+                }
+                shape.clone().and(refusals::trigger_shape(written))?;
+                migration.clone()?;
+                cluster.adopt(&to_try, index)
+            };
+            cases.push(Case {
+                object: scalable.clone(),
+                index,
+                position: positions.get(index).cloned(),
+                written: written.clone(),
+                from_arguments,
+                has_twin: twins[index],
+                matched: adopt(),
+                migration: migration.ok().flatten(),
+            });
         }
     }
     Ok((cases, skipped))
@@ -136,7 +147,8 @@ fn has_built_in(object: &Value) -> bool {
 
 /// Where the scaler is known to be. A trigger that points there is its own, whatever its `source` says.
 fn own_addresses<'a>(objects: impl Iterator<Item = &'a Value>, given: &str) -> HashSet<String> {
-    let triggers = objects.flat_map(|object| manifest::scalable(object).spec.triggers);
+    let scalables = objects.filter(|object| !manifest::triggers(object).is_empty());
+    let triggers = scalables.flat_map(|object| manifest::scalable(object).spec.triggers);
     let addresses = triggers.filter(manifest::is_own).map(|trigger| trigger.address().to_owned());
     addresses.filter(|address| !address.is_empty()).chain([given.to_owned()]).collect()
 }

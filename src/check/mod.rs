@@ -3,6 +3,7 @@
 mod checker;
 mod files;
 mod input;
+mod options;
 mod refusals;
 mod report;
 mod status;
@@ -11,11 +12,12 @@ mod text;
 mod unread;
 mod warnings;
 
-use std::{path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
+use std::{process::ExitCode, sync::Arc, time::Duration};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 
+pub(crate) use self::options::CheckOptions;
 use self::{
     checker::Checker,
     files::FileInput,
@@ -25,9 +27,8 @@ use self::{
 use crate::{
     base::{Environment, ErrorKind, Metrics, Result, Table, Terminal, output},
     cluster::{ApiServer, Cluster, RbacRole, WatchCache},
-    engine::{self, Engine},
-    manifest::{InputObjects, ScopeOptions},
-    migrate,
+    engine::Engine,
+    manifest::InputObjects,
     resolve::Resolver,
     source::SCHEMAS,
     trigger::Schema,
@@ -36,53 +37,6 @@ use crate::{
 /// Enough to fill Monitoring's batches.
 const AT_ONCE: usize = 100;
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
-
-#[derive(clap::Args)]
-#[group(skip)]
-#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
-pub(crate) struct CheckOptions {
-    /// One trigger's keys, or a cluster's objects
-    #[arg(value_name = "KEY=VALUE|KIND/NAME", conflicts_with = "file")]
-    arguments: Vec<String>,
-
-    /// A manifest, a folder, or `-` for standard input
-    #[arg(short, long, value_name = "PATH", conflicts_with = "all_namespaces")]
-    file: Vec<PathBuf>,
-
-    #[command(flatten)]
-    scope: ScopeOptions,
-
-    /// The scaler's address
-    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:9090", value_parser = migrate::address)]
-    address: String,
-
-    /// Read no cloud, cluster, variable or Secret
-    #[arg(long, conflicts_with_all = ["watch", "all_namespaces"])]
-    offline: bool,
-
-    /// Also fail on a warning, or on what is not checked
-    #[arg(long)]
-    strict: bool,
-
-    /// Show every trigger in full
-    #[arg(short, long)]
-    verbose: bool,
-
-    /// Print JSON, on one line for each report
-    #[arg(long)]
-    json: bool,
-
-    /// Show only the triggers that fail, here or in KEDA
-    #[arg(long)]
-    faults: bool,
-
-    /// Go on reading, and report each change
-    #[arg(long)]
-    watch: bool,
-
-    #[command(flatten)]
-    engine: engine::EngineOptions,
-}
 
 pub(crate) async fn run(mut options: CheckOptions) -> Result<ExitCode> {
     if options.offline {
@@ -124,7 +78,8 @@ async fn prepare(
     options: &CheckOptions,
     files: &mut FileInput,
 ) -> Result<(Arc<Checker>, Arc<[Case]>, usize)> {
-    let (engine, policy) = (&options.engine, &options.engine.policy);
+    let engine = &options.engine;
+    let policy = &options.engine.policy;
     let rights = RbacRole::of_command(&engine.cluster, &policy.environment);
     let api = ApiServer::configure(&engine.cluster, rights).await?;
     let is_outside_scaler = api.is_some() && rights == RbacRole::User;
@@ -195,7 +150,8 @@ async fn round(
 ) -> Result<Vec<Report>> {
     // Each is a task, since offline they only compute, and can then use every thread.
     let checks = stream::iter(0..cases.len()).map(|index| {
-        let (checker, cases) = (checker.clone(), cases.clone());
+        let checker = checker.clone();
+        let cases = cases.clone();
         tokio::spawn(async move { checker.check(&cases[index]).await })
     });
     let reports = checks.buffered(AT_ONCE).inspect(|_| done()).try_collect().await;

@@ -31,7 +31,7 @@ impl From<Error> for CheckError {
     }
 }
 
-/// The worst is the least.
+/// Sorts with the worst first.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) enum CheckOutcome {
@@ -181,7 +181,9 @@ impl Report {
         settings: &Settings,
         case: &Case,
     ) -> Result<()> {
-        let (object, reading, target) = (&case.object, &answer.reading, settings.target()?);
+        let object = &case.object;
+        let reading = &answer.reading;
+        let target = settings.target()?;
         if let Quality::Stale { reason, .. } = &reading.quality {
             self.warnings.push(format!("The value is stale: {reason}"));
         }
@@ -212,10 +214,9 @@ impl Report {
             self.migration_notes.retain(|note| *note != unseen);
         } else {
             let is_active = self.reading.as_ref().is_some_and(|reading| reading.active);
-            let from_keda = status::warnings(case, is_active);
-            self.keda_faults =
-                from_keda.iter().filter(|it| status::is_fault(case, it)).cloned().collect();
-            self.warnings.extend(from_keda);
+            let found = status::findings(case, is_active);
+            self.warnings.extend(found.faults.iter().cloned().chain(found.warnings));
+            self.keda_faults = found.faults;
         }
         self.warnings.extend(warnings::of_object(case).map(str::to_owned));
 

@@ -1,13 +1,13 @@
-//! What `--offline` takes to be good without a look, since the files do not settle it.
+//! What the files do not settle, and `--offline` therefore assumes to be good: placeholders, and
+//! authentications that differ under one name.
 
 use std::{borrow::Cow, collections::HashMap};
 
 use serde_json::Value;
 
 use crate::{
-    keda::Kind,
-    manifest::{self, text_at},
-    migrate::has_placeholder,
+    manifest::text_at,
+    migrate::{Authentications, has_placeholder},
     trigger::{Form, keys},
 };
 
@@ -17,9 +17,8 @@ const STAND_IN: &str = "placeholder";
 /// The authentications to judge triggers by. One with a placeholder is left out, and so are those that
 /// differ under one name, as in the folders of two environments.
 pub(super) fn authentications<'a>(objects: impl Iterator<Item = &'a Value>) -> Vec<Value> {
-    let kinds = [Kind::AUTHENTICATION, Kind::CLUSTER_AUTHENTICATION];
     let mut by_name: HashMap<[String; 3], Option<Value>> = HashMap::new();
-    for object in objects.filter(|object| manifest::is_keda(object, &kinds)) {
+    for object in objects.filter(|object| Authentications::is_one(object)) {
         let object = with_stand_ins(object);
         let name = ["/kind", "/metadata/namespace", "/metadata/name"]
             .map(|it| text_at(&object, it).into());

@@ -24,7 +24,8 @@ pub(super) fn of_stream(settings: &Settings, case: &Case) -> Option<String> {
 }
 
 pub(super) fn of_object(case: &Case) -> impl Iterator<Item = &'static str> {
-    let (object, trigger) = (&*case.object, case.trigger());
+    let object = &*case.object;
+    let trigger = case.trigger();
     let warnings = [
         (
             manifest::is_own(trigger)

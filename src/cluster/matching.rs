@@ -119,9 +119,10 @@ impl Cluster {
         self.matches(watched.into_iter().flatten(), request)
     }
 
-    /// The first trigger of `object`, as if the cluster had that.
-    pub(crate) fn adopt(self: &Arc<Self>, object: Scalable) -> Match {
-        Match { cluster: self.clone(), object: Arc::new(object), index: 0 }
+    /// The trigger of `object` at `index`, as if the cluster had that object.
+    pub(crate) fn adopt(self: &Arc<Self>, object: &Arc<Scalable>, index: usize) -> Result<Match> {
+        self.require_watched(&object.metadata.namespace)?;
+        Ok(Match { cluster: self.clone(), object: object.clone(), index })
     }
 
     fn matches(

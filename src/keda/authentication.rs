@@ -5,7 +5,8 @@ use std::fmt;
 use serde::{Deserialize, Deserializer};
 
 use super::{
-    CloudStoreSpec, Kind, PodIdentity, StoreCaller, StoreRef, VaultSpec, scalable::ObjectMeta,
+    CloudStoreSpec, Kind, ObjectMeta, ParameterRef, PodIdentity, StoreCaller, StoreRef, VaultSpec,
+    lenient::or_default,
 };
 use crate::{
     base::{ErrorKind, Result, quote},
@@ -33,7 +34,7 @@ impl AuthenticationRef {
     pub(crate) fn if_named<'de, D: Deserializer<'de>>(
         deserializer: D,
     ) -> Result<Option<Self>, D::Error> {
-        let given = Option::<Self>::deserialize(deserializer)?
+        let given = or_default::<_, Option<Self>>(deserializer)?
             .filter(|reference| !reference.name.is_empty());
         Ok(given.map(|reference| {
             if reference.kind.is_empty() { Self::new(&reference.name, false) } else { reference }
@@ -69,21 +70,6 @@ struct UnreadStore {
     secrets: Vec<ParameterRef>,
 }
 
-/// An entry of any source. Each source uses some of the fields.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(crate) struct ParameterRef {
-    parameter: String,
-    pub(crate) name: String,
-    pub(crate) key: String,
-    pub(crate) container_name: String,
-    pub(crate) path: String,
-    #[serde(rename = "type")]
-    pub(crate) kind: String,
-    pub(crate) id: String,
-    pub(crate) version: String,
-}
-
 /// Where an authentication says that a parameter's value is.
 #[derive(Clone, Copy)]
 pub(crate) enum Parameter<'a> {
@@ -107,8 +93,9 @@ impl Authentication {
         if let Some(path) = self.file_path() {
             return Some(Parameter::File(path));
         }
-        let (google, azure, vault) =
-            (&spec.gcp_secret_manager, &spec.azure_key_vault, &spec.hashi_corp_vault);
+        let google = &spec.gcp_secret_manager;
+        let azure = &spec.azure_key_vault;
+        let vault = &spec.hashi_corp_vault;
         let strongest_first = [
             last(&spec.bound_service_account_token)
                 .map(|_| Parameter::Unsupported("boundServiceAccountToken")),
@@ -125,14 +112,18 @@ impl Authentication {
         strongest_first.into_iter().flatten().next()
     }
 
-    /// Who reads `store` for `key`. Any other key's value can be learnt, by making it a queue's name.
-    /// So what the scaler's identity reads fills only a credential, unless an administrator wrote this.
+    /// Who signs in to `store` to read `key`. What the scaler's own identity reads may fill only a
+    /// credential, unless an administrator wrote this authentication. Otherwise a tenant could learn
+    /// any secret by making it a queue's name.
     pub(crate) fn caller<'a>(&self, store: StoreRef<'a>, key: Key) -> Result<StoreCaller<'a>> {
-        match store.caller()? {
-StoreCaller::Scaler if key.role != Role::Credential && !self.is_cluster_wide() => Err(ErrorKind::Denied.error(
-"what the scaler's own identity reads from a store may fill only a credential; use a ClusterTriggerAuthentication, or another caller for the store")),
-caller => Ok(caller),
-}
+        let caller = store.caller()?;
+        let is_scaler = matches!(caller, StoreCaller::Scaler);
+        if is_scaler && key.role != Role::Credential && !self.is_cluster_wide() {
+            return Err(ErrorKind::Denied.error(
+                "what the scaler's own identity reads from a store may fill only a credential; use a ClusterTriggerAuthentication, or another caller for the store",
+            ));
+        }
+        Ok(caller)
     }
 
     /// Whether KEDA would read a store or a file for any trigger that refers to this.

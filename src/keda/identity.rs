@@ -16,7 +16,7 @@ impl PodIdentity {
         self.0.get(field)?.as_str().map(text::trim).filter(|text| !text.is_empty())
     }
 
-    /// KEDA refuses a trigger whose authentication has that.
+    /// Whether an Azure `identityId` is given but empty, for which KEDA refuses the trigger.
     pub(crate) fn has_empty_id(&self) -> bool {
         self.get("podIdentity") == Some("azure-workload")
             && self.0.get("identityId").is_some_and(|id| id == "")

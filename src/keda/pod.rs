@@ -1,10 +1,27 @@
-//! Pod templates, as far as they give variables and a ServiceAccount.
+//! Workloads and their pod templates, as far as they give variables and a ServiceAccount.
 
 use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::{Kind, ScaleTarget};
+use super::{Kind, lenient::or_default};
+
+/// A reference to a workload.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct ScaleTarget {
+    pub(crate) api_version: String,
+    pub(crate) kind: String,
+    pub(crate) name: String,
+    pub(crate) env_source_container_name: String,
+}
+
+impl ScaleTarget {
+    /// As in KEDA, the default is `Deployment` whatever `apiVersion` is.
+    pub(crate) fn kind(&self) -> &str {
+        if self.kind.is_empty() { "Deployment" } else { &self.kind }
+    }
+}
 
 /// Any kind of scale target.
 #[derive(Deserialize)]
@@ -16,10 +33,10 @@ pub(crate) struct Workload {
 #[derive(Default, Deserialize)]
 pub(crate) struct WorkloadSpec {
     /// A custom kind may have none, or something else by that name.
-    #[serde(default, deserialize_with = "super::or_default")]
+    #[serde(default, deserialize_with = "or_default")]
     pub(crate) template: Arc<Template>,
     /// The workload that an Argo Rollout takes its template from.
-    #[serde(default, rename = "workloadRef", deserialize_with = "super::or_default")]
+    #[serde(default, rename = "workloadRef", deserialize_with = "or_default")]
     pub(crate) workload_ref: Option<Box<ScaleTarget>>,
 }
 

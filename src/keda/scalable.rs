@@ -4,7 +4,9 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde::Deserialize;
 
-use super::{Annotations, AuthenticationRef, KedaStatus, Kind, Template, or_default};
+use super::{
+    AuthenticationRef, KedaStatus, Kind, ObjectMeta, ScaleTarget, Template, lenient::or_default,
+};
 use crate::{
     base::text::trim,
     trigger::{JobScaling, is_from_env, keys},
@@ -14,28 +16,16 @@ use crate::{
 const POLLING_INTERVAL: u32 = 30;
 const COOLDOWN_PERIOD: u32 = 300;
 
-#[derive(Deserialize)]
+/// Where a manifest may have a placeholder or a mistake, a field with an unexpected shape reads as its
+/// default. The object can then still be listed and migrated, and `check::refusals` names the mistakes.
+#[derive(Default, Deserialize)]
+#[serde(default)]
 pub(crate) struct Scalable {
-    #[serde(default)]
     pub(crate) kind: String,
     pub(crate) metadata: ObjectMeta,
     pub(crate) spec: ScalableSpec,
-    #[serde(default, deserialize_with = "or_default")]
+    #[serde(deserialize_with = "or_default")]
     pub(crate) status: KedaStatus,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(crate) struct ObjectMeta {
-    pub(crate) name: String,
-    pub(crate) namespace: String,
-    #[serde(deserialize_with = "or_default")]
-    pub(crate) uid: Box<str>,
-    /// Counts the edits of the spec.
-    #[serde(deserialize_with = "or_default")]
-    pub(crate) generation: u64,
-    #[serde(deserialize_with = "or_default")]
-    pub(crate) annotations: Annotations,
 }
 
 #[derive(Default, Deserialize)]
@@ -43,10 +33,13 @@ pub(crate) struct ObjectMeta {
 pub(crate) struct ScalableSpec {
     pub(crate) triggers: Vec<ScaleTrigger>,
     /// A ScaledObject's.
+    #[serde(deserialize_with = "or_default")]
     pub(crate) scale_target_ref: ScaleTarget,
     /// A ScaledJob's.
+    #[serde(deserialize_with = "or_default")]
     pub(crate) job_target_ref: Option<JobTarget>,
     /// A ScaledJob's. A ScaledObject has it in `scale_target_ref`.
+    #[serde(deserialize_with = "or_default")]
     pub(crate) env_source_container_name: String,
     #[serde(flatten)]
     pub(crate) scaling: Scaling,
@@ -94,21 +87,13 @@ struct ScalingModifiers {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct ScaleTrigger {
-    #[serde(rename = "type")]
+    #[serde(rename = "type", deserialize_with = "or_default")]
     pub(crate) kind: String,
     pub(crate) metadata: BTreeMap<String, String>,
     #[serde(deserialize_with = "AuthenticationRef::if_named")]
     pub(crate) authentication_ref: Option<AuthenticationRef>,
+    #[serde(deserialize_with = "or_default")]
     pub(crate) metric_type: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(crate) struct ScaleTarget {
-    pub(crate) api_version: String,
-    pub(crate) kind: String,
-    pub(crate) name: String,
-    pub(crate) env_source_container_name: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -175,11 +160,13 @@ impl Scalable {
             && self.replicas(0.0, false) == 0
     }
 
-    /// What one trigger alone would give, for a value of `targets` times its target. KEDA decides
+    /// The replicas that one trigger alone would give, for a value of `targets` times its target. KEDA decides
     /// between zero and one by activity, and the HPA does the rest by the value.
     pub(crate) fn replicas(&self, targets: f64, active: bool) -> u64 {
-        let (scaling, wanted) = (&self.spec.scaling, targets.ceil() as u64);
-        let (min, max) = (scaling.min_replica_count, scaling.max_replica_count.unwrap_or(100));
+        let scaling = &self.spec.scaling;
+        let wanted = targets.ceil() as u64;
+        let min = scaling.min_replica_count;
+        let max = scaling.max_replica_count.unwrap_or(100);
         match scaling.idle_replica_count {
             Some(idle) if !active => idle,
             None if !active && min == 0 => 0,
@@ -187,13 +174,6 @@ impl Scalable {
             _ if self.is_job() => min.saturating_add(if active { wanted } else { 0 }).min(max),
             _ => wanted.max(min).max(1).min(max),
         }
-    }
-}
-
-impl ScaleTarget {
-    /// As in KEDA, this has its default whatever `apiVersion` is.
-    pub(crate) fn kind(&self) -> &str {
-        if self.kind.is_empty() { "Deployment" } else { &self.kind }
     }
 }
 
@@ -235,7 +215,8 @@ impl ScaleTrigger {
         })
     }
 
-    /// For triggers that look the same in a request, which does not carry `authenticationRef`.
+    /// Whether `twin`, whose requests look the same, has another `authenticationRef`. A request does not
+    /// carry that, so the scaler could not tell which credential to use.
     pub(crate) fn has_other_authentication(&self, twin: &Self) -> bool {
         self.named_authentications().next().is_none()
             && self.authentication_ref != twin.authentication_ref

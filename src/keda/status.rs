@@ -5,8 +5,6 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::base::text;
-
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct KedaStatus {
@@ -20,7 +18,7 @@ pub(crate) struct KedaStatus {
     health: BTreeMap<String, MetricHealth>,
     /// The one metric that the HPA has under `scalingModifiers`.
     pub(crate) composite_scaler_name: Option<String>,
-    /// The triggers' types when KEDA last began to reconcile it. Older releases lack it.
+    /// The triggers' types when KEDA last began to reconcile it. Older KEDA releases lack it.
     pub(crate) triggers_types: Option<String>,
 }
 
@@ -43,7 +41,8 @@ struct MetricHealth {
 impl KedaStatus {
     pub(crate) fn of(object: &Value) -> Self {
         let mut status = Self::deserialize(&object["status"]).unwrap_or_default();
-        // KEDA updates these two only under a `fallback`, and leaves them behind when that is removed.
+        // KEDA updates these two only under a `fallback`, and leaves them behind when that is removed:
+        // https://github.com/kedacore/keda/pull/5659
         if object["spec"]["fallback"].is_null() {
             status.health.clear();
             status.conditions.retain(|condition| condition.kind != "Fallback");
@@ -68,7 +67,7 @@ impl KedaStatus {
         self.condition("Ready", "False")
     }
 
-    /// The same, but only if KEDA could not set the object up. A failing trigger is no such reason.
+    /// The same reason, but only if KEDA could not set the object up, and not if a trigger merely fails.
     pub(crate) fn reconcile_failure(&self) -> Option<&str> {
         self.not_ready().filter(|_| self.has_reason("ScaledObjectCheckFailed"))
     }
@@ -108,22 +107,6 @@ impl KedaStatus {
     }
 }
 
-#[derive(Default, Deserialize)]
-pub(crate) struct Annotations {
-    #[serde(rename = "autoscaling.keda.sh/paused")]
-    paused: Option<String>,
-    #[serde(rename = "autoscaling.keda.sh/paused-replicas")]
-    paused_replicas: Option<String>,
-}
-
-impl Annotations {
-    /// Whether KEDA stops polling and deletes the HPA. It takes what is no boolean as true.
-    pub(crate) fn is_paused(&self) -> bool {
-        self.paused_replicas.is_some()
-            || self.paused.as_deref().is_some_and(|given| text::boolean(given).unwrap_or(true))
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -138,23 +121,5 @@ mod tests {
         } }));
         let found = [0, 1, 10].map(|index| (status.metric(index), status.failures(index)));
         assert_eq!(found, [(Some("s0-cron"), 0), (None, 0), (Some("s10-orders"), 2)]);
-    }
-
-    #[test]
-    fn a_pause_in_one_direction_is_no_pause() {
-        for (name, value, expected) in [
-            ("paused", "true", true),
-            ("paused", "yes", true),
-            ("paused", "False", false),
-            ("paused-replicas", "0", true),
-            ("paused-scale-in", "true", false),
-        ] {
-            let annotations = json!({ format!("autoscaling.keda.sh/{name}"): value });
-            assert_eq!(
-                Annotations::deserialize(annotations).unwrap().is_paused(),
-                expected,
-                "{name}: {value}"
-            );
-        }
     }
 }

@@ -4,12 +4,27 @@ use std::fmt;
 
 use serde::Deserialize;
 
-use super::{ParameterRef, PodIdentity};
+use super::PodIdentity;
 use crate::base::{ErrorKind, Result, quote, text::trim};
 
 /// Where KEDA's operator has its own token: up to 2.20, and from 2.21.
 const OPERATOR_TOKENS: [&str; 2] =
     ["/var/run/secrets/kubernetes.io/serviceaccount/token", "/var/run/secrets/keda-vault/token"];
+
+/// An entry of `secretTargetRef`, `env`, a store's `secrets` or the like. Each uses some of the fields.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct ParameterRef {
+    pub(super) parameter: String,
+    pub(crate) name: String,
+    pub(crate) key: String,
+    pub(crate) container_name: String,
+    pub(crate) path: String,
+    #[serde(rename = "type")]
+    pub(crate) kind: String,
+    pub(crate) id: String,
+    pub(crate) version: String,
+}
 
 #[derive(Default, Deserialize)]
 #[serde(default)]

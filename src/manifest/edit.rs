@@ -14,7 +14,7 @@ use super::{
 #[derive(Clone, Copy)]
 pub(crate) struct Place<'a> {
     node: &'a Node,
-    /// Whether a change here would change this value, and no other.
+    /// `false` if the value is absent, or if an alias repeats it, so that an edit would change other values too.
     is_editable: bool,
 }
 
@@ -65,7 +65,8 @@ impl<'a> Editor<'a> {
     /// The edited text. `None` if two edits overlap.
     pub(crate) fn finish(mut self) -> Option<String> {
         self.splices.sort_by_key(|(range, _)| (range.start, range.end));
-        let (mut edited, mut done) = (String::with_capacity(self.text.len()), 0);
+        let mut edited = String::with_capacity(self.text.len());
+        let mut done = 0;
         for (range, replacement) in &self.splices {
             edited.extend([self.text.get(done..range.start)?, replacement]);
             done = range.end;
@@ -120,7 +121,7 @@ impl<'a> Editor<'a> {
         };
         let mut gone: Vec<&str> =
             before.keys().filter(|key| !after.contains_key(*key)).map(String::as_str).collect();
-        // One that a merge key brought is written somewhere else.
+        // A key that came from a merge key (`<<`) is written elsewhere, and cannot be removed here.
         if !gone.iter().all(|name| entries.iter().any(|[key, _]| self.key(key) == *name)) {
             return None;
         }
@@ -159,7 +160,8 @@ impl<'a> Editor<'a> {
         let [key, _] = entries(mapping.node).iter().rfind(|[key, _]| self.key(key) == old_key)?;
         self.diff(self.descend(mapping, Some(key)), &old_key.into(), &new_key.into())?;
         let value = self.field(mapping, old_key);
-        // A value that has only the quotes that it needs gets only those that the new one needs.
+        // If the old value is quoted only where YAML requires it, write the new one that way too.
+        // Otherwise keep its style of quotes.
         if value.is_editable && self.text[value.span()] == notation.inline(old) {
             self.splices.push((value.span(), notation.inline(new)));
             return Some(());
@@ -170,7 +172,8 @@ impl<'a> Editor<'a> {
     /// `kept` is the index of the first entry that stays.
     fn remove(&mut self, entries: &[[Node; 2]], gone: &[&str], kept: usize, is_flow: bool) {
         let mut from = 0;
-        // What comes before the first key on its line, such as a dash, goes to the one that stays.
+        // When the first keys go, the first one that stays takes their place on the line, which may
+        // start with a list's dash.
         if kept > 0 && (is_flow || self.indent(&entries[0][0]).is_none()) {
             let leading = entries[0][0].span.start..entries[kept][0].span.start;
             self.splices.push((leading, String::new()));
@@ -191,13 +194,18 @@ impl<'a> Editor<'a> {
 
     /// The comments among an entry's lines, each on a line of its own.
     fn comments(&self, lines: Range<usize>, [key, value]: [&Node; 2]) -> String {
-        let (mut gaps, mut from, mut nodes) = (Vec::new(), lines.start, vec![value, key]);
+        let mut gaps = Vec::new();
+        let mut from = lines.start;
+        let mut nodes = vec![value, key];
         while let Some(node) = nodes.pop() {
             match &node.shape {
                 Shape::Mapping(_, children) | Shape::Sequence(children) => {
                     nodes.extend(children.iter().rev());
                 }
-                _ => gaps.push(std::mem::replace(&mut from, node.span.end)..node.span.start),
+                _ => {
+                    gaps.push(from..node.span.start);
+                    from = node.span.end;
+                }
             }
         }
         let gaps = gaps
@@ -210,7 +218,7 @@ impl<'a> Editor<'a> {
         comments.flat_map(|comment| [self.indent(key).unwrap_or_default(), comment]).collect()
     }
 
-    /// Before the first entry, and on a line of its own if that has one.
+    /// Adds an entry to a flow mapping, before its first one. If that starts a line, so does the new one.
     fn add_inline(&mut self, first: &Node, entry: &str) {
         let at = first.span.start;
         let space = &self.text[self.text[..at].trim_end().len()..at];
@@ -222,7 +230,7 @@ impl<'a> Editor<'a> {
         self.splices.push((at..at, format!("{entry},{space}")));
     }
 
-    /// Above the first entry that starts a line, and above the comments that describe it.
+    /// Adds an entry to a block mapping, above the first entry that starts a line and its comments.
     fn add_lines(&mut self, entries: &[[Node; 2]], entry: &str) -> Option<()> {
         let (key, indent) = entries.iter().find_map(|[key, _]| Some((key, self.indent(key)?)))?;
         let mut at = self.line_start(key.span.start);

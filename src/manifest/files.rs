@@ -28,7 +28,8 @@ pub(crate) struct ManifestFile {
     pub(crate) has_bom: bool,
     /// Whether writing `text` back would keep every byte.
     pub(crate) is_utf8: bool,
-    /// An error only for a file that was found in a folder, and says that it is skipped.
+    /// An error says why the file is skipped. Only a file that was found in a folder can be: one that
+    /// was named fails the command.
     pub(crate) parsed: Result<Parsed>,
 }
 
@@ -41,8 +42,10 @@ impl ManifestFile {
 
 /// `-` is standard input. A file that is named twice is read once.
 pub(crate) fn read(paths: &[PathBuf]) -> Result<Vec<ManifestFile>> {
-    let (mut files, mut seen) = (Vec::new(), HashSet::new());
-    let (mut size, mut budget) = (0, InputBudget::default());
+    let mut files = Vec::new();
+    let mut seen = HashSet::new();
+    let mut size = 0;
+    let mut budget = InputBudget::default();
     for given in paths {
         let is_folder = !is_standard_input(given) && given.is_dir();
         for path in if is_folder { walk(given)? } else { vec![given.clone()] } {
@@ -125,7 +128,7 @@ fn load(path: &Path, resolved: Option<PathBuf>, budget: &mut InputBudget) -> Res
     })
 }
 
-/// One byte more than the limit at most.
+/// Stops one byte past the limit, which is enough to tell that a file is too large.
 fn bytes_of(path: &Path) -> io::Result<Vec<u8>> {
     let source: Box<dyn Read> =
         if is_standard_input(path) { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };

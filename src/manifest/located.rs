@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde_json::Value;
 
-use super::{Editor, Place, yaml::Parsed};
+use super::{Editor, Place, document::is_list, yaml::Parsed};
 
 /// Where each line of a text starts.
 pub(crate) struct LineIndex(Vec<usize>);
@@ -93,7 +93,7 @@ impl<'a> Located<'a> {
     }
 
     fn objects(self) -> Vec<Self> {
-        if !super::is_list(self.value) {
+        if !is_list(self.value) {
             return vec![self];
         }
         self.field("items").items().flat_map(Self::objects).collect()

@@ -30,9 +30,10 @@ impl Mentions {
         Regex::new(&pattern).map(Self).map_err(|error| ErrorKind::Invalid.error(error.to_string()))
     }
 
-    /// The line of each that is neither in a comment nor in `handled`, which is in order.
+    /// The line of each trigger that is outside comments and the `handled` spans, which must be sorted.
     pub(crate) fn lines(&self, text: &str, handled: &[Range<usize>]) -> Vec<usize> {
-        let (mut index, mut lines) = (None, Vec::new());
+        let mut index = None;
+        let mut lines = Vec::new();
         for at in self.0.find_iter(text).map(|found| found.start()) {
             let around = handled.get(handled.partition_point(|span| span.end <= at));
             if around.is_some_and(|span| span.contains(&at)) {
@@ -47,8 +48,8 @@ impl Mentions {
     }
 }
 
-/// The files of a folder that do not parse. A chart's templates are many, and most have no trigger,
-/// so those share a line.
+/// The files of a folder that do not parse. A chart has many templates with no trigger, so those are
+/// reported together in one line.
 #[derive(Default)]
 pub(crate) struct SkippedFiles {
     named: Vec<String>,

@@ -1,4 +1,4 @@
-//! The objects in the input, which stand in front of the cluster's, or in for a cluster.
+//! The objects that a trigger's references resolve to: the input's first, then the cluster's if there is one.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -6,7 +6,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use secrecy::SecretString;
 use serde_json::{Value, json};
 
-use super::text_at;
+use super::document::{self, text_at, without_nulls};
 use crate::{
     base::{Environment, ErrorKind, Result, quote},
     cluster::{ApiServer, Location, Objects, Variable},
@@ -19,7 +19,7 @@ pub(crate) struct InputObjects {
     given: HashMap<String, Value>,
     /// With `--kubernetes`, for what the input lacks.
     api: Option<Arc<ApiServer>>,
-    /// Of objects that name none.
+    /// The namespace of objects that name none.
     pub(super) namespace: String,
     environment: Environment,
 }
@@ -37,10 +37,11 @@ impl Objects for InputObjects {
         self.api(account)?.mint_token(account, audience).await
     }
 
-    /// With no cluster or no scale target, the user's own environment has what the input lacks.
+    /// Looks in the user's own environment for a variable that the workload lacks. That is not done
+    /// where a cluster could show the real workload.
     fn variable(&self, object: &Scalable, name: &str) -> Option<Variable> {
-        let (is_job, target) =
-            (object.spec.job_target_ref.is_some(), &object.spec.scale_target_ref);
+        let is_job = object.spec.job_target_ref.is_some();
+        let target = &object.spec.scale_target_ref;
         if self.api.is_some() && (is_job || !target.name.is_empty()) {
             return None;
         }
@@ -68,7 +69,7 @@ impl InputObjects {
             .unwrap_or("default")
             .to_owned();
         let mut objects = Self { given: HashMap::new(), api, namespace, environment };
-        for object in super::objects(&mut documents) {
+        for object in document::objects(&mut documents) {
             objects.place(object);
             let [kind, namespace, name] = ["/kind", "/metadata/namespace", "/metadata/name"]
                 .map(|field| text_at(object, field));
@@ -121,7 +122,7 @@ impl InputObjects {
 
 /// An object as the API server would give it back.
 fn stored(object: Value) -> Value {
-    let mut object = super::without_nulls(object);
+    let mut object = without_nulls(object);
     let written = object.as_object_mut().and_then(|fields| fields.shift_remove("stringData"));
     for (key, text) in written.iter().filter_map(Value::as_object).flatten() {
         if let Some(text) =

@@ -25,9 +25,9 @@ pub(crate) struct InputBudget {
 
 #[derive(Default)]
 pub(crate) struct Outline {
-    /// Those that are a mapping or a sequence.
+    /// The documents that are a mapping or a sequence.
     pub(super) documents: Vec<Node>,
-    /// Where the nodes start that an alias repeats.
+    /// The offset of each node that an alias repeats.
     pub(super) shared: HashSet<usize>,
     nodes: usize,
 }
@@ -72,7 +72,8 @@ impl Outline {
                 ErrorKind::Invalid.error(format!("it is not YAML that can be read: {error}"))
             })?;
             let Range { start, end } = span.byte_range().unwrap_or_default();
-            let (start, end) = (part.start + start, part.start + end);
+            let start = part.start + start;
+            let end = part.start + end;
             let (node, anchor, size) = match event {
                 Event::SequenceStart(style, anchor, _) | Event::MappingStart(style, anchor, _) => {
                     let children = Vec::new();
@@ -81,7 +82,8 @@ impl Outline {
                 }
                 Event::SequenceEnd | Event::MappingEnd => {
                     let Some(closed) = open.pop() else { continue };
-                    let (anchor, size) = (closed.anchor, closed.size);
+                    let anchor = closed.anchor;
+                    let size = closed.size;
                     (closed.close(end, event == Event::MappingEnd), anchor, size)
                 }
                 Event::Scalar(value, style, anchor, _) => {

@@ -33,7 +33,7 @@ impl Notation {
         }
     }
 
-    /// With no quotes only if every YAML reader takes it for this same string.
+    /// Leaves out the quotes only if every YAML reader would read the same string back.
     pub(super) fn string(self, text: &str) -> String {
         // Older readers end a plain scalar at any colon in a flow collection.
         let allowed = |c: char| {

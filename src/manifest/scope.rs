@@ -1,14 +1,14 @@
-//! Which of the cluster's objects a command is about, and how their triggers are tried.
+//! Which of the cluster's objects a command is about.
 
-use std::{collections::HashSet, sync::Arc};
+use std::collections::HashSet;
 
 use futures::future::join_all;
 use serde_json::Value;
 
-use super::{InputObjects, text_at};
+use super::{InputObjects, document::text_at, triggers};
 use crate::{
     base::{ErrorKind, Result, quote},
-    cluster::{Cluster, Match, Objects},
+    cluster::{Cluster, Objects},
     keda::{AuthenticationRef, Kind, Scalable, ScaleTrigger},
     source::SourceType,
     trigger::namespace_flag,
@@ -41,7 +41,8 @@ impl InputObjects {
         names: &[String],
         cluster: &Cluster,
     ) -> Result<InScope> {
-        let (mut found, mut others) = (Vec::new(), 0);
+        let mut found = Vec::new();
+        let mut others = 0;
         for name in names {
             let object = self.scalable(name).await?;
             let is_same = |other: &Value| other["metadata"]["uid"] == object["metadata"]["uid"];
@@ -81,15 +82,15 @@ impl InputObjects {
         self.get(&location).await?.ok_or_else(|| location.missing())
     }
 
-    /// Those that the objects' triggers name, from the input or the cluster. One that cannot be had
-    /// is left out: trying its trigger says why.
+    /// The authentications that the objects' triggers name, from the input or the cluster. One that
+    /// cannot be read is left out, and the reason shows when its trigger is tried.
     pub(crate) async fn authentications(
         &self,
         objects: impl Iterator<Item = &Value>,
         cluster: &Cluster,
     ) -> Vec<Value> {
         let mut references = HashSet::new();
-        for object in objects.map(super::scalable) {
+        for object in objects.map(triggers::scalable) {
             for reference in object.spec.triggers.iter().flat_map(authentications_of) {
                 let namespace =
                     (!reference.is_cluster_wide()).then(|| object.metadata.namespace.clone());
@@ -116,42 +117,8 @@ fn may_concern_the_scaler(trigger_type: &str) -> bool {
 
 /// None for another scaler's trigger.
 fn authentications_of(trigger: &ScaleTrigger) -> Vec<AuthenticationRef> {
-    if SourceType::named(&trigger.kind).is_none() && !super::is_own(trigger) {
+    if SourceType::named(&trigger.kind).is_none() && !triggers::is_own(trigger) {
         return Vec::new();
     }
     trigger.named_authentications().chain(trigger.authentication_ref.clone()).collect()
-}
-
-/// Makes one object's triggers ready to be tried, as if the cluster had the object.
-pub(crate) struct Adopter<'a> {
-    cluster: &'a Arc<Cluster>,
-    triggers: &'a [Value],
-    /// The object with neither triggers nor status, so that a copy does not grow with their number.
-    bare: Value,
-}
-
-impl<'a> Adopter<'a> {
-    pub(crate) fn new(cluster: &'a Arc<Cluster>, object: &'a Value) -> Self {
-        let spec = object["spec"].as_object().into_iter().flatten();
-        let spec = spec.filter(|(key, _)| *key != "triggers");
-        let bare = serde_json::json!({
-            "kind": object["kind"],
-            "metadata": { "name": object["metadata"]["name"], "namespace": object["metadata"]["namespace"] },
-            "spec": spec.map(|(key, value)| (key.clone(), value.clone())).collect::<Value>(),
-        });
-        Self { cluster, triggers: super::triggers(object), bare }
-    }
-
-    pub(crate) fn adopt(&self, index: usize) -> Result<Match> {
-        self.cluster.require_watched(text_at(&self.bare, "/metadata/namespace"))?;
-        let (mut alone, mut trigger) = (self.bare.clone(), self.triggers[index].clone());
-        trigger["metadata"] = super::metadata(&trigger)?.into_iter().collect();
-        // One empty trigger stands for all the others.
-        let others = (self.triggers.len() > 1).then(|| serde_json::json!({}));
-        alone["spec"]["triggers"] = [trigger].into_iter().chain(others).collect();
-        let misshapen =
-            "the object has an unexpected shape; see what kubectl apply --dry-run=server says";
-        let object = serde_json::from_value(super::without_nulls(alone));
-        Ok(self.cluster.adopt(object.map_err(|_| ErrorKind::Invalid.error(misshapen))?))
-    }
 }

@@ -11,7 +11,7 @@ use crate::base::{Error, ErrorKind, Result};
 pub(super) const MAX_FILE: usize = 16 << 20;
 
 pub(crate) struct Parsed {
-    /// Less the empty ones.
+    /// Without the empty documents.
     pub(crate) documents: Vec<Value>,
     pub(crate) outline: Outline,
     pub(crate) is_json: bool,
@@ -19,7 +19,8 @@ pub(crate) struct Parsed {
 
 /// The outline comes first, because it measures the text before any value is built.
 pub(crate) fn parse(text: &str, budget: &mut InputBudget) -> Result<Parsed> {
-    let (text, mut outline) = (&*hide_inner_boms(text), Outline::default());
+    let text = &*hide_inner_boms(text);
+    let mut outline = Outline::default();
     let json_parts = json_parts(text);
     let outlined = match &json_parts {
         Some(parts) => parts.iter().try_for_each(|part| outline.read(text, part.clone(), budget)),
@@ -68,7 +69,8 @@ fn hide_inner_boms(text: &str) -> Cow<'_, str> {
 /// Where each document is. `None` unless the text is nothing but JSON objects or arrays, one after another.
 fn json_parts(text: &str) -> Option<Vec<Range<usize>>> {
     let mut stream = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
-    let (mut parts, mut end) = (Vec::new(), 0);
+    let mut parts = Vec::new();
+    let mut end = 0;
     while let Some(document) = stream.next() {
         let start = text.len() - text[end..].trim_start().len();
         if document.is_err() || !text[start..].starts_with(['{', '[']) {
@@ -84,7 +86,7 @@ fn json_documents(text: &str, parts: Vec<Range<usize>>) -> Option<Vec<Value>> {
     parts.into_iter().map(|part| serde_json::from_str(&text[part]).ok()).collect()
 }
 
-/// A list at the top is no object, but a JSON patch beside the objects is one.
+/// A list is accepted as a document too, because kustomize's JSON patches are lists.
 fn is_collection(document: &Value) -> bool {
     document.is_object() || document.is_array()
 }
@@ -105,7 +107,7 @@ fn yaml_documents(text: &str) -> Result<Vec<Value>> {
         duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins,
         // As in `defaultMode: 0644`.
         legacy_octal_numbers: true,
-        // Otherwise a long run of them is over a limit.
+        // With comments on, a long run of them would pass one of the parser's limits.
         emit_comments: false,
         // A snippet could show a Secret.
         with_snippet: false,
@@ -141,7 +143,8 @@ fn explain(error: &serde_saphyr::Error, text: &str) -> Error {
     })
 }
 
-/// The line's number. Block text, such as an alert's message, may hold another program's templates.
+/// The number of the first line with a template's action. Block scalars are passed over, since
+/// one may hold another program's template, as an alert's message does.
 fn first_template(text: &str) -> Option<usize> {
     let mut block_key_at = None;
     let index = text.lines().position(|line| {

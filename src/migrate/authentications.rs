@@ -46,7 +46,7 @@ impl Authentications {
         Self { builds, ..Self::default() }
     }
 
-    pub(super) fn is_one(object: &Value) -> bool {
+    pub(crate) fn is_one(object: &Value) -> bool {
         manifest::is_keda(object, &[Kind::AUTHENTICATION, Kind::CLUSTER_AUTHENTICATION])
     }
 
@@ -58,14 +58,16 @@ impl Authentications {
         patched: Vec<(String, Value)>,
     ) {
         let Some(authentication) = parse(object) else { return };
-        let (name, kind) = (authentication.metadata.name.clone(), text_at(object, "/kind").into());
+        let name = authentication.metadata.name.clone();
+        let kind = text_at(object, "/kind").into();
         let patched = patched.into_iter().map(|(place, object)| (place, parse(&object))).collect();
         let definitions = self.definitions.entry(AuthenticationRef { name, kind }).or_default();
         definitions.push(Definition { authentication, patched, file });
     }
 
-    /// The nearest to the `user` in `file`: in that file, then in its folder, then anywhere. But one
-    /// that kustomize builds together with the user goes before any that it does not.
+    /// The definitions that `reference` most likely means, for the object `user` in `file`. Those that
+    /// kustomize builds together with it come first. Within that, the order is the same file, the same
+    /// folder, then anywhere. Several results are a clash.
     pub(super) fn nearest(
         &self,
         reference: &AuthenticationRef,
@@ -84,6 +86,7 @@ impl Authentications {
             let Some((own, users)) = definition.file.as_ref().map(|(own, _)| *own).zip(file) else {
                 return Some([true, true, true, is_other]);
             };
+            // Distances compare field by field, and `false` is nearer.
             let is_built_apart =
                 !builds(own).iter().any(|it| builds(users).binary_search(it).is_ok());
             Some([is_built_apart, own != users, own.folder != users.folder, is_other])

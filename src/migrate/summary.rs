@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::{
+    comparison::Comparison,
     conversion::{Conversion, Note},
-    live::Comparison,
+    guards::JOBS_ARE_DELETED,
 };
 use crate::{
     base::{Row, Table, Terminal, Tone, output::number},
@@ -93,7 +94,8 @@ impl SummaryItem {
 impl Summary {
     /// `verdict` says what became of a trigger that is not left, such as `migrated`.
     pub(super) fn text(&self, verdict: &str, terminal: Terminal) -> String {
-        let (mut lines, warnings) = (Vec::new(), self.warnings());
+        let mut lines = Vec::new();
+        let warnings = self.warnings();
         for (warning, items) in &warnings {
             lines.push(format!("{} {warning}:", terminal.paint(Tone::Warning, "WARNING:")));
             lines.extend(items.iter().map(|item| format!("  {}", item.heading())));
@@ -119,7 +121,8 @@ impl Summary {
                 Table { headings, shortened: "FILE", optional: &[], rows }.render(terminal) + "\n";
         } else {
             for item in &left {
-                let (state, reason) = (paint(Tone::Bad, "left as it is"), item.left.as_deref());
+                let state = paint(Tone::Bad, "left as it is");
+                let reason = item.left.as_deref();
                 lines.push(format!("{}: {state}: {}", item.heading(), reason.unwrap_or_default()));
                 lines.extend(item.facts());
             }
@@ -144,7 +147,7 @@ impl Summary {
         lines.iter().map(|line| terminal.line(line)).chain([table]).chain(closing).collect()
     }
 
-    /// Each with the triggers that it is about. The loss of Jobs leads, as it does in a trigger's notes.
+    /// Each warning, with the triggers that it is about. The one about deleted Jobs comes first.
     fn warnings(&self) -> Vec<(&str, Vec<&SummaryItem>)> {
         let mut grouped: BTreeMap<&str, Vec<&SummaryItem>> = BTreeMap::new();
         for item in &self.items {
@@ -155,7 +158,7 @@ impl Summary {
             }
         }
         let mut warnings: Vec<_> = grouped.into_iter().collect();
-        warnings.sort_by_key(|(warning, _)| *warning != super::guards::JOBS_ARE_DELETED);
+        warnings.sort_by_key(|(warning, _)| *warning != JOBS_ARE_DELETED);
         warnings
     }
 }

@@ -40,7 +40,8 @@ impl ValuesBefore {
         plan: &ObjectPlan,
     ) -> Result<()> {
         for (index, before) in &self.0 {
-            let (old, new) = (&manifest::triggers(&plan.object)[*index], &plan.triggers[*index]);
+            let old = &manifest::triggers(&plan.object)[*index];
+            let new = &plan.triggers[*index];
             let Some(before) = before.as_ref().ok().filter(|it| **it > activation(plan, old))
             else {
                 continue;

@@ -6,9 +6,8 @@ use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 
 use super::{
-    AT_ONCE,
     activity::ValuesBefore,
-    metrics_api,
+    metrics_api::{self, AT_ONCE},
     plan::ObjectPlan,
     proof::Proof,
     record::{ApplyOutcome, Record},
@@ -17,7 +16,7 @@ use crate::{
     base::{ErrorKind, Result},
     cluster::ApiServer,
     manifest,
-    migrate::{Direction, Force, Route},
+    migrate::conversion::{Direction, Force, Route},
 };
 
 pub(super) struct Applier<'a> {
@@ -61,9 +60,10 @@ impl Applier<'_> {
         if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
     }
 
-    /// The lowest goes first.
+    /// The order of the changes, lowest first. It starts with the objects that prove most at least risk.
     fn rank(&self, plan: &ObjectPlan) -> [bool; 3] {
-        // Such an object will probably end the run, and must not keep the others from their turn.
+        // An object that KEDA already fails to reconcile will probably fail its proof and end the run,
+        // so the others go before it.
         let is_broken = self.route.direction != Direction::Back
             && plan.scalable.status.reconcile_failure().is_some();
         // With the scaler out of reach, KEDA leaves the HPA of an object with one trigger as it
@@ -75,7 +75,8 @@ impl Applier<'_> {
     async fn prove_again(&self, plans: &[ObjectPlan], record: &mut Record) {
         let arrived = plans.iter().filter(|plan| plan.is_provable() && !plan.arrived.is_empty());
         let proofs = stream::iter(arrived).map(async |plan| {
-            let (triggers, indexes) = (manifest::triggers(&plan.object), &*plan.arrived);
+            let triggers = manifest::triggers(&plan.object);
+            let indexes = &*plan.arrived;
             let proof = Proof { api: self.api, plan, triggers, indexes, is_first: false };
             (plan, proof.wait(self.timeout).await)
         });
@@ -88,7 +89,7 @@ impl Applier<'_> {
             } else {
                 record.add(plan, &heading, ApplyOutcome::Proved, "");
             }
-            // Each further batch would take the whole timeout.
+            // A whole batch has failed, so give up. Each further one would take the whole timeout too.
             if record.has_only_failures() && record.count(ApplyOutcome::Failed) == AT_ONCE {
                 break;
             }

@@ -1,37 +1,15 @@
-//! A trigger's live value in KEDA, beside the scaler's own reading of its replacement.
-
-use std::fmt;
-
-use serde::{Serialize, Serializer};
+//! Reads a trigger through KEDA and through the scaler, to see whether they agree.
 
 use super::{
     metrics_api::{self, SAMPLE_INTERVAL, SAMPLES},
     plan::ObjectPlan,
 };
 use crate::{
-    base::{Error, ErrorKind, Result},
+    base::{ErrorKind, Result},
     cluster::{ApiServer, Match},
     engine::{Diagnosis, Engine},
+    migrate::comparison::{Comparison, SCALER},
 };
-
-/// The side of a comparison that is not KEDA's.
-const SCALER: &str = "scaler";
-const CAPPED: &str = "they differ, but within the object's limits give about the same replicas";
-
-pub(crate) enum Comparison {
-    Values {
-        /// What KEDA reads from, and its value.
-        before: (&'static str, f64),
-        scaler: f64,
-        agree: bool,
-        /// Whether only the object's limits on replicas make them agree.
-        is_capped: bool,
-    },
-    /// With the value of the side that has one, if any.
-    Unknown { known: Option<(&'static str, f64)>, why: String },
-    /// The trigger would stop working.
-    Broken(Error),
-}
 
 /// What the scaler read, and what it takes to turn a value into replicas.
 struct ScalerValue {
@@ -98,7 +76,8 @@ async fn sample(
 }
 
 fn scaler_value(diagnosis: Diagnosis) -> Result<ScalerValue> {
-    let (value, settings) = (diagnosis.outcome?.reading.value, diagnosis.settings?);
+    let value = diagnosis.outcome?.reading.value;
+    let settings = diagnosis.settings?;
     let activation = settings.activation()?;
     Ok(ScalerValue { value, target: settings.target()?, activation })
 }
@@ -112,7 +91,7 @@ fn fails_only_here(diagnosis: &Diagnosis, keda_reads: bool) -> bool {
         }
         (Ok(settings), Err(error)) => {
             let is_absent = matches!(error.kind(), ErrorKind::NotFound | ErrorKind::WrongEntity);
-            // As by a firewall that admits the cluster alone.
+            // If KEDA can read it, a refusal here may come from a firewall that admits only the cluster.
             let is_refused_here = keda_reads && error.kind() == ErrorKind::Denied;
             error.is_transient() || is_refused_here || (settings.identity.is_some() && !is_absent)
         }
@@ -131,56 +110,5 @@ async fn keda_value(api: &ApiServer, plan: &ObjectPlan, index: usize) -> Result<
     match obstacles.into_iter().find(|(applies, _)| *applies) {
         Some((_, why)) => Err(why.into()),
         None => metrics_api::query(api, plan, status, index).await.map_err(|why| why.to_string()),
-    }
-}
-
-impl fmt::Display for Comparison {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Values { before: (reader, value), scaler, agree, is_capped } => {
-                let verdict = match (agree, is_capped) {
-                    (false, _) => "they DISAGREE",
-                    (true, true) => CAPPED,
-                    (true, false) => "they agree",
-                };
-                write!(f, "{reader} {value}, scaler {scaler}: {verdict}")
-            }
-            Self::Unknown { known: Some((side, value)), why } => {
-                write!(f, "{side} {value}; not compared: {why}")
-            }
-            Self::Unknown { known: None, why } => write!(f, "not compared: {why}"),
-            Self::Broken(error) => error.fmt(f),
-        }
-    }
-}
-
-impl Comparison {
-    /// The value in KEDA and that in the scaler, as far as they are known.
-    pub(crate) fn sides(&self) -> [Option<f64>; 2] {
-        match *self {
-            Self::Values { before: (_, keda), scaler, .. } => [Some(keda), Some(scaler)],
-            Self::Unknown { known: Some((SCALER, value)), .. } => [None, Some(value)],
-            Self::Unknown { known, .. } => [known.map(|(_, value)| value), None],
-            Self::Broken(_) => [None, None],
-        }
-    }
-
-    /// What there is to say beside the values, unless they simply agree.
-    pub(crate) fn caveat(&self) -> Option<String> {
-        match self {
-            Self::Values { agree: false, .. } => Some("the values DISAGREE".into()),
-            Self::Values { is_capped, .. } => is_capped.then(|| CAPPED.into()),
-            Self::Unknown { why, .. } => Some(format!("not compared: {why}")),
-            Self::Broken(error) => Some(error.to_string()),
-        }
-    }
-}
-
-impl Serialize for Comparison {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let ([keda, scaler], text) = (self.sides(), self.to_string());
-        let agree = if let Self::Values { agree, .. } = self { Some(agree) } else { None };
-        serde_json::json!({ "keda": keda, "scaler": scaler, "agree": agree, "text": text })
-            .serialize(serializer)
     }
 }

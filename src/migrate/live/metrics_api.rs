@@ -12,6 +12,8 @@ use crate::{
     manifest::text_at,
 };
 
+/// How many objects are read at a time. Each query of KEDA's metrics API is a read of the cloud.
+pub(super) const AT_ONCE: usize = 16;
 /// A busy queue changes between two reads, so a difference counts only if it is seen this often.
 pub(super) const SAMPLES: usize = 3;
 /// The default `--refresh`, after which the scaler reads again.

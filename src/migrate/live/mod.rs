@@ -5,41 +5,25 @@ mod apply;
 mod compare;
 mod metrics_api;
 mod plan;
+mod planning;
 mod proof;
 mod record;
 
-use std::{process::ExitCode, sync::Arc, time::Duration};
+use std::{process::ExitCode, sync::Arc};
 
 use futures::{StreamExt, TryStreamExt, stream};
 
-pub(super) use self::compare::Comparison;
-use self::{apply::Applier, plan::Planning, record::Record};
-use super::{Authentications, Converter, Direction, MigrateOptions, summary::Summary};
+use self::{apply::Applier, metrics_api::AT_ONCE, planning::Planning, record::Record};
+use super::{
+    authentications::Authentications, conversion::Direction, convert::Converter,
+    options::MigrateOptions, summary::Summary,
+};
 use crate::{
-    base::{ErrorKind, Metrics, Result, Terminal, output, text},
+    base::{ErrorKind, Metrics, Result, Terminal, output},
     cluster::{ApiServer, Cluster, RbacRole, WatchCache},
     engine::Engine,
     manifest::{InScope, InputObjects},
 };
-
-/// How many objects are read at a time. Each query of KEDA's metrics API is a read of the cloud.
-const AT_ONCE: usize = 16;
-
-#[derive(clap::Args)]
-#[group(skip)]
-pub(super) struct ApplyOptions {
-    /// With --kubernetes, make the changes that are otherwise only shown
-    #[arg(long, requires = "kubernetes")]
-    apply: bool,
-
-    /// How long an object has to give proof, before it is put back
-    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = text::period_flag, requires = "kubernetes")]
-    timeout: Duration,
-
-    /// With --kubernetes, print one line of JSON at the end
-    #[arg(long, requires = "kubernetes")]
-    json: bool,
-}
 
 pub(super) async fn run(options: &MigrateOptions) -> Result<ExitCode> {
     let route = options.route();
@@ -47,7 +31,8 @@ pub(super) async fn run(options: &MigrateOptions) -> Result<ExitCode> {
     let rights = RbacRole::of_command(&engine.cluster, &engine.policy.environment);
     let api = ApiServer::configure(&engine.cluster, rights).await?;
     let api = api.ok_or_else(|| ErrorKind::Invalid.error("give --kubernetes"))?;
-    let (namespace, environment) = (scope.namespace.as_deref(), engine.policy.environment.clone());
+    let namespace = scope.namespace.as_deref();
+    let environment = engine.policy.environment.clone();
     let input = Arc::new(InputObjects::new(Vec::new(), Some(api.clone()), namespace, environment));
     let cluster = Cluster::new(engine.cluster.clone(), input.clone(), WatchCache::default());
     let engine = Engine::new(engine.clone(), Some(cluster.clone()), &mut Metrics::default())?;

@@ -1,8 +1,8 @@
 //! Proof that KEDA reads an object's new triggers.
 //!
-//! A number from the metrics API is none: the metric keeps its name, KEDA may still have the old
-//! scaler in its cache, and `fallback` makes one up. Nor is the Ready condition, which stays from
-//! before the change.
+//! One number from the metrics API is no proof: the metric keeps its name, KEDA may still have the old
+//! scaler in its cache, and `fallback` makes a number up. Nor is the Ready condition, which stays from
+//! before the change. So KEDA must have reconciled the new spec, and then answer for a while.
 
 use std::time::Duration;
 
@@ -20,8 +20,10 @@ use crate::{
 const INTERVAL: Duration = Duration::from_millis(500);
 /// How long the proof must hold. KEDA writes `status.triggersTypes` just before it builds the new
 /// scalers, and the old ones answer until it has.
+/// <https://github.com/kedacore/keda/blob/v2.20.2/controllers/keda/scaledobject_controller.go#L295-L301>
 const HOLD: Duration = Duration::from_secs(1);
-/// Where building may take a request, which KEDA gives 3 seconds, or where nothing shows its start.
+/// The hold when building the scalers may include a request, which KEDA gives 3 seconds, or when
+/// `status.triggersTypes` cannot show that building has begun.
 const LONG_HOLD: Duration = Duration::from_secs(6);
 
 pub(super) struct Proof<'a> {
@@ -36,9 +38,11 @@ pub(super) struct Proof<'a> {
 }
 
 impl Proof<'_> {
-    /// `limit` is for the proof to begin to hold. The error is the last obstacle.
+    /// Waits up to `limit` for attempts to start succeeding, and then for the hold. On a time-out, the
+    /// error is the last attempt's.
     pub(super) async fn wait(&self, limit: Duration) -> Result<()> {
-        let (hold, give_up) = (self.hold(), Instant::now() + limit);
+        let hold = self.hold();
+        let give_up = Instant::now() + limit;
         let mut obstacle = ErrorKind::Unavailable.error("KEDA did not answer in time");
         let attempts = async {
             let mut holds_since = None;
@@ -49,7 +53,10 @@ impl Proof<'_> {
                         return Some(Ok(()));
                     }
                     Ok(()) => {}
-                    Err(error) if error.is_transient() => (holds_since, obstacle) = (None, error),
+                    Err(error) if error.is_transient() => {
+                        holds_since = None;
+                        obstacle = error;
+                    }
                     Err(error) => return Some(Err(error)),
                 }
                 sleep(INTERVAL).await;

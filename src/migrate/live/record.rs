@@ -12,7 +12,7 @@ use crate::{
 #[serde(rename_all = "camelCase")]
 pub(super) enum ApplyOutcome {
     Proved,
-    /// Changed, where KEDA shows nothing.
+    /// Changed, but KEDA shows no proof for a ScaledJob or a paused object.
     Unproved,
     Failed,
     NotReached,
@@ -73,7 +73,7 @@ impl Record {
         self.objects.iter().filter(|object| object.outcome == outcome).count()
     }
 
-    /// Then the scaler itself seems to be out of reach.
+    /// Whether some objects have failed and none was proved, as when KEDA cannot reach the scaler.
     pub(super) fn has_only_failures(&self) -> bool {
         self.count(ApplyOutcome::Failed) > 0 && self.count(ApplyOutcome::Proved) == 0
     }

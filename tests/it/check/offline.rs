@@ -192,9 +192,18 @@ async fn what_the_api_server_or_keda_would_refuse_is_a_fault() {
         (&built_in, "type", json!("Azure-ServiceBus"), "write azure-servicebus"),
         (&good, "metricType", json!("Utilization"), "refuses metricType"),
         (&good, "metricType", json!("Value"), ""),
+        (&good, "authenticationRef", json!("bus"), "authenticationRef has an unexpected shape"),
     ] {
         let objects = [scaled_object([set(base.clone(), field, value.clone())])];
         cases.check((field, &value), judged(&clouds, &objects, words)).await;
+    }
+    for (field, value, words) in [
+        ("metadata.name", json!(2024), "name has an unexpected shape"),
+        ("metadata", json!("worker"), "metadata has an unexpected shape"),
+        ("spec.scaleTargetRef", json!("worker"), "scaleTargetRef has an unexpected shape"),
+    ] {
+        let objects = [set(scaled_object([good.clone()]), field, value)];
+        cases.check(field, judged(&clouds, &objects, words)).await;
     }
 }
 
