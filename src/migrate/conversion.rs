@@ -15,7 +15,7 @@ pub(crate) struct Route<'a> {
     /// The address whose triggers are taken. On the way back, `None` is every address.
     pub(crate) from: Option<&'a str>,
     pub(crate) force: &'a [Force],
-    /// The scaler's.
+    /// What the scaler's flags allow.
     pub(crate) policy: &'a Policy,
 }
 
@@ -64,9 +64,9 @@ impl Conversion {
 }
 
 impl Replacement {
-    /// Requires that this edit also suits another build of the trigger, which `place` gives rise to,
-    /// as `cause` says. `again` is the replacement of the trigger as it is built there, and `expected`
-    /// what that build makes of this one. The notes that only it calls for are added.
+    /// Fails unless this edit also suits a variant of the trigger, as under an overlay or with another
+    /// authentication. `again` is the variant's own replacement, and `expected` is what this edit gives
+    /// for the variant. `place` and `cause` say where the variant comes from. Its own notes are added.
     pub(super) fn require_same(
         &mut self,
         again: Result<Self>,

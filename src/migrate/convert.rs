@@ -10,11 +10,10 @@ use super::{
     revert,
 };
 use crate::{
-    base::{ErrorKind, Result, text},
+    base::{ErrorKind, Result},
     keda::{Authentication, Scalable, ScaleTrigger},
     manifest,
     source::SourceType,
-    trigger::keys,
 };
 
 /// How many authentications of one name, all as near, are tried for a trigger.
@@ -28,12 +27,13 @@ pub(crate) struct Converter<'a> {
 impl Converter<'_> {
     /// `file` is where the object is, if it is in one.
     pub(crate) fn convert(&self, object: &Value, file: Option<FileId>) -> Vec<Conversion> {
-        let (scalable, written) = (manifest::scalable(object), manifest::triggers(object));
+        let scalable = manifest::scalable(object);
+        let written = manifest::triggers(object);
         let mut conversions = Vec::new();
         for (index, trigger) in scalable.spec.triggers.iter().enumerate() {
             let Some(source) = self.source(trigger) else { continue };
             let outcome = self.replace(&scalable, index, &written[index], source, file);
-            // As when `--from` is the address itself.
+            // A trigger that would not change is left out, as when `--from` is the address itself.
             if !outcome.as_ref().is_ok_and(|replacement| replacement.trigger == written[index]) {
                 conversions.push(Conversion { index, source: source.schema.name, outcome });
             }
@@ -50,9 +50,8 @@ impl Converter<'_> {
         if !trigger.is_external() {
             return SourceType::named(&trigger.kind).filter(|_| !is_back);
         }
-        let (_, name) = trigger.metadata.iter().find(|(key, _)| keys::SOURCE.is_named(key))?;
         let is_taken = self.route.from.map_or(is_back, |from| trigger.points_at(from));
-        SourceType::named(text::trim(name)).filter(|_| is_taken)
+        manifest::named_source(trigger).filter(|_| is_taken)
     }
 
     fn replace(
@@ -85,8 +84,10 @@ impl Converter<'_> {
         replace_with_each(&found.unwrap_or_default(), replace)
     }
 
+    /// Repeats `authenticationRef` in the metadata of triggers that differ only in that, because KEDA's
+    /// requests do not carry it: <https://github.com/kedacore/keda/issues/2571>
     fn name_twins(&self, object: &Value, conversions: &mut [Conversion]) {
-        // Found before any is changed, because naming one twin's authentication hides it from the other.
+        // Find all the twins first. Once one has the new key, the other no longer looks like its twin.
         let after = manifest::scalable(&Conversion::applied(conversions, object));
         let twins = manifest::twins(&after);
         for Conversion { index, outcome, .. } in conversions.iter_mut().filter(|it| twins[it.index])

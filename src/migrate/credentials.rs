@@ -76,7 +76,8 @@ pub(super) fn restore(inspected: &Inspected<'_>, trigger: &mut Value) -> Option<
     })
 }
 
-/// Whether anything gives `key` that loses to `%NAME%`, and wins over `FromEnv`.
+/// Whether `key` also has an origin that ranks between `%NAME%` and `FromEnv`, such as the
+/// authentication. Changing from one form to the other would then change which credential is read.
 pub(super) fn has_rival(inspected: &Inspected<'_>, key: Key) -> bool {
     let mut all = origins(key, &inspected.metadata, inspected.authentication);
     inspected.preview.identity().reads(key)

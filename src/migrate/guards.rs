@@ -68,7 +68,8 @@ fn warnings(object: &Value) -> impl Iterator<Item = Note> {
     ])
 }
 
-/// As in KEDA, the older field wins.
+/// Whether KEDA deletes the running Jobs at an edit. As in KEDA, `rolloutStrategy` wins over `rollout`.
+/// <https://github.com/kedacore/keda/issues/2098>
 pub(super) fn deletes_jobs(object: &Value) -> bool {
     let fields = ["/spec/rolloutStrategy", "/spec/rollout/strategy"];
     let strategy = fields.iter().map(|at| text_at(object, at)).find(|given| !given.is_empty());

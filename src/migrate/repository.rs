@@ -47,7 +47,8 @@ pub(super) fn run(paths: &[PathBuf], route: Route<'_>, in_place: bool) -> Result
     drop(input);
 
     let mut rewriter = Rewriter::new(&converter, &overlays)?;
-    let (mut stream, mut staged) = (String::new(), Vec::new());
+    let mut stream = String::new();
+    let mut staged = Vec::new();
     let progress = output::progress("Editing files", files.len());
     for (file, id) in progress.wrap_iter(files.into_iter().zip(ids)) {
         let ManifestFile { name, path, text, has_bom, is_utf8, parsed: Ok(parsed) } = file else {
@@ -103,7 +104,7 @@ fn append(stream: &mut String, documents: &str) {
         if !documents.starts_with("---") {
             stream.push_str("---\n");
         }
-        // kubectl would take a stream that starts so for JSON, and stop at the marker.
+        // kubectl reads a stream that starts with a bracket as JSON, and would fail at the next `---`.
         if stream.trim_start().starts_with(['{', '[']) {
             stream.insert_str(0, "---\n");
         }
@@ -119,7 +120,7 @@ fn stage(path: &Path, parts: [&str; 2]) -> io::Result<TempPath> {
     }
     let mut copy = NamedTempFile::new_in(path.parent().unwrap_or(path))?;
     parts.iter().try_for_each(|part| copy.write_all(part.as_bytes()))?;
-    // Only root may give a file away.
+    // Keeping another user's ownership needs root, so a failure is ignored.
     fchown(copy.as_file(), Some(original.uid()), Some(original.gid())).ok();
     copy.as_file().set_permissions(original.permissions())?;
     Ok(copy.into_temp_path())

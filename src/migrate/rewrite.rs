@@ -29,7 +29,7 @@ const SHARED: &str = "it shares an anchor with other text, or is written in a wa
 pub(super) struct Rewriter<'a> {
     converter: &'a Converter<'a>,
     overlays: &'a Overlays,
-    /// Of the triggers that are to be moved.
+    /// Finds triggers that should move, also where they cannot be edited.
     mentions: Mentions,
     pub(super) summary: Summary,
 }
@@ -79,7 +79,8 @@ impl<'a> Rewriter<'a> {
             self.visit(&mut draft, document, place);
         }
         self.notice(name, text, &draft.handled);
-        let (has_moved_triggers, edited) = (draft.has_moved_triggers, draft.editor.finish());
+        let has_moved_triggers = draft.has_moved_triggers;
+        let edited = draft.editor.finish();
 
         // A digest stands in for the objects, so that only one copy of them is in memory.
         let hasher = RandomState::new();
@@ -141,8 +142,8 @@ impl<'a> Rewriter<'a> {
         let list = draft.editor.field(draft.editor.field(place, "spec"), "triggers");
         for mut conversion in conversions {
             let index = conversion.index;
-            let (place, written) =
-                (draft.editor.item(list, index), &mut object["spec"]["triggers"][index]);
+            let place = draft.editor.item(list, index);
+            let written = &mut object["spec"]["triggers"][index];
             if let Ok(replacement) = &mut conversion.outcome {
                 if draft.editor.change(place, written, &replacement.trigger) {
                     *written = replacement.trigger.take();

@@ -64,7 +64,8 @@ impl ObjectId {
 
 pub(super) fn read_all(input: &[InputFile<'_>]) -> Vec<Kustomization> {
     let by_path = input.iter().filter_map(|file| Some((file.path?, file))).collect();
-    let (mut all, mut budget) = (Vec::new(), InputBudget::default());
+    let mut all = Vec::new();
+    let mut budget = InputBudget::default();
     let roots: Vec<_> =
         input.iter().flat_map(|file| roots(file).map(move |it| (file, it))).collect();
     let merges_lists = roots.iter().any(|(_, root)| root.fields.value["openapi"].is_object());
@@ -78,7 +79,8 @@ pub(super) fn read_all(input: &[InputFile<'_>]) -> Vec<Kustomization> {
             let found: Vec<_> = found.map(Some).collect();
             read.includes = if found.is_empty() { vec![None] } else { found };
         }
-        let (by_path, budget) = (&by_path, &mut budget);
+        let by_path = &by_path;
+        let budget = &mut budget;
         let mut reader = KustomizationReader { by_path, budget, file: file.id, merges_lists, read };
         reader.read(fields);
         all.push(reader.read);
@@ -112,7 +114,8 @@ struct Root<'a> {
 fn roots<'a>(file: &'a InputFile<'_>) -> impl Iterator<Item = Root<'a>> {
     let is_file = file.path.is_some_and(files::is_kustomization);
     let of_object = move |object: Located<'a>| {
-        let (own, spec) = (Root { fields: object, applies_to: None }, object.field("spec"));
+        let own = Root { fields: object, applies_to: None };
+        let spec = object.field("spec");
         match object.field("apiVersion").as_str().split('/').next() {
             Some("kustomize.toolkit.fluxcd.io") => {
                 vec![Root { fields: spec, applies_to: Some(spec.field("path").as_str()) }]
@@ -127,7 +130,8 @@ fn roots<'a>(file: &'a InputFile<'_>) -> impl Iterator<Item = Root<'a>> {
 
 /// Each field called `kustomize`, as an Application's sources and a release's post-renderers have.
 fn nested_roots(node: Located<'_>) -> Vec<Root<'_>> {
-    let (fields, applies_to) = (node.field("kustomize"), Some(node.field("path").as_str()));
+    let fields = node.field("kustomize");
+    let applies_to = Some(node.field("path").as_str());
     if fields.value.is_object() {
         return vec![Root { fields, applies_to }];
     }

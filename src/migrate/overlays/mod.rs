@@ -66,7 +66,8 @@ impl Overlays {
         decide: impl Fn(&Value, FileId) -> Vec<Conversion>,
     ) -> Vec<Conversion> {
         let id = ObjectId::of(object, file);
-        let (before, patches) = (self.completed(&id, object), self.0.patches(&id));
+        let before = self.completed(&id, object);
+        let patches = self.0.patches(&id);
         let mut conversions = decide(&before, file);
         if patches.is_empty() || conversions.is_empty() {
             return conversions;
@@ -100,8 +101,8 @@ impl Overlays {
         conversions
     }
 
-    /// A patch that has triggers of its own, with the other fields of the object that it patches.
-    /// Of several such objects it takes the one that asks for most care.
+    /// If `object` is a patch with triggers of its own, fills in the other fields from the object that
+    /// it patches. Of several such objects it takes the riskiest: one that deletes Jobs, or has a formula.
     fn completed<'v>(&self, id: &ObjectId, object: &'v Value) -> Cow<'v, Value> {
         let doubts = Doubts { any_index: false, any_text: true };
         let completed = self.0.bases(id).map(|(base, patch)| {
@@ -146,7 +147,7 @@ impl BuiltTrigger<'_> {
         let Some(operation) = own.or(patch.operations.first()) else { return Ok(()) };
         let unmoved = || Err(ErrorKind::Invalid.error("it is then no trigger to move"));
         let mut again = self.again.unwrap_or_else(unmoved);
-        // Its notes would be about the text that stands for an unknown value.
+        // Where the overlay's value is unknown, the notes would be about the placeholder that stands for it.
         if let (Ok(again), false) = (&mut again, operation.is_known()) {
             again.notes.clear();
         }

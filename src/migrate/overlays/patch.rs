@@ -54,10 +54,10 @@ enum Action {
     },
 }
 
-/// How far the overlays of one object can be followed.
+/// What cannot be told about an object's overlays without building them, and so is assumed.
 #[derive(Clone, Copy)]
 pub(super) struct Doubts {
-    /// Whether one of them moves triggers, so that an index may mean any trigger.
+    /// Whether an overlay adds or removes triggers, so that a patch's index may mean any trigger.
     pub(super) any_index: bool,
     /// Whether a text that kustomize fills in is taken to be unlike the one that is there.
     pub(super) any_text: bool,
@@ -98,7 +98,9 @@ impl PatchOperation {
 
     /// From one item of a JSON patch.
     pub(super) fn of_json(item: Located<'_>) -> Vec<Self> {
-        let (path, from, value) = (item.field("path"), item.field("from"), &item.value["value"]);
+        let path = item.field("path");
+        let from = item.field("from");
+        let value = &item.value["value"];
         let action = match item.field("op").as_str() {
             "replace" => Action::Replace(value.clone()),
             "add" => Action::Add(value.clone()),
@@ -113,7 +115,8 @@ impl PatchOperation {
     /// From a strategic merge patch. It replaces a custom resource's lists whole, unless a
     /// schema says that it `merges_lists`.
     pub(super) fn of_merge(patch: Located<'_>, merges_lists: bool) -> Vec<Self> {
-        let (mut operations, spec) = (Vec::new(), steps("spec"));
+        let mut operations = Vec::new();
+        let spec = steps("spec");
         if patch.value["$patch"] == "delete" {
             return vec![Self { place: patch.to_string(), path: spec, action: Action::Remove }];
         }

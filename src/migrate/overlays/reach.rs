@@ -1,4 +1,4 @@
-//! Which objects a kustomization's patches may reach. Where that is in doubt, it is more of them.
+//! Which objects a kustomization's patches may reach. In doubt, a patch is taken to reach an object.
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
@@ -89,7 +89,8 @@ impl Reach {
         self.bases.contains_key(id)
     }
 
-    /// Those that may change the object. For a patch, they are those that may share a build with it.
+    /// The patches that may change the object. If it is itself a patch, they are the ones that may share
+    /// a build with it.
     pub(super) fn patches(&self, id: &ObjectId) -> Vec<&Patch> {
         let reaching = |id| self.patches.get(id).into_iter().flatten();
         let beside = self.bases.get(id).into_iter().flatten().flat_map(|base| {
@@ -118,7 +119,8 @@ impl Reach {
         if let Some(own) =
             own.filter(|_| patch.operations.iter().any(PatchOperation::is_on_whole_triggers))
         {
-            let (patch, files) = (patch.clone(), files.clone());
+            let patch = patch.clone();
+            let files = files.clone();
             let base = PatchedObject { id: id.clone(), object: object.clone(), patch, files };
             self.bases.entry(own.clone()).or_default().push(base);
         }
@@ -162,8 +164,10 @@ impl<'a> Build<'a> {
         files: &HashMap<&Path, FileId>,
         folders: &HashMap<&Path, &'a Kustomization>,
     ) -> Self {
-        let (mut layers, mut reached) = (Vec::new(), HashSet::new());
-        let (mut is_whole, mut seen) = (true, HashSet::new());
+        let mut layers = Vec::new();
+        let mut reached = HashSet::new();
+        let mut is_whole = true;
+        let mut seen = HashSet::new();
         let mut pending = vec![(top, true)];
         while let Some((kustomization, is_layer)) = pending.pop() {
             layers.extend(is_layer.then_some(kustomization));
