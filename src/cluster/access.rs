@@ -60,10 +60,17 @@ impl KeyLookup {
     }
 }
 
+/// Reads the cluster on behalf of one matched trigger.
 #[derive(Clone, Copy)]
 pub(crate) struct Reader<'a> {
     pub(super) matched: &'a Match,
     pub(super) refetch: Refetch,
+}
+
+impl Match {
+    pub(crate) fn reader(&self, refetch: Refetch) -> Reader<'_> {
+        Reader { matched: self, refetch }
+    }
 }
 
 impl<'a> Reader<'a> {
@@ -96,7 +103,7 @@ impl<'a> Reader<'a> {
         cluster.cache.require(&kind.object(namespace, &reference.name)?, self.refetch).await
     }
 
-    /// A key of the Secret or ConfigMap that an authentication names.
+    /// Reads a key of the Secret or ConfigMap that an authentication names.
     pub(crate) async fn entry(
         self,
         authentication: &Authentication,
@@ -112,7 +119,7 @@ impl<'a> Reader<'a> {
         self.lookup(kind, namespace, &entry.name, &entry.key).await?.required(&entry.key)
     }
 
-    /// `NAME/KEY`, in the object's own namespace.
+    /// Reads a reference of the form `NAME/KEY`, to a Secret in the object's own namespace.
     pub(crate) async fn secret_reference(self, reference: &str) -> Result<ResolvedText> {
         let [name, key] = reference.split('/').collect::<Vec<_>>()[..] else {
             return Err(
@@ -134,7 +141,7 @@ impl<'a> Reader<'a> {
         let object = self.cluster().cache.key(&location, key, self.refetch).await?;
         Ok(match object.as_ref().map(|object| object.value(key)) {
             Some(Some(text)) if is_secret => {
-                let bytes = BASE64_STANDARD.decode(text).map_err(|_| location.misshapen())?;
+                let bytes = BASE64_STANDARD.decode(text).map_err(|_| location.malformed())?;
                 KeyLookup::Value(ResolvedText::confidential(&*String::from_utf8_lossy(&bytes)))
             }
             Some(Some(text)) => KeyLookup::Value(ResolvedText::public(text)),
@@ -143,7 +150,8 @@ impl<'a> Reader<'a> {
         })
     }
 
-    /// The account comes from the pod template alone, so a trigger cannot choose one.
+    /// The workload's ServiceAccount. It comes from the pod template alone, so a trigger cannot
+    /// choose one.
     pub(crate) async fn account(self) -> Result<Account> {
         self.require_workload_identity()?;
         let (template, owner) = self.template().await?;
@@ -164,7 +172,8 @@ impl<'a> Reader<'a> {
         Err(ErrorKind::Denied.error("the scaler does not use workloads' identities; start it with --workload-identity, or remove the key").local())
     }
 
-    /// In the object's own namespace, whichever kind of authentication names it.
+    /// The ServiceAccount `name`. It is always in the object's own namespace, even if a
+    /// ClusterTriggerAuthentication names it.
     pub(crate) async fn named_account(self, name: &str) -> Result<Account> {
         self.require_workload_identity()?;
         let cluster = self.cluster();
@@ -180,7 +189,8 @@ impl<'a> Reader<'a> {
             azure_tenant_id: given(&annotations.azure_tenant_id),
             google_email: given(&annotations.google_email),
             mint: Arc::new(move |audience| {
-                let (objects, account) = (objects.clone(), location.clone());
+                let objects = objects.clone();
+                let account = location.clone();
                 async move { objects.mint_token(&account, &audience).await }.boxed()
             }),
         })
@@ -193,11 +203,13 @@ impl<'a> Reader<'a> {
         if let Some(job) = &spec.job_target_ref {
             return Ok((job.template.clone(), "the job template".into()));
         }
-        let (mut workload, mut location) = self.workload(&spec.scale_target_ref).await?;
-        if let Some(referenced) = &workload.clone().spec.workload_ref
+        let (workload, location) = self.workload(&spec.scale_target_ref).await?;
+        // An Argo Rollout may take its template from the workload that `workloadRef` names.
+        if let Some(referenced) = &workload.spec.workload_ref
             && workload.spec.template.spec.containers.is_empty()
         {
-            (workload, location) = self.workload(referenced).await?;
+            let (workload, location) = self.workload(referenced).await?;
+            return Ok((workload.spec.template.clone(), location.to_string()));
         }
         Ok((workload.spec.template.clone(), location.to_string()))
     }

@@ -19,17 +19,21 @@ use crate::{
 };
 
 const TIMEOUT: Duration = Duration::from_secs(10);
-/// Keeps a start with thousands of triggers from opening as many connections.
+/// Limits the requests in flight, so that a start with thousands of triggers does not open as many
+/// connections.
 const MAX_IN_FLIGHT: usize = 32;
-/// The rest of a namespace's requests wait in a queue of its own, and not ahead of the others'.
+/// Limits one namespace's requests in flight. Its further ones wait in a queue of its own, and so
+/// do not hold up other namespaces.
 const MAX_IN_FLIGHT_EACH: usize = 16;
-/// The shortest that Kubernetes issues. The token is exchanged at once and not kept.
+/// The lifetime of a minted token, which is the shortest that Kubernetes allows. The token is
+/// exchanged at once and not kept.
 const TOKEN_SECONDS: u32 = 600;
 
 pub(crate) struct ApiServer {
     pub(crate) name: ClusterName,
     pub(super) client: kube::Client,
-    /// Has connections of its own, so that a watch never starts on one that died while it was idle.
+    /// The watches have a client of their own, so that one never starts on a connection that died
+    /// while it was idle.
     pub(super) watch_client: kube::Client,
     in_flight: InFlight,
     pub(super) rights: RbacRole,
@@ -58,7 +62,7 @@ impl Objects for ApiServer {
             .header(http::header::CONTENT_TYPE, "application/json")
             .body(body.to_string().into());
         let reply = self.send(request, "create", &token).await?.ok_or_else(|| account.missing())?;
-        reply["status"]["token"].as_str().map(SecretString::from).ok_or_else(|| account.misshapen())
+        reply["status"]["token"].as_str().map(SecretString::from).ok_or_else(|| account.malformed())
     }
 }
 
@@ -73,12 +77,13 @@ impl ApiServer {
             return Ok(None);
         }
         let (mut config, name) = kubeconfig::load(options).await?;
-        // Its retries take minutes, and callers have seconds.
+        // kube's own retries take minutes, and callers have only seconds.
         config.default_retry = false;
         let client =
             || kube::Client::try_from(config.clone()).map_err(|error| kubeconfig::unusable(&error));
         let for_calls = client()?;
-        // A command has no watches, and a new client may run the kubeconfig's sign-in again.
+        // A command has no watches, so it needs no second client. Making one could run the
+        // kubeconfig's sign-in again.
         let watch_client = if rights == RbacRole::User { for_calls.clone() } else { client()? };
         Ok(Some(Arc::new(Self {
             name,
@@ -90,7 +95,7 @@ impl ApiServer {
         })))
     }
 
-    /// The kubeconfig's.
+    /// The namespace of the kubeconfig's context.
     pub(crate) fn default_namespace(&self) -> &str {
         self.client.default_namespace()
     }
@@ -103,7 +108,8 @@ impl ApiServer {
         }
     }
 
-    /// A metric's path has no object's name, so RBAC takes the request for a list.
+    /// Reads an external metric. Its path has no object's name, so RBAC takes the request for a
+    /// list.
     pub(crate) async fn metric(&self, metric: &Location) -> Result<Option<Value>> {
         self.read("list", metric).await
     }
@@ -120,7 +126,8 @@ impl ApiServer {
         self.send(http::Request::get(&location.path).body(Vec::new()), verb, location).await
     }
 
-    /// KEDA's role may list Secrets and not get them. A list of one name shows no more than a get.
+    /// Reads a Secret with `get`, or with a `list` of its one name, which shows no more. A sidecar
+    /// has KEDA's role, which may allow only the second.
     async fn secret(&self, location: &Location) -> kube::Result<Option<Value>> {
         let read = async |by_list: bool| {
             let path = if by_list { location.path_as_list() } else { location.path.clone() };
@@ -156,7 +163,8 @@ impl ApiServer {
         let reply = self.client.request_text(request.map_err(kube::Error::HttpError)?);
         let reply = timeout(TIMEOUT, self.in_flight.run(&location.namespace, reply)).await;
         match reply.map_err(|_| list::too_slow())? {
-            // Parsed here, because the client logs what it fails to read.
+            // Parse the body here, because kube logs any body that it fails to parse, and this may
+            // be a Secret.
             Ok(body) => serde_json::from_str(&body).map(Some).map_err(kube::Error::SerdeError),
             Err(error) if has_code(&error, 404) => Ok(None),
             Err(error) => Err(error),
@@ -164,20 +172,20 @@ impl ApiServer {
     }
 
     fn explain(&self, error: &kube::Error, verb: &str, location: &Location) -> Error {
-        let is_users = self.rights == RbacRole::User;
+        let is_user = self.rights == RbacRole::User;
         let cause = match error {
-            kube::Error::SerdeError(_) => return location.misshapen(),
+            kube::Error::SerdeError(_) => return location.malformed(),
             kube::Error::Api(status) => match status.code {
                 // An admission webhook refuses with this code too.
-                403 if !(is_users && status.message.contains("admission")) => {
+                403 if !(is_user && status.message.contains("admission")) => {
                     return self.rights.refusal(verb, location);
                 }
-                code if is_users => format!("HTTP {code}, {}", quote(&status.message)),
+                code if is_user => format!("HTTP {code}, {}", quote(&status.message)),
                 code => format!("HTTP {code}"),
             },
             other => root_cause(other),
         };
-        ErrorKind::Unavailable.error(match is_users {
+        ErrorKind::Unavailable.error(match is_user {
             true => format!("the request to the Kubernetes API server for {location} failed ({cause})"),
             false => format!("the Kubernetes API server did not give {location} ({cause}); check the scaler's access to it"),
         })

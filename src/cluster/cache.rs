@@ -22,14 +22,16 @@ use super::{
 };
 use crate::base::{Cached, ErrorKind, Loaded, Pool, RateLimiter, Result};
 
-/// A copy expires up to a third later, so that what a start read together is not read together again.
+/// How long a copy is used. Each lasts up to a third longer at random, so that objects that were
+/// fetched together at the start are not fetched together again.
 const TTL: Duration = Duration::from_mins(1);
-/// When a missing object or a failure is worth an early fetch.
+/// After this long, a missing object or a failed fetch is tried again, if the rate limits allow.
 const FAILURE_TTL: Duration = Duration::from_secs(5);
-/// One object's early fetches. The burst lets someone who is mending a trigger see each step at once.
+/// The rate limit on fetching one object before it expires. The burst lets someone who is fixing a
+/// trigger see the effect of each step at once.
 const REFETCH_INTERVAL: Duration = Duration::from_secs(2);
 const REFETCH_BURST: u32 = 8;
-/// The early fetches of all objects in one namespace.
+/// The same limit, for all the objects of one namespace together.
 const NAMESPACE_INTERVAL: Duration = Duration::from_millis(100);
 const NAMESPACE_BURST: u32 = 50;
 /// How long the values of a Secret that the CSI driver synced outlast their last use.
@@ -39,7 +41,8 @@ const SYNCED_IDLE_TIMEOUT: Duration = Duration::from_hours(1);
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Refetch {
     Never,
-    /// If the rate limits allow, because what is cached has led to an error.
+    /// Fetch it again if the copy is from before this time and the rate limits allow, because the
+    /// copy has led to an error.
     IfOlderThan(Instant),
     /// The same, for an error that another credential could cure. Secret stores are read early too.
     Refused(Instant),
@@ -50,7 +53,7 @@ impl Refetch {
         Self::IfOlderThan(Instant::now())
     }
 
-    /// For the attempt that follows an error of this kind.
+    /// The `Refetch` for the attempt that follows an error of this kind.
     pub(crate) fn after(self, kind: ErrorKind) -> Self {
         match (self, kind) {
             (Self::IfOlderThan(time), ErrorKind::Denied | ErrorKind::Invalid) => {
@@ -63,7 +66,8 @@ impl Refetch {
 
 pub(super) struct ObjectCache {
     objects: Arc<dyn Objects>,
-    /// By type too, because a scale target may be of any kind.
+    /// Keyed by path and by Rust type. A scale target may be of any kind, so one object can be read
+    /// as two types.
     entries: Cache<(String, TypeId), Arc<CachedObject>>,
     refetches: Pool<String, Mutex<RateLimiter>>,
     /// The last values of the Secrets that the CSI driver synced, by path. The driver's Secret goes
@@ -80,8 +84,9 @@ struct CachedObject {
 }
 
 impl CachedObject {
-    /// Concurrent callers share one request. With [`Refetch::Never`], an old copy that `is_enough`
-    /// serves while that runs, and while the API server is away.
+    /// Returns the object, and fetches it if needed. Concurrent callers share one request. With
+    /// [`Refetch::Never`], an old copy that `is_enough` is returned at once, both while that
+    /// request runs and while the API server is unreachable.
     async fn get<T: Any + Send + Sync, F: Future<Output = Result<Option<T>>> + Send + 'static>(
         &self,
         refetch: Refetch,
@@ -111,8 +116,8 @@ impl CachedObject {
             }
         };
         let limiters = [&self.refetches, &*self.namespace_refetches];
-        now >= last.started + TTL.mul_f64(1.0 + last.jitter / 3.0)
-            || is_wanted && limiters.iter().all(|limiter| limiter.lock().try_acquire(now))
+        let is_old = now >= last.started + TTL.mul_f64(1.0 + last.jitter / 3.0);
+        is_old || (is_wanted && limiters.iter().all(|limiter| limiter.lock().try_acquire(now)))
     }
 }
 
@@ -138,14 +143,15 @@ impl ObjectCache {
         refetch: Refetch,
     ) -> Result<Option<Arc<T>>> {
         let fetch = || {
-            let (objects, location) = (self.objects.clone(), location.clone());
+            let objects = self.objects.clone();
+            let location = location.clone();
             async move { objects.get(&location).await?.map(|found| location.parse(found)).transpose() }
         };
         self.entry::<T>(location).get(refetch, |_| true, fetch).await
     }
 
-    /// What is kept of a Secret or ConfigMap, which covers `key`. The first request for a key
-    /// fetches the object again.
+    /// The kept keys of a Secret or ConfigMap, which include `key` if the object has it. The first
+    /// request for a key fetches the object again.
     pub(super) async fn key(
         &self,
         location: &Location,
@@ -158,7 +164,8 @@ impl ObjectCache {
         let is_enough = |kept: &KeptKeys| kept.covers(key) || kept.is_removed;
         loop {
             match entry.get(refetch, is_enough, fetch).await? {
-                // The fetch that this call joined had already picked its keys.
+                // This call joined a fetch that had chosen its keys before `key` was wanted, so
+                // fetch again.
                 Some(kept) if !is_enough(&kept) => {}
                 kept => return Ok(kept.filter(|kept| kept.covers(key))),
             }
@@ -170,8 +177,10 @@ impl ObjectCache {
         location: Location,
         entry: Arc<CachedObject>,
     ) -> impl Future<Output = Result<Option<KeptKeys>>> + use<> {
-        let (objects, synced) = (self.objects.clone(), self.synced.clone());
-        // Reading it counts as a use, also when the API server is away.
+        let objects = self.objects.clone();
+        let synced = self.synced.clone();
+        // Look up the synced values before the request. That keeps them from expiring, even while
+        // the API server is unreachable.
         let last = synced.get(&location.path);
         async move {
             let Some(found) = objects.get(&location).await? else {

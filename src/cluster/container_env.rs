@@ -10,12 +10,12 @@ use crate::{
     trigger::ResolvedText,
 };
 
-/// `$(OTHER)` references that one variable may follow. Each can double its length.
+/// The most `$(OTHER)` references that one variable may follow. Each can double its length.
 const MAX_REFERENCES: u32 = 64;
 
 pub(crate) enum Variable {
     Set(ResolvedText),
-    /// With a clause about where it was looked for.
+    /// Holds a clause for an error, which says where the variable was looked for.
     Unset(String),
 }
 
@@ -30,8 +30,8 @@ impl Variable {
 }
 
 impl Reader<'_> {
-    /// A variable of the named container, of the first if that name is empty, or of the object's
-    /// `envSourceContainerName` with `None`.
+    /// Finds a variable in `container`. An empty name means the first container, and `None` means
+    /// the object's `envSourceContainerName`.
     pub(crate) async fn variable(self, container: Option<&str>, name: &str) -> Result<Variable> {
         match self.container_variable(container, name).await {
             Ok(Variable::Set(found)) => Ok(Variable::Set(found)),
@@ -77,7 +77,8 @@ impl Search<'_> {
     /// The value that `name` has after `envFrom` and the first `defined` entries of `env`. The last
     /// definition wins, so the search runs backwards.
     async fn find(&mut self, name: &str, defined: usize) -> Result<Option<ResolvedText>> {
-        let (reader, container) = (self.reader, self.container);
+        let reader = self.reader;
+        let container = self.container;
         for index in (0..defined).rev() {
             let variable = &container.env[index];
             if variable.name != name {
@@ -114,9 +115,12 @@ impl Search<'_> {
         Ok(None)
     }
 
-    /// `$(OTHER)` is an earlier variable, or stays as it is; `$$` is a dollar sign.
+    /// Expands a value as the kubelet does. `$(OTHER)` becomes the value of an earlier variable, or
+    /// stays as it is if there is none. `$$` is a dollar sign.
     async fn expand(&mut self, value: &str, defined: usize) -> Result<ResolvedText> {
-        let (mut text, mut confidential, mut rest) = (String::new(), false, value);
+        let mut text = String::new();
+        let mut confidential = false;
+        let mut rest = value;
         while let Some((before, after)) = rest.split_once('$') {
             text.push_str(before);
             let Some((name, tail)) =

@@ -27,7 +27,7 @@ use crate::{
 
 const CONTROLLER: &str = "queue-scaler";
 const TIMEOUT: Duration = Duration::from_secs(10);
-/// The API server's limit.
+/// The longest note that the API server accepts.
 const MAX_NOTE_BYTES: usize = 1024;
 
 pub(crate) struct ObjectEvent {
@@ -52,7 +52,8 @@ impl EventRecorder {
     /// Writes nothing if the object is gone.
     pub(crate) async fn record(&self, matched: &Match, event: &ObjectEvent) -> Result<()> {
         let Some(object) = self.reference(matched).await? else { return Ok(()) };
-        // A sidecar has KEDA's role, which before KEDA 2.20 has Events in the core group only.
+        // Try both API groups. A sidecar has KEDA's role, which before KEDA 2.20 allows Events in
+        // the core group only: https://github.com/kedacore/keda/pull/7781
         let in_either_group = async {
             let in_core_group = self.uses_core_group.load(Ordering::Relaxed);
             match self.create(in_core_group, &object, event).await {
@@ -79,10 +80,11 @@ impl EventRecorder {
         Err(kind.error(format!("the Kubernetes API server did not take the Event ({cause}); check the scaler's access to it, and the namespace's quotas and policies")))
     }
 
-    /// `kubectl describe` finds Events by the object's UID. It is fetched for each Event, which is
-    /// rare, so that the watches need not keep it for every object.
+    /// A reference to the object, with the UID by which `kubectl describe` finds its Events. Events
+    /// are rare, so the object is fetched for each. One that was deleted meanwhile then gets none.
     async fn reference(&self, matched: &Match) -> Result<Option<ObjectReference>> {
-        let (kind, metadata) = (matched.kind(), &matched.object.metadata);
+        let kind = matched.kind();
+        let metadata = &matched.object.metadata;
         let location = kind.clone().object(Some(&metadata.namespace), &metadata.name)?;
         Ok(self.api.get(&location).await?.map(|object| ObjectReference {
             api_version: Some(kind.api_version.into()),
@@ -112,8 +114,9 @@ impl EventRecorder {
             let events = Api::namespaced(client, object.namespace.as_deref().unwrap_or_default());
             events.create(&PostParams::default(), &core_event(event, object)).await?;
         } else {
-            // A recorder that is used again counts an Event with the same reason as a repeat of the
-            // first. That would show the first one's trigger, value and cause in place of this one's.
+            // Use a new recorder for each Event. One that is used again counts an Event with the
+            // same reason as a repeat of the first, and so would show the first one's trigger,
+            // value and cause: https://github.com/kube-rs/kube/pull/1655
             Recorder::new(client, self.reporter.clone()).publish(&event, object).await?;
         }
         self.uses_core_group.store(in_core_group, Ordering::Relaxed);
@@ -138,7 +141,8 @@ fn core_event(event: Event, object: &ObjectReference) -> CoreEvent {
     }
 }
 
-/// A quota, a webhook and a namespace that is being deleted refuse with the same code.
+/// Whether RBAC refused the Event. The code alone does not tell, since a quota, a webhook and a
+/// namespace that is being deleted give 403 too.
 fn is_rbac_refusal(error: &kube::Error) -> bool {
     matches!(error, kube::Error::Api(status) if status.code == 403 && status.message.contains("cannot create resource"))
 }

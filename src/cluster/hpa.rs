@@ -23,7 +23,8 @@ pub(crate) struct Hpa {
 impl Hpa {
     /// `None` for a ScaledJob, a paused object, and one that KEDA has not accepted yet.
     pub(crate) fn of(object: &Scalable) -> Option<Self> {
-        let (namespace, name) = (&object.metadata.namespace, &object.status.hpa_name);
+        let namespace = &object.metadata.namespace;
+        let name = &object.status.hpa_name;
         if object.metadata.annotations.is_paused() {
             return None;
         }
@@ -45,7 +46,8 @@ impl Hpa {
         patched.map(drop).ok_or_else(|| self.location.missing())
     }
 
-    /// The same, for a person to run. Only a new HPA makes KEDA reload a formula's triggers too.
+    /// The kubectl command with which a person can have the HPA rebuilt. With a formula it deletes
+    /// the HPA, since only a new one makes KEDA reload the formula's triggers too (see `engine::formula`).
     pub(crate) fn rebuild_command(&self) -> String {
         let Self { namespace, name, .. } = self;
         if self.has_formula {

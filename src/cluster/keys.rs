@@ -18,7 +18,8 @@ pub(super) struct SecretOrConfigMap {
 
 #[derive(Default, Deserialize)]
 struct Labelled {
-    /// A manifest may have an unquoted number in one.
+    /// The values are not typed as strings, since a manifest may have an unquoted number as a
+    /// label.
     #[serde(default)]
     labels: serde_json::Map<String, serde_json::Value>,
 }
@@ -29,7 +30,7 @@ pub(super) struct KeptKeys {
     values: Box<[(String, Option<String>)]>,
     /// Whether the CSI driver made the Secret, which then goes away with the last pod that mounts it.
     pub(super) is_synced: bool,
-    /// Whether these are the last values of such a Secret.
+    /// Whether such a Secret has gone away, so that these are its last values.
     pub(super) is_removed: bool,
 }
 
@@ -48,7 +49,7 @@ impl KeptKeys {
         Self { is_removed: true, ..self }
     }
 
-    /// Whether it is known if the object has `key`.
+    /// Whether `key` was looked for when the object was read.
     pub(super) fn covers(&self, key: &str) -> bool {
         self.position(key).is_some()
     }

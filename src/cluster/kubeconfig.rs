@@ -28,7 +28,8 @@ pub(super) async fn load(options: &ClusterOptions) -> Result<(Config, ClusterNam
     let config = if options.kubeconfig.is_none() && options.context.is_none() {
         Config::infer().await.map_err(|error| unusable(&error))?
     } else {
-        // What was asked for by name never falls back to the pod's own cluster.
+        // A kubeconfig or context that the user named must never fall back to the pod's own
+        // cluster.
         choose(file, options.context.as_deref()).await?
     };
     let url = &config.cluster_url;

@@ -9,7 +9,8 @@ use tokio::time::timeout;
 
 use super::{Location, split::Splitter};
 
-/// As kubectl's. It bounds the API server's work, and not our memory: no page is held whole.
+/// The objects in a page, as in kubectl. This bounds the API server's work. It does not affect the
+/// scaler's memory, since no page is held whole.
 const PAGE: usize = 500;
 /// How long the API server may take to start a reply, or pause in the middle of a list.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -37,7 +38,8 @@ pub(super) async fn list(
         let token = utf8_percent_encode(&next, NON_ALPHANUMERIC);
         let request =
             http::Request::get(collection.path_with(&format!("limit={PAGE}&continue={token}")));
-        let (mut body, mut splitter) = (pin!(open(client, request).await?), Splitter::for_list());
+        let mut body = pin!(open(client, request).await?);
+        let mut splitter = Splitter::for_list();
         loop {
             let chunk = timeout(REPLY_TIMEOUT, body.fill_buf()).await.map_err(|_| too_slow())?;
             let chunk = chunk.map_err(kube::Error::ReadEvents)?;
@@ -47,7 +49,7 @@ pub(super) async fn list(
             splitter.feed(chunk, &mut visit);
             let length = chunk.len();
             body.consume_unpin(length);
-            // A long list must not keep calls from this thread.
+            // Yield, so that a long list does not hold up the calls on this thread.
             tokio::task::yield_now().await;
         }
         let ListEnvelope { metadata } =
@@ -59,7 +61,7 @@ pub(super) async fn list(
     }
 }
 
-/// The body of a reply that succeeded.
+/// Sends a request, and returns the reply's body as a stream.
 pub(super) async fn open(
     client: &kube::Client,
     request: http::request::Builder,

@@ -16,7 +16,7 @@ impl Kind {
         self.locate(namespace, Some(name))
     }
 
-    /// Without a name, all objects of this kind.
+    /// The location of one object or, without a name, of all objects of this kind.
     pub(crate) fn locate(self, namespace: Option<&str>, name: Option<&str>) -> Result<Location> {
         let description = match name {
             Some(name) => Location::describe(&self.name, namespace, name),
@@ -44,9 +44,9 @@ impl Kind {
 pub(crate) struct Location {
     pub(crate) path: String,
     description: String,
-    /// Empty for what is in none.
+    /// Empty for what is not in a namespace.
     pub(super) namespace: String,
-    /// As RBAC names it.
+    /// The resource as RBAC names it.
     pub(super) resource: String,
 }
 
@@ -88,8 +88,8 @@ impl Location {
     }
 
     pub(super) fn subresource(&self, name: &str) -> Self {
-        let (path, resource) =
-            (format!("{}/{name}", self.path), format!("{}/{name}", self.resource));
+        let path = format!("{}/{name}", self.path);
+        let resource = format!("{}/{name}", self.resource);
         Self { path, resource, ..self.clone() }
     }
 
@@ -111,12 +111,12 @@ impl Location {
         format!("{collection}?fieldSelector=metadata.name%3D{name}")
     }
 
-    /// The error leaves out serde's own, which repeats what it fails to read.
+    /// Parses the object. The error leaves out serde's own message, which could quote a Secret.
     pub(super) fn parse<T: DeserializeOwned>(&self, object: serde_json::Value) -> Result<T> {
-        serde_json::from_value(object).map_err(|_| self.misshapen())
+        serde_json::from_value(object).map_err(|_| self.malformed())
     }
 
-    pub(super) fn misshapen(&self) -> Error {
+    pub(super) fn malformed(&self) -> Error {
         ErrorKind::Unresolved
             .error(format!("{self} has an unexpected shape; check it against its schema"))
     }

@@ -4,14 +4,15 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use tokio::time::{Instant, timeout};
 
-use super::{Cluster, Location, Reader, Refetch, watch::WatchState};
+use super::{Cluster, Location, Refetch, watch::WatchState};
 use crate::{
     base::{Error, ErrorKind, Result, quote},
     keda::{Kind, ObjectMeta, Scalable, ScaleTrigger},
     trigger::Request,
 };
 
-/// A probe with its own credential must not wait long for an API server that is away.
+/// How long a direct look-up waits for the API server. It is short, because a request with its own
+/// credential can be answered without a match.
 const MISS_TIMEOUT: Duration = Duration::from_secs(2);
 /// How much of its time a call gives to the watches' first lists. The rest is for the cloud.
 const FIRST_LIST_TIMEOUT: Duration = Duration::from_secs(5);
@@ -44,11 +45,12 @@ impl Match {
         let metadata =
             self.trigger().fixed_metadata().map(|(key, value)| (key.clone(), value.clone()));
         let ObjectMeta { namespace, name, .. } = &self.object.metadata;
-        let (namespace, name) = (namespace.clone(), name.clone());
+        let namespace = namespace.clone();
+        let name = name.clone();
         Request { namespace, name, metadata: metadata.collect(), ..Request::default() }
     }
 
-    /// Makes no request.
+    /// Whether the trigger is still in the cluster, as far as the watch knows. Makes no request.
     pub(crate) fn presence(&self) -> Presence {
         if !self.is_watched() {
             return Presence::Unknown;
@@ -72,16 +74,12 @@ impl Match {
         if self.object.is_job() { Kind::SCALED_JOB } else { Kind::SCALED_OBJECT }
     }
 
-    /// Where `object` has this trigger, or a copy of it.
+    /// The indices at which `object` has this trigger, or a copy of it.
     pub(crate) fn indices_in(&self, object: &Scalable) -> impl Iterator<Item = usize> {
         let triggers = object.spec.triggers.iter().enumerate();
         triggers
             .filter(|(_, other)| other.is_external() && other.metadata == self.trigger().metadata)
             .map(|(index, _)| index)
-    }
-
-    pub(crate) fn reader(&self, refetch: Refetch) -> Reader<'_> {
-        Reader { matched: self, refetch }
     }
 }
 
@@ -102,18 +100,19 @@ impl Cluster {
     ) -> Result<Vec<Match>> {
         self.require_watched(&request.namespace)?;
         let started = timeout(FIRST_LIST_TIMEOUT, self.watches.started(&request.namespace)).await;
-        let mut matches = self.known(request);
+        let mut matches = self.find_watched(request);
         // The object may have been made or changed a moment ago, ahead of its watch.
         if matches.is_empty() && refetch != Refetch::Never && started.is_ok() {
             let found = self.look_up(request).await;
-            let found = found.map_err(|error| self.refused(&request.namespace).unwrap_or(error))?;
+            let found =
+                found.map_err(|error| self.why_unwatched(&request.namespace).unwrap_or(error))?;
             matches = self.matches(found, request);
         }
         if matches.is_empty() { Err(self.unmatched(request)) } else { Ok(matches) }
     }
 
-    /// Those of them that the watches have.
-    pub(crate) fn known(self: &Arc<Self>, request: &Request) -> Vec<Match> {
+    /// The triggers that a request could stand for, from the watches alone. Makes no request.
+    pub(crate) fn find_watched(self: &Arc<Self>, request: &Request) -> Vec<Match> {
         let watched = SCALABLE_KINDS
             .map(|kind| self.watches.scalable(&kind, &request.namespace, &request.name));
         self.matches(watched.into_iter().flatten(), request)
@@ -155,7 +154,7 @@ impl Cluster {
             found.map(|found| location.parse(found)).transpose()
         };
         let both = futures::future::join(get(&object), get(&job));
-        match timeout(MISS_TIMEOUT, both).await.map_err(|_| away())? {
+        match timeout(MISS_TIMEOUT, both).await.map_err(|_| no_answer())? {
             (Err(error), Ok(None) | Err(_)) | (Ok(None), Err(error)) => Err(error),
             (object, job) => {
                 Ok([object, job].into_iter().flatten().flatten().map(Arc::new).collect())
@@ -170,10 +169,10 @@ impl Cluster {
             .flatten()
             .any(|state| matches!(state, WatchState::Starting | WatchState::Down))
         {
-            return away();
+            return no_answer();
         }
-        if let Some(refusal) = self.refused(&request.namespace) {
-            return refusal;
+        if let Some(error) = self.why_unwatched(&request.namespace) {
+            return error;
         }
         ErrorKind::Denied.error(format!(
             "no ScaledObject or ScaledJob {} has a trigger with this metadata, so the request gets only \
@@ -182,22 +181,29 @@ impl Cluster {
         ))
     }
 
-    /// The error for a namespace in which RBAC refuses a watch.
-    fn refused(&self, namespace: &str) -> Option<Error> {
-        let is_refused =
-            |kind: &Kind| self.watches.state(kind, namespace) == Some(WatchState::Refused);
-        let collection =
-            SCALABLE_KINDS.into_iter().find(is_refused)?.locate(Some(namespace), None).ok()?;
-        let refusal = self.watches.rights.refusal("get, list and watch", &collection);
-        // While the other watches work, the role is meant to leave this namespace out.
-        Some(if self.watches.is_failing() {
-            refusal
+    /// The error for a namespace whose watch RBAC refuses, or whose watch has not been started.
+    fn why_unwatched(&self, namespace: &str) -> Option<Error> {
+        let (kind, state) = SCALABLE_KINDS.into_iter().find_map(|kind| {
+            let state = self.watches.state(&kind, namespace)?;
+            matches!(state, WatchState::Refused | WatchState::NotStarted).then_some((kind, state))
+        })?;
+        let collection = kind.locate(Some(namespace), None).ok()?;
+        let error = if state == WatchState::Refused {
+            self.watches.rights.refusal("get, list and watch", &collection)
         } else {
-            ErrorKind::Denied.error(refusal.to_string())
-        })
+            ErrorKind::Unresolved.error(format!(
+                "the scaler has not started to watch {collection}, because too many namespaces have asked at once; wait, or let its role watch all namespaces"
+            ))
+        };
+        if self.watches.is_failing() {
+            return Some(error);
+        }
+        // The other watches work, so the role may be meant to leave this namespace out. `Denied` also
+        // puts the request under the limit on unmatched ones, since any caller can name a namespace.
+        Some(ErrorKind::Denied.error(error.to_string()))
     }
 }
 
-fn away() -> Error {
+fn no_answer() -> Error {
     ErrorKind::Unavailable.error("the Kubernetes API server has not said whether this trigger exists; check the scaler's access to it")
 }

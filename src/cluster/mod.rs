@@ -1,4 +1,8 @@
-//! Kubernetes. KEDA's objects are watched; everything else is only ever fetched by name.
+//! Kubernetes. KEDA's objects and their Jobs are watched; everything else is only ever fetched by
+//! name.
+//!
+//! The scaler reads the cluster because KEDA sends an external scaler nothing from a
+//! TriggerAuthentication: <https://github.com/kedacore/keda/issues/2571>
 
 mod access;
 mod api;
@@ -29,7 +33,7 @@ pub(crate) use self::{
     cache::Refetch,
     container_env::Variable,
     events::{EventRecorder, ObjectEvent},
-    from_env::closest,
+    from_env::best_matches,
     hpa::Hpa,
     jobs::OwnedJobs,
     kubeconfig::ClusterName,
@@ -75,7 +79,8 @@ pub(crate) struct ClusterOptions {
 }
 
 impl ClusterOptions {
-    /// The same, for a command that reads no cluster whatever the flags say.
+    /// These options without the ones that reach a cluster, for a command that reads none whatever
+    /// the flags say.
     pub(crate) fn offline(&self) -> Self {
         Self { cluster_object_namespace: self.cluster_object_namespace.clone(), ..Self::default() }
     }
@@ -96,7 +101,8 @@ impl ClusterOptions {
         ])
     }
 
-    /// Takes flags, each with whether it is given.
+    /// Refuses a flag that is given without `--kubernetes`. Each flag comes with whether it is
+    /// given.
     fn require_kubernetes(&self, dependent: [(&str, bool); 2]) -> Result<()> {
         match dependent.into_iter().find(|(_, given)| *given && !self.kubernetes) {
             Some((flag, _)) => Err(ErrorKind::Invalid.error(format!("{flag} needs --kubernetes"))),
@@ -113,7 +119,7 @@ pub(crate) trait Objects: Send + Sync {
 
     async fn mint_token(&self, account: &Location, audience: &str) -> Result<SecretString>;
 
-    /// What stands in for a variable that the object's container does not give.
+    /// A substitute for a variable that the object's container does not give.
     fn variable(&self, _object: &Scalable, _name: &str) -> Option<Variable> {
         None
     }
@@ -125,7 +131,8 @@ pub(crate) struct Cluster {
     watches: WatchCache,
     cache: ObjectCache,
     from_env: FromEnvHints,
-    /// Direct look-ups for requests that the watches do not know. Anyone can send those.
+    /// Limits the direct look-ups for requests that the watches do not know, since anyone can send
+    /// those.
     misses: Mutex<RateLimiter>,
 }
 

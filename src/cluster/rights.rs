@@ -10,7 +10,7 @@ use crate::{
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) enum RbacRole {
-    /// Those of someone who runs a command.
+    /// The rights of a person who runs a command.
     #[default]
     User,
     /// The role that the scaler's chart makes.
@@ -20,12 +20,13 @@ pub(crate) enum RbacRole {
 }
 
 impl RbacRole {
-    /// A command has the scaler's rights in the scaler's container, which is a pod's that has the
-    /// server's variables.
+    /// The role that a command runs with. That is the scaler's if the command runs in the scaler's
+    /// container, which is recognised by the variables of a pod and of the server.
     pub(crate) fn of_command(options: &ClusterOptions, environment: &Environment) -> Self {
         let is_set = |name| environment.setting(name).is_some();
-        let is_scalers = is_set("KUBERNETES_SERVICE_HOST") && is_set("QUEUE_SCALER_KUBERNETES");
-        if !is_scalers || options.kubeconfig.is_some() || options.context.is_some() {
+        let in_scaler_container =
+            is_set("KUBERNETES_SERVICE_HOST") && is_set("QUEUE_SCALER_KUBERNETES");
+        if !in_scaler_container || options.kubeconfig.is_some() || options.context.is_some() {
             return Self::User;
         }
         let is_loopback = |address: &str| {
@@ -37,7 +38,8 @@ impl RbacRole {
         }
     }
 
-    /// `verbs` is what the role lacks, as in `get` or `list and watch`.
+    /// The error for a request that RBAC refused. `verbs` is what the role lacks, as in `get` or
+    /// `list and watch`.
     pub(super) fn refusal(self, verbs: &str, location: &Location) -> Error {
         let right = format!("{verbs} on {}", location.resource);
         if self == Self::User {

@@ -30,8 +30,13 @@ impl Splitter {
     }
 
     fn new(within: &'static [u8]) -> Self {
-        let (open, object, envelope) = Default::default();
-        Self { within, open, lexer: Lexer::Structure, object, envelope }
+        Self {
+            within,
+            open: Vec::new(),
+            lexer: Lexer::Structure,
+            object: Vec::new(),
+            envelope: Vec::new(),
+        }
     }
 
     /// Calls `found` with each object that ends in `chunk`.
@@ -50,7 +55,7 @@ impl Splitter {
         }
     }
 
-    /// What was around the objects, with `null` in place of each.
+    /// The rest of the JSON text, with `null` in place of each object that was cut out.
     pub(super) fn envelope(&self) -> &[u8] {
         &self.envelope
     }

@@ -72,7 +72,7 @@ impl Engine {
     /// For GetMetricSpec. If it is the first since an edit, the object's active streams push, and it waits.
     pub(crate) async fn announce_edit(&self, request: &Request) {
         let Some(cluster) = &self.resolver.cluster else { return };
-        let mut known = cluster.known(request).into_iter();
+        let mut known = cluster.find_watched(request).into_iter();
         let Some(matched) = known.find(|it| it.object.cools_down_within_a_poll()) else { return };
         let edits = self.edits.share(ObjectName::of(request), ObjectEdits::default);
         let generation = matched.object.metadata.generation;

@@ -21,7 +21,7 @@ impl Engine {
     /// For GetMetricSpec, which KEDA calls before each poll of a ScaledJob. It resolves nothing, so a
     /// trigger that has not been polled yet has its own target.
     pub(crate) async fn job_target(&self, request: &Request) -> Option<f64> {
-        let known = self.resolver.cluster.as_ref()?.known(request);
+        let known = self.resolver.cluster.as_ref()?.find_watched(request);
         let matched = known.into_iter().find(|matched| matched.object.is_job())?;
         let state = self.registry.get(&Caller { request, trust: Trust::Matched(matched) })?;
         let resolved = state.resolved.lock().clone()?;

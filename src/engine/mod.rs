@@ -141,7 +141,7 @@ impl Engine {
     ) -> Result<Call<'a>> {
         let admitted = self.admit(request, refetch).await;
         if let (Err(error), Some(cluster)) = (&admitted, &self.resolver.cluster) {
-            let first = cluster.known(request).into_iter().next();
+            let first = cluster.find_watched(request).into_iter().next();
             let trust = first.map_or_else(|| Trust::Unmatched(error.clone()), Trust::Matched);
             if let Ok(state) = self.registry.admit(&Caller { request, trust }) {
                 // Or the readings of a stream that is still open would hide the fault.

@@ -37,7 +37,8 @@ impl<'a> Loader<'a> {
     fn new(resolver: &'a Resolver, caller: &'a Caller<'a>, refetch: Refetch) -> Result<Self> {
         let metadata = Metadata::parse(caller.metadata(), resolver.schemas)?;
         resolver.policy.require_keys(metadata.schema, caller.metadata())?;
-        let (settings, file_parameters) = (settings_without_cluster(&metadata), OnceCell::new());
+        let settings = settings_without_cluster(&metadata);
+        let file_parameters = OnceCell::new();
         Ok(Self {
             resolver,
             caller,
@@ -49,7 +50,7 @@ impl<'a> Loader<'a> {
         })
     }
 
-    /// Goes on past each key that fails.
+    /// Resolves as many keys as it can, and skips each one that fails.
     pub(super) async fn readable(
         resolver: &'a Resolver,
         caller: &'a Caller<'a>,
@@ -133,14 +134,14 @@ impl<'a> Loader<'a> {
         read.await.map(Some).map_err(|error| error.context(&named))
     }
 
-    /// Also files the identity's owner in the settings.
+    /// Decides which identity the trigger uses, and stores its owner in the settings.
     async fn identity(&mut self) -> Result<IdentityChoice> {
         // The last two are leftovers from other scalers, which KEDA ignores here too.
         const OWNERS: [&str; 4] = ["workload", "keda", "operator", "pod"];
-        let (provider, owner) =
-            (self.find(keys::POD_IDENTITY).await?, self.find(keys::IDENTITY_OWNER).await?);
-        let (schema, choice) =
-            (self.metadata.schema, IdentityChoice::of(provider.as_ref(), owner.as_ref()));
+        let provider = self.find(keys::POD_IDENTITY).await?;
+        let owner = self.find(keys::IDENTITY_OWNER).await?;
+        let schema = self.metadata.schema;
+        let choice = IdentityChoice::of(provider.as_ref(), owner.as_ref());
         self.settings.identity = match (&provider, &owner) {
             (Some(provider), _) if provider.is("none") => None,
             (Some(provider), _) if !schema.accepts_provider(provider.text()) => {
@@ -151,7 +152,7 @@ impl<'a> Loader<'a> {
             (_, Some(owner)) if !OWNERS.iter().any(|known| owner.is(known)) => {
                 return Err(owner.invalid("is unknown; use keda or workload"));
             }
-            // The account is not read, and no check of the other keys depends on it.
+            // Offline, the ServiceAccount is not read. No check of the other keys depends on it.
             _ if choice == IdentityChoice::Workload && self.resolver.is_offline() => None,
             (_, Some(owner)) if choice == IdentityChoice::Workload => {
                 let account = async { self.reader()?.account().await };
@@ -166,7 +167,8 @@ impl<'a> Loader<'a> {
         Ok(choice)
     }
 
-    /// Also files the value in the settings.
+    /// Finds the first origin of `key` that has a value, and also stores that value in the
+    /// settings.
     async fn find(&mut self, key: Key) -> Result<Option<Value>> {
         for origin in origins(key, &self.metadata, self.authentication.as_deref()) {
             let note = match self.load(key, &origin).await? {
@@ -242,7 +244,8 @@ impl<'a> Loader<'a> {
     }
 
     async fn expand(&self, pieces: &[Piece<'_>]) -> Result<ResolvedText> {
-        let (mut text, mut confidential) = (String::new(), false);
+        let mut text = String::new();
+        let mut confidential = false;
         for piece in pieces {
             match piece {
                 Piece::Text(part) => text.push_str(part),
@@ -256,7 +259,7 @@ impl<'a> Loader<'a> {
         Ok(ResolvedText { text: text.into(), confidential })
     }
 
-    /// `%NAME%`: the scale target's variable, else one of the scaler's own.
+    /// Resolves `%NAME%` from the scale target's variables, or else from the scaler's own.
     async fn variable(&self, name: &str) -> Result<ResolvedText> {
         let mut names = vec![name.to_owned(), name.replace(':', "__")];
         names.dedup();
@@ -308,6 +311,7 @@ impl<'a> Loader<'a> {
     }
 }
 
+/// The error for a target that is given in a form that GetMetricSpec cannot read.
 pub(super) fn fixed_target(key: Key) -> Error {
     ErrorKind::Invalid
         .error(format!("the HPA keeps its target, so give it as a literal or as {key}FromEnv"))

@@ -14,12 +14,12 @@ use self::load::Loader;
 pub(crate) use self::origins::{Origin, first_origin, is_credential, origins, preview};
 use crate::{
     base::{Error, ErrorKind, Fingerprint, Result},
-    cluster::{Cluster, Match, Refetch, closest},
+    cluster::{Cluster, Match, Refetch, best_matches},
     secrets::Stores,
     trigger::{Form, Policy, Request, Schemas, Settings},
 };
 
-/// A request, and how far it is believed.
+/// A request, and how far it is trusted.
 pub(crate) struct Caller<'a> {
     pub(crate) request: &'a Request,
     pub(crate) trust: Trust,
@@ -28,9 +28,10 @@ pub(crate) struct Caller<'a> {
 pub(crate) enum Trust {
     /// There is no cluster to ask, so whoever reaches the port is trusted as KEDA is.
     NoCluster,
-    /// The cluster has no such trigger. The error says so, for anything but the request's own values.
+    /// The request matches no trigger in the cluster, so it may use only its own values. Anything
+    /// else gives this error.
     Unmatched(Error),
-    /// Served from the cluster's copy of the trigger.
+    /// The request matches a trigger in the cluster, and is answered from the cluster's copy of it.
     Matched(Match),
 }
 
@@ -62,12 +63,13 @@ pub(crate) struct Resolver {
     pub(crate) schemas: Schemas,
     pub(crate) policy: Policy,
     pub(crate) cluster: Option<Arc<Cluster>>,
-    /// `None` in a resolver that reads no reference, and takes each to be good.
+    /// `None` in an offline resolver, which reads no reference and takes each to be good.
     pub(crate) stores: Option<Stores>,
 }
 
 impl Resolver {
-    /// With [`Refetch::IfOlderThan`], a request that the watches do not know is looked up directly.
+    /// Finds the trigger that a request stands for. Unless `refetch` is [`Refetch::Never`], a
+    /// request that the watches do not know is looked up directly.
     pub(crate) async fn identify<'a>(
         &self,
         request: &'a Request,
@@ -76,7 +78,7 @@ impl Resolver {
         let Some(cluster) = &self.cluster else {
             return Ok(Caller { request, trust: Trust::NoCluster });
         };
-        // The futures here are boxed, because every open stream would otherwise carry room for them.
+        // These futures are boxed, because they would otherwise take memory in every open stream.
         let trust = match Box::pin(cluster.find(request, refetch)).await {
             Ok(matches) => Trust::Matched(Box::pin(self.choose(request, matches)).await?),
             Err(why) => Trust::Unmatched(why),
@@ -100,10 +102,11 @@ impl Resolver {
         Loader::readable(self, &caller).await
     }
 
-    /// A request has no trigger index, so all triggers that it could stand for must read the same.
+    /// Picks one of the triggers that a request could stand for. KEDA does not say which one it
+    /// means, so this fails unless all of them resolve to the same settings.
     async fn choose(&self, request: &Request, matches: Vec<Match>) -> Result<Match> {
-        let mut rivals = closest(matches, request).await?;
-        let first = rivals.remove(0);
+        let mut candidates = best_matches(matches, request).await?;
+        let first = candidates.remove(0);
         let ambiguous = |difference: &str, fix: &str| {
             ErrorKind::Invalid.error(format!("two triggers of {first} look the same in a request but have different {difference}; {fix}"))
         };
@@ -111,19 +114,21 @@ impl Resolver {
             let caller = Caller { request, trust: Trust::Matched(matched) };
             self.resolve(&caller, Refetch::Never).await
         };
-        for rival in rivals {
-            if first.trigger().has_other_authentication(rival.trigger()) {
+        for other in candidates {
+            if first.trigger().has_other_authentication(other.trigger()) {
                 return Err(ambiguous(
                     "authentications",
                     "name each one's in its metadata, with triggerAuthentication or clusterTriggerAuthentication",
                 ));
             }
             let own = match settings(first.clone()).await {
-                // Its own look-up will fail too, and only settings that once passed here can then serve.
+                // The comparison cannot be made just now. It is safe to skip, because resolving the
+                // trigger will fail too, and the call can then use only settings that have passed
+                // this check before.
                 Err(error) if error.is_transient() => continue,
                 own => own?,
             };
-            if own.fingerprint() != settings(rival).await?.fingerprint() {
+            if own.fingerprint() != settings(other).await?.fingerprint() {
                 return Err(ambiguous(
                     "variables",
                     "write the values as %NAME%, or give each trigger a literal key that the other lacks, such as maxStale",

@@ -39,18 +39,26 @@ impl Resolver {
 
         let trigger = matched.trigger();
         let named = trigger.named_authentications().next().or(trigger.authentication_ref.clone());
-        let is_unseen = found.settings.unknown_parameters.is_none();
-        if let Some(reference) = named.filter(|_| is_unseen) {
+        let is_missing = found.settings.unknown_parameters.is_none();
+        if let Some(reference) = named.filter(|_| is_missing) {
             let name = format!("{} {}", reference.kind, quote(&reference.name));
-            add_unseen(&mut found, &Metadata::parse(&trigger.metadata, self.schemas)?, &name);
+            assume_missing_authentication(
+                &mut found,
+                &Metadata::parse(&trigger.metadata, self.schemas)?,
+                &name,
+            );
         }
         Ok(found)
     }
 }
 
-/// An authentication that is not at hand gives either the credential or an identity, so the keys of
-/// both count.
-fn add_unseen(found: &mut Preview, metadata: &Metadata<'_>, authentication: &str) {
+/// Fills in what an authentication that is not in the input may give. That is either the credential
+/// or an identity, so the keys of both count as given.
+fn assume_missing_authentication(
+    found: &mut Preview,
+    metadata: &Metadata<'_>,
+    authentication: &str,
+) {
     let written = preview(metadata, None);
     let for_identity = |key: &Key| key.role == Role::Identity;
     found
@@ -68,7 +76,8 @@ fn add_unseen(found: &mut Preview, metadata: &Metadata<'_>, authentication: &str
 }
 
 impl Loader<'_> {
-    /// `None` if the origin is taken not to give the key.
+    /// Checks that a reference is well formed, and returns a placeholder for its value. `None` if
+    /// the origin is taken not to give the key.
     pub(super) async fn assume(
         &self,
         key: Key,
@@ -99,11 +108,12 @@ impl Loader<'_> {
             },
             _ => {}
         }
-        Ok(Some(ResolvedText::confidential(self.stand_in(key))))
+        Ok(Some(ResolvedText::confidential(self.placeholder(key))))
     }
 
-    /// The loader itself looks at the keys that choose an identity, so those get a value that fits.
-    fn stand_in(&self, key: Key) -> &'static str {
+    /// The text that stands for a key's unread value. The loader itself looks at the keys that
+    /// choose an identity, so those get a valid value.
+    fn placeholder(&self, key: Key) -> &'static str {
         let schema = self.metadata.schema;
         let mut credentials = schema.keys.iter().filter(|key| key.role == Role::Credential);
         let has_credential = credentials.any(|key| {
@@ -120,5 +130,8 @@ impl Loader<'_> {
 
 /// Keeps the error of a look-up only if the reference could not name anything.
 fn require_well_formed<T>(lookup: Result<T>) -> Result<()> {
-    lookup.err().filter(|error| error.kind() == ErrorKind::Invalid).map_or(Ok(()), Err)
+    match lookup {
+        Err(error) if error.kind() == ErrorKind::Invalid => Err(error),
+        _ => Ok(()),
+    }
 }

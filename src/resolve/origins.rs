@@ -45,7 +45,8 @@ pub(crate) fn origins<'a>(
     in_order.into_iter().flatten()
 }
 
-/// The place that counts, if no value turns out to be empty and a `filePath` has only the credential.
+/// The origin that gives `key`, as far as can be told without reading. This assumes that no value
+/// is empty, and that a `filePath` holds only the credential.
 pub(crate) fn first_origin<'a>(
     key: Key,
     metadata: &Metadata<'a>,
@@ -59,34 +60,36 @@ pub(crate) fn first_origin<'a>(
 }
 
 pub(crate) fn preview(metadata: &Metadata<'_>, authentication: Option<&Authentication>) -> Preview {
-    let (mut settings, mut referenced) = (settings_without_cluster(metadata), BTreeMap::new());
+    let mut settings = settings_without_cluster(metadata);
+    let mut referenced = BTreeMap::new();
     settings.unknown.clear();
     settings.unknown_parameters = authentication.map(|found| unknown_parameters(metadata, found));
     for key in metadata.schema.all_keys() {
         let Some(origin) = first_origin(key, metadata, authentication) else { continue };
-        match origin.value(key) {
-            Some(value) => drop(settings.values.insert(key, value)),
-            None => drop(referenced.insert(key, origin.reference(key).unwrap_or_default())),
+        if let Some(value) = origin.value(key) {
+            settings.values.insert(key, value);
+        } else {
+            referenced.insert(key, origin.reference(key).unwrap_or_default());
         }
     }
     settings.displaced = displaced(metadata, authentication, &settings);
     Preview { settings, referenced }
 }
 
-/// Says so, with the cure, if the identity in `settings` leaves a credential of the trigger's unread.
+/// A warning, if the trigger gives a credential that is not used because it also asks for an
+/// identity.
 pub(super) fn displaced(
     metadata: &Metadata<'_>,
     authentication: Option<&Authentication>,
     settings: &Settings,
 ) -> Option<String> {
-    let (provider, owner) = (settings.get(keys::POD_IDENTITY), settings.get(keys::IDENTITY_OWNER));
+    let provider = settings.get(keys::POD_IDENTITY);
+    let owner = settings.get(keys::IDENTITY_OWNER);
     if IdentityChoice::of(provider, owner) == IdentityChoice::None {
         return None;
     }
-    let (identity, key) = (
-        provider.or(owner)?,
-        metadata.schema.keys.iter().find(|key| key.role == Role::Credential)?,
-    );
+    let identity = provider.or(owner)?;
+    let key = metadata.schema.keys.iter().find(|key| key.role == Role::Credential)?;
     let origin = first_origin(*key, metadata, authentication)?;
     let reference = match origin {
         // In a request, KEDA has put the credential itself in place of the variable's name.
@@ -108,7 +111,8 @@ pub(super) fn displaced(
 
 /// Whether a metadata key's value is a credential itself, and not the name of a place that has one.
 pub(crate) fn is_credential(schemas: Schemas, typed: &str, value: &str) -> bool {
-    let ((stem, form), value) = (Form::split(typed), trim(value));
+    let (stem, form) = Form::split(typed);
+    let value = trim(value);
     let key = schemas.iter().find_map(|schema| schema.key(stem));
     let key =
         key.filter(|key| key.role == Role::Credential && matches!(form, Form::Literal | Form::Env));
@@ -138,7 +142,8 @@ impl<'a> Origin<'a> {
         match pieces[..] {
             [Piece::Variable(_)] => Self::Template(given, pieces),
             _ if key.role == Role::Credential && is_variable_name(given) => Self::VariableName,
-            // A signature is full of percent signs.
+            // A credential is not searched for `%NAME%`, since a shared access signature is full of
+            // percent signs.
             _ if key.role == Role::Credential => Self::Literal(given.into()),
             _ => match pieces.iter().map(Piece::text).collect() {
                 Some(text) => Self::Literal(text),
@@ -147,7 +152,7 @@ impl<'a> Origin<'a> {
         }
     }
 
-    /// The form of the metadata's key that this is, unless it is the authentication's.
+    /// The form in which the metadata gives the key. `None` if the authentication gives it.
     pub(crate) fn form(&self) -> Option<Form> {
         match self {
             Self::PodIdentity(..) | Self::Parameter(..) => None,
@@ -158,7 +163,7 @@ impl<'a> Origin<'a> {
         }
     }
 
-    /// What messages call it. `None` for literal metadata, which is quoted.
+    /// What messages call this origin. `None` for literal metadata, whose value they quote.
     pub(super) fn reference(&self, key: Key) -> Option<String> {
         Some(match self {
             Self::Literal(_) | Self::VariableName => return None,

@@ -45,7 +45,8 @@ impl Loader<'_> {
         authentication: &Authentication,
         store: StoreRef<'_>,
     ) -> Result<ResolvedText> {
-        let (reader, caller) = (self.reader()?, authentication.caller(store, key)?);
+        let reader = self.reader()?;
+        let caller = authentication.caller(store, key)?;
         let store = secrets::locate(store)?;
         let login = match caller {
             StoreCaller::Scaler => {

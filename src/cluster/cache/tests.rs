@@ -46,16 +46,17 @@ async fn read(cache: &ObjectCache, namespace: &str, name: &str, refetch: Refetch
 #[tokio::test(start_paused = true)]
 async fn secrets_that_were_read_together_expire_apart() {
     let ((secrets, cache), start) = (start(), Instant::now());
-    let names: Vec<_> = (0..10_000).map(|number| number.to_string()).collect();
+    let locate = |number: u32| Kind::SECRET.object(Some("shop"), &number.to_string()).unwrap();
+    let locations: Vec<_> = (0..10_000).map(locate).collect();
     for _ in 0..=16 {
-        join_all(names.iter().map(|name| read(&cache, "shop", name, Refetch::Never))).await;
+        join_all(locations.iter().map(|location| cache.get::<u8>(location, Refetch::Never))).await;
         sleep(SECOND * 5).await;
     }
     let mut by_second = BTreeMap::new();
-    for time in &secrets.fetched.lock()[names.len()..] {
+    for time in &secrets.fetched.lock()[locations.len()..] {
         *by_second.entry((*time - start).as_secs()).or_insert(0) += 1;
     }
-    assert_eq!(by_second.values().sum::<usize>(), names.len());
+    assert_eq!(by_second.values().sum::<usize>(), locations.len());
     assert!(
         by_second.iter().all(|(second, count)| *second >= 60 && *count < 3_000),
         "{by_second:?}"

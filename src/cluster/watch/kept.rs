@@ -17,8 +17,9 @@ pub(super) trait Watched: Sized + Send + Sync + 'static {
 }
 
 impl Watched for Scalable {
-    /// Any external trigger may be meant for the scaler, which cannot know its own address. One with
-    /// no `source` is kept only to show its error, and reads no variable.
+    /// Keeps every object that has an external trigger. Any of those may be meant for the scaler,
+    /// which cannot know its own address. An object in which no trigger has `source` is kept only
+    /// to show that error, so its job template is dropped.
     fn keep(json: &[u8]) -> Option<Self> {
         Self::trigger_types(json).find(|name| ScaleTrigger::EXTERNAL_TYPES.contains(&&**name))?;
         let mut object: Self = serde_json::from_slice(json).ok()?;
@@ -42,8 +43,8 @@ pub(super) fn names_a_source(object: &Scalable) -> bool {
     typed_keys.any(|key| keys::SOURCE.is_named(trim(key)))
 }
 
-/// An authentication does not say who uses it. So each is kept as the text of its spec, which is
-/// a tenth of the size, until a trigger asks for it.
+/// A TriggerAuthentication that is parsed only when a trigger asks for it. Nothing in one says who
+/// uses it, so all must be kept, and the text of the spec takes a tenth of the memory.
 pub(super) struct LazyAuthentication {
     json: Box<str>,
     parsed: OnceLock<Option<Arc<Authentication>>>,

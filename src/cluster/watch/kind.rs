@@ -91,7 +91,7 @@ impl<T: WatchIndex> KindWatch<T> {
     }
 
     pub(in crate::cluster) fn state(&self, namespace: &str) -> WatchState {
-        self.store(namespace).map_or(WatchState::Refused, |store| store.state())
+        self.store(namespace).map_or(WatchState::NotStarted, |store| store.state())
     }
 
     /// Makes sure that `namespace` is watched, if it may be, and waits for the end of the first list.
@@ -107,13 +107,13 @@ impl<T: WatchIndex> KindWatch<T> {
         }
     }
 
-    /// How many watches are down. A refusal is no fault where the role is only meant to cover some
-    /// namespaces, which shows in a watch on demand that works.
+    /// How many watches are down. A refusal of the cluster-wide watch does not count if a watch on
+    /// demand works, since the role is then meant to cover only some namespaces.
     pub(super) fn failing(&self) -> usize {
         let on_demand: Vec<_> =
             self.on_demand.lock().values().map(|(watch, _)| watch.store.state()).collect();
-        let is_stood_in_for = self.is_on_demand() && on_demand.contains(&WatchState::Live);
-        let cluster_wide = self.cluster_wide.iter().filter(|_| !is_stood_in_for);
+        let is_covered_on_demand = self.is_on_demand() && on_demand.contains(&WatchState::Live);
+        let cluster_wide = self.cluster_wide.iter().filter(|_| !is_covered_on_demand);
         let states = cluster_wide.chain(self.listed.values()).map(|watch| watch.store.state());
         states.filter(|state| matches!(state, WatchState::Down | WatchState::Refused)).count()
             + on_demand.iter().filter(|state| **state == WatchState::Down).count()
@@ -123,8 +123,8 @@ impl<T: WatchIndex> KindWatch<T> {
         let is_needed = self.is_on_demand();
         self.on_demand.lock().retain(|_, (watch, asked)| {
             let is_refused = watch.store.state() == WatchState::Refused;
-            is_needed
-                && asked.elapsed() < if is_refused { REFUSED_IDLE_TIMEOUT } else { IDLE_TIMEOUT }
+            let timeout = if is_refused { REFUSED_IDLE_TIMEOUT } else { IDLE_TIMEOUT };
+            is_needed && asked.elapsed() < timeout
         });
     }
 
@@ -141,11 +141,12 @@ impl<T: WatchIndex> KindWatch<T> {
     }
 
     fn demand(&self, namespace: &str) {
-        let (mut watches, now) = (self.on_demand.lock(), Instant::now());
+        let mut watches = self.on_demand.lock();
+        let now = Instant::now();
         if let Some((_, asked)) = watches.get_mut(namespace) {
             *asked = now;
         } else if self.starts.lock().try_acquire(now) {
-            // No probe waits for a watch on demand.
+            // The readiness probe does not wait for a watch on demand.
             let synced = Readiness::default();
             let watch = self.starter.start(Some(namespace), &synced);
             watches.extend(watch.map(|watch| (namespace.to_owned(), (watch, now))));
@@ -154,7 +155,7 @@ impl<T: WatchIndex> KindWatch<T> {
 }
 
 impl<T: WatchIndex> WatchStarter<T> {
-    /// `None` if `namespace` is not a name.
+    /// Starts one watch. `None` if `namespace` is not a valid name.
     fn start(&self, namespace: Option<&str>, synced: &Readiness) -> Option<RunningWatch<T>> {
         let store = Arc::new(WatchStore::new((self.new_index)()));
         let all = self.kind.clone().locate(namespace, None).ok()?;
@@ -165,7 +166,7 @@ impl<T: WatchIndex> WatchStarter<T> {
                 None => all,
             },
             store: store.clone(),
-            unanswered: Some(synced.wait_for("the Kubernetes API server")),
+            awaiting_first_reply: Some(synced.wait_for("the Kubernetes API server")),
             all_refused: self.context.all_refused.clone(),
         };
         let span = info_span!(parent: None, "watch", kind = %self.kind.name, namespace);

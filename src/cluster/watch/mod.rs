@@ -33,9 +33,11 @@ use crate::{
 pub(crate) struct WatchCache {
     kinds: Option<Arc<Kinds>>,
     pub(super) rights: RbacRole,
-    /// It stays ready through a later outage, in which the last known objects serve.
+    /// Ready once the API server has answered every watch. It stays ready through a later outage,
+    /// in which the last known objects are used.
     pub(crate) synced: Readiness,
-    /// Until RBAC has allowed any one watch. A namespace that lacks its Role holds up no other.
+    /// Ready once RBAC has allowed any one watch, so that a namespace that lacks its Role holds up
+    /// no other.
     pub(crate) allowed: Readiness,
 }
 
@@ -45,7 +47,8 @@ struct Kinds {
     authentications: KindWatch<NameIndex<LazyAuthentication>>,
     /// `None` with `--watch-namespace`, since a Role cannot grant a cluster-wide kind.
     cluster_authentications: Option<KindWatch<NameIndex<LazyAuthentication>>>,
-    /// Only while a trigger needs it, with the time at which one last did.
+    /// The watch of Jobs, which runs only while a trigger needs it, and the time at which one last
+    /// did.
     jobs: Mutex<Option<(Arc<KindWatch<JobIndex>>, Instant)>>,
     client: kube::Client,
     namespaces: Vec<String>,
@@ -65,7 +68,8 @@ impl WatchCache {
     }
 
     fn with_client(client: kube::Client, namespaces: &[String], rights: RbacRole) -> Self {
-        let (synced, allowed) = (Readiness::default(), Readiness::default());
+        let synced = Readiness::default();
+        let allowed = Readiness::default();
         let refused =
             allowed.wait_for("RBAC to allow a watch of KEDA's objects; the log names the rights");
         let context = WatchContext { client, all_refused: Arc::new(Mutex::new(Some(refused))) };
@@ -117,7 +121,7 @@ impl WatchCache {
         );
     }
 
-    /// Only one that has an external trigger.
+    /// A ScaledObject or ScaledJob. Only those with an external trigger are kept.
     pub(super) fn scalable(
         &self,
         kind: &Kind,
@@ -127,12 +131,12 @@ impl WatchCache {
         self.scalables(kind)?.get(namespace, name)
     }
 
-    /// That of the watch of ScaledObjects or of ScaledJobs. `None` without watches.
+    /// The state of the watch of ScaledObjects or of ScaledJobs. `None` without watches.
     pub(super) fn state(&self, kind: &Kind, namespace: &str) -> Option<WatchState> {
         self.scalables(kind).map(|watch| watch.state(namespace))
     }
 
-    /// A ClusterTriggerAuthentication if there is no `namespace`.
+    /// A TriggerAuthentication, or a ClusterTriggerAuthentication if there is no `namespace`.
     pub(super) fn authentication(
         &self,
         namespace: Option<&str>,
@@ -147,14 +151,15 @@ impl WatchCache {
 
     /// The watch of Jobs, which this starts or keeps going. `None` without watches.
     pub(super) fn demand_jobs(&self) -> Option<Arc<KindWatch<JobIndex>>> {
-        let (kinds, now) = (self.kinds.as_ref()?, Instant::now());
+        let kinds = self.kinds.as_ref()?;
+        let now = Instant::now();
         let mut jobs = kinds.jobs.lock();
         let (watch, asked) = jobs.get_or_insert_with(|| (Arc::new(kinds.watch_jobs()), now));
         *asked = now;
         Some(watch.clone())
     }
 
-    /// The same, if it is running.
+    /// The watch of Jobs, if it is running.
     pub(super) fn jobs(&self) -> Option<Arc<KindWatch<JobIndex>>> {
         self.kinds.as_ref()?.jobs.lock().as_ref().map(|(watch, _)| watch.clone())
     }
@@ -185,7 +190,8 @@ impl WatchCache {
 }
 
 impl Kinds {
-    /// The scaler does without it, so no probe waits for it, and it is not counted as failing.
+    /// Starts the watch of Jobs. The scaler can answer without it, so readiness does not wait for
+    /// it, and it is not counted as failing.
     fn watch_jobs(&self) -> KindWatch<JobIndex> {
         let scaled_jobs = self.scaled_jobs.clone();
         let new_index = move || {
@@ -206,7 +212,7 @@ impl Kinds {
     }
 }
 
-/// The gauge, which is counted at each scrape.
+/// The gauge of failing watches, which is counted at each scrape.
 struct FailingWatches(Option<Arc<Kinds>>);
 
 impl Collector for FailingWatches {

@@ -10,6 +10,8 @@ use super::kept::Watched;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(in crate::cluster) enum WatchState {
+    /// The namespace has no watch, as when the limit on starting watches on demand is reached.
+    NotStarted,
     /// The first list is under way.
     Starting,
     /// The objects follow the cluster's.
@@ -49,7 +51,8 @@ pub(in crate::cluster) trait WatchIndex: Send + Sync + 'static {
     fn put(&self, json: &[u8]);
     fn remove(&self, json: &[u8]);
 
-    /// A list changes the objects in place, so that there are never two copies of all of them.
+    /// Starts a new list. The list updates the objects in place, so that there are never two copies
+    /// of all of them.
     fn begin_list(&self);
     /// Drops the objects that have not been put since the list began.
     fn end_list(&self);
@@ -75,7 +78,7 @@ impl<T: WatchIndex> WatchStore<T> {
     }
 
     pub(super) fn set_state(&self, state: WatchState) {
-        // To the scaler, such a collection is an empty one.
+        // A collection that is refused or does not exist is treated as an empty list.
         if matches!(state, WatchState::Refused | WatchState::NoKind) {
             self.index.begin_list();
             self.index.end_list();
@@ -108,14 +111,16 @@ impl<T: Watched> WatchIndex for NameIndex<T> {
     fn put(&self, json: &[u8]) {
         let Some(object) = T::keep(json) else { return self.remove(json) };
         let Ok(revision) = Revision::of(json) else { return };
-        let (key, version) =
-            (key(&revision.namespace, &revision.name), &*revision.resource_version);
+        let key = key(&revision.namespace, &revision.name);
+        let version = &*revision.resource_version;
         let mut objects = self.0.write();
-        // Triggers hold the stored copy, so an equal one would be a second.
+        // Keep the stored copy of an unchanged object. Triggers still hold that copy, so replacing
+        // it would leave two in memory.
         if let Some(unchanged) = objects.get_mut(&*key).filter(|old| &*old.version == version) {
             unchanged.is_listed = true;
         } else {
-            let (object, version) = (Arc::new(object), version.into());
+            let object = Arc::new(object);
+            let version = version.into();
             objects.insert(key.into(), StoredObject { object, version, is_listed: true });
         }
     }

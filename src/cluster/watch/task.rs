@@ -23,7 +23,8 @@ use crate::{
 pub(super) const RENEWAL: Duration = Duration::from_secs(65);
 /// A connection that has brought nothing for this long is taken for dead.
 const SILENCE: Duration = RENEWAL.saturating_add(Duration::from_secs(5));
-/// The least time between renewals, for a proxy that ends every watch at once.
+/// The least time between renewals, so that a proxy that ends every watch at once does not cause a
+/// busy loop.
 const MIN_RENEWAL: Duration = Duration::from_secs(1);
 
 pub(super) struct WatchTask<T> {
@@ -31,8 +32,9 @@ pub(super) struct WatchTask<T> {
     pub(super) collection: Location,
     pub(super) store: Arc<WatchStore<T>>,
     /// Held until the API server has answered once, if only to say that KEDA is not installed.
-    pub(super) unanswered: Option<NotReady>,
-    /// Shared by all watches, and emptied by the first that RBAC allows.
+    pub(super) awaiting_first_reply: Option<NotReady>,
+    /// Keeps the scaler unready while RBAC refuses every watch. All watches share it, and the first
+    /// that is allowed empties it.
     pub(super) all_refused: Arc<Mutex<Option<NotReady>>>,
 }
 
@@ -64,34 +66,34 @@ enum EventType {
 impl<T: WatchIndex> WatchTask<T> {
     /// Runs until it is dropped.
     pub(super) async fn run(mut self) {
-        let mut lasting = None;
+        let mut last_fault = None;
         for delay in DefaultBackoff::default() {
-            let Err(error) = self.list_and_follow(&mut lasting).await;
+            let Err(error) = self.list_and_follow(&mut last_fault).await;
             let fault = WatchFault::of(&error);
-            let is_repeated = lasting == Some(fault);
-            self.take_in(fault, is_repeated);
+            let is_repeated = last_fault == Some(fault);
+            self.record_fault(fault, is_repeated);
             if !is_repeated {
                 self.report(fault, &error);
             }
-            lasting = Some(fault).filter(|fault| *fault != WatchFault::Expired);
+            last_fault = Some(fault).filter(|fault| *fault != WatchFault::Expired);
             sleep(delay).await;
         }
     }
 
-    /// Clears `lasting` once the watch works. A role may grant `list` and not `watch`, so the list
-    /// alone does not show that.
+    /// Lists the collection, and follows it until a fault. `last_fault` is cleared only once the
+    /// watch is open, since a role may grant `list` and not `watch`.
     async fn list_and_follow(
         &mut self,
-        lasting: &mut Option<WatchFault>,
+        last_fault: &mut Option<WatchFault>,
     ) -> kube::Result<std::convert::Infallible> {
         let mut version = self.list().await?;
         loop {
             let opened = Instant::now();
             let events = list::open(&self.client, self.request(&version)).await?;
             self.store.set_state(WatchState::Live);
-            self.unanswered = None;
+            self.awaiting_first_reply = None;
             self.all_refused.lock().take();
-            if lasting.take().is_some() {
+            if last_fault.take().is_some() {
                 info!("the watch is working");
             }
             self.follow(events, &mut version).await?;
@@ -102,8 +104,9 @@ impl<T: WatchIndex> WatchTask<T> {
     async fn list(&self) -> kube::Result<String> {
         self.store.index.begin_list();
         let keep = |json: &[u8]| {
-            // After a bad start, calls have a first list to wait for again.
-            if self.unanswered.is_some() && self.store.state() == WatchState::Down {
+            // If the first attempts failed and objects now arrive, go back to `Starting`, so that
+            // calls wait for this list.
+            if self.awaiting_first_reply.is_some() && self.store.state() == WatchState::Down {
                 self.store.set_state(WatchState::Starting);
             }
             self.store.index.put(json);
@@ -113,8 +116,8 @@ impl<T: WatchIndex> WatchTask<T> {
         Ok(version)
     }
 
-    /// The connection is closed afterwards. Left in the pool, it could die unseen, and hold up the
-    /// watch that replaces a silent one.
+    /// The request for a watch, which asks for its connection to be closed afterwards. Left in the
+    /// pool, that connection could die unseen, and hold up the watch that replaces a silent one.
     fn request(&self, version: &str) -> http::request::Builder {
         let seconds = RENEWAL.as_secs();
         let version = utf8_percent_encode(version, NON_ALPHANUMERIC);
@@ -140,9 +143,10 @@ impl<T: WatchIndex> WatchTask<T> {
         }
     }
 
-    /// Gives the event's version.
+    /// Applies one event, and returns its resource version.
     fn apply(&self, line: &[u8]) -> kube::Result<String> {
-        let (mut splitter, mut json) = (Splitter::for_event(), Vec::new());
+        let mut splitter = Splitter::for_event();
+        let mut json = Vec::new();
         splitter.feed(line, |object| json = object.to_vec());
         let event: EventEnvelope =
             serde_json::from_slice(splitter.envelope()).map_err(kube::Error::SerdeError)?;
@@ -159,23 +163,26 @@ impl<T: WatchIndex> WatchTask<T> {
         Ok(revision.resource_version)
     }
 
-    fn take_in(&mut self, fault: WatchFault, is_repeated: bool) {
-        // The API server checks rights before it looks for the kind.
+    fn record_fault(&mut self, fault: WatchFault, is_repeated: bool) {
+        // A 404 shows that RBAC allows the watch, since the API server checks rights before it
+        // looks for the kind.
         if fault == WatchFault::NotFound {
             self.all_refused.lock().take();
         }
-        // What the scaler may no longer see, it must not go on serving. But an API server that is
-        // starting says the same until it has loaded its roles, so once is not enough to drop objects.
-        let is_believed = is_repeated || self.unanswered.is_some();
+        // A refusal drops the known objects, since the scaler must not use what it may no longer
+        // see. But an API server that is starting refuses too, until it has loaded its roles. So
+        // once a watch has had a reply, only a repeated refusal is believed.
+        let is_confirmed = is_repeated || self.awaiting_first_reply.is_some();
         let state = match (fault, self.store.state()) {
-            (WatchFault::Forbidden, _) if is_believed => WatchState::Refused,
-            (WatchFault::NotFound, _) if is_believed => WatchState::NoKind,
-            // An outage says nothing about rights, and the watches that stand in must go on.
+            (WatchFault::Forbidden, _) if is_confirmed => WatchState::Refused,
+            (WatchFault::NotFound, _) if is_confirmed => WatchState::NoKind,
+            // A refused watch stays refused through an outage, so that the watches on demand that
+            // replace it go on.
             (_, WatchState::Refused) => WatchState::Refused,
             _ => WatchState::Down,
         };
         if state != WatchState::Down {
-            self.unanswered = None;
+            self.awaiting_first_reply = None;
         }
         self.store.set_state(state);
     }

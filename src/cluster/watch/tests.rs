@@ -326,3 +326,18 @@ async fn made_up_namespaces_start_a_bounded_number_of_watches_that_soon_end() {
     sleep(SECOND * 120).await;
     assert_eq!((rig.requests("made-up"), rig.kept("worker").is_some()), (requests, true));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_that_the_limit_holds_back_is_not_blamed_on_rbac() {
+    let rig = allowed_only_in_shop();
+    assert_eq!(rig.verdict("worker").await, Ok(()));
+    let namespaces: Vec<_> = (0..2 * START_BURST).map(|number| format!("team-{number}")).collect();
+    let found = join_all(namespaces.iter().map(|namespace| rig.find(namespace, "worker"))).await;
+    for (namespace, found) in namespaces.iter().zip(found) {
+        let error = found.unwrap_err().to_string();
+        let was_tried = rig.requests(&format!("/{namespace}/")) > 0;
+        assert_eq!(error.contains("RBAC refuses"), was_tried, "{error}");
+        assert_eq!(error.contains("has not started to watch"), !was_tried, "{error}");
+    }
+    assert!(rig.requests("/team-") < 3 * namespaces.len());
+}
