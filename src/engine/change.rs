@@ -14,13 +14,13 @@ use super::{
 };
 use crate::source::Adjustment;
 
-/// Small, because each trigger may keep twenty.
+/// One change in a trigger's health. It is kept small, because each trigger may keep twenty.
 #[derive(Clone)]
 pub(super) struct Change {
     pub(super) kind: ChangeKind,
     /// What the trigger became, if its activity changed too.
     pub(super) became_active: Option<bool>,
-    /// For the end of an adjustment, the one that ended.
+    /// Why it happened. For the end of an adjustment, this is the adjustment that ended.
     pub(super) reason: Option<Arc<Reason>>,
     unix_seconds: u32,
     /// NaN if the trigger gave no value.
@@ -38,7 +38,7 @@ pub(crate) struct ChangeStatus {
     pub(crate) time: String,
     /// A word or two, such as `inactive`.
     pub(crate) change: String,
-    /// Like the age, it is `None` for a change to a state with no value.
+    /// The value at the time of the change. It and the age are `None` if the trigger gave no value.
     pub(crate) value: Option<f64>,
     /// The value's age at the time of the change.
     pub(crate) age_seconds: Option<f64>,
@@ -70,16 +70,17 @@ pub(super) enum Reason {
 }
 
 impl Change {
-    /// The changes from `before` to the present. A first answer is one only if it is not the cloud's
-    /// plain and exact count, or each start would have a line for each trigger.
+    /// The changes from `before` to `health`. A trigger's first answer is a change only if it is
+    /// not the cloud's plain and exact count. Otherwise each start of the scaler would log a line
+    /// for every trigger.
     pub(super) fn since(before: &HealthSummary, health: &Health) -> Vec<Self> {
         let now = health.summary();
         let read = (now.read != before.read).then_some(match (now.read, before.read) {
             (ReadState::Failing(_), _) => ChangeKind::Failing,
             (ReadState::Stale, _) => ChangeKind::Stale,
             (ReadState::LowerBound, _) => ChangeKind::LowerBound,
-            (ReadState::Sound, ReadState::LowerBound) => ChangeKind::Exact,
-            (ReadState::Sound, _) => ChangeKind::Recovered,
+            (ReadState::Healthy, ReadState::LowerBound) => ChangeKind::Exact,
+            (ReadState::Healthy, _) => ChangeKind::Recovered,
         });
         let adjustment = match (&before.adjustment, &now.adjustment) {
             (Some(old), Some(new)) if old.reason == new.reason => None,
@@ -174,14 +175,17 @@ impl ChangeKind {
         })
     }
 
-    /// Writes the line for a change that has led to `health`, after `skipped` that had none.
+    /// Logs a change that has led to `health`. `skipped` is the number of earlier changes that the
+    /// rate limit kept out of the log.
     pub(super) fn log(self, object: &ObjectName, metric: &str, health: &Health, skipped: u32) {
         let answer = health.answer();
-        let (value, active) = (answer.map(|it| it.reading.value), answer.map(|it| it.active));
+        let value = answer.map(|it| it.reading.value);
+        let active = answer.map(|it| it.active);
         let age = answer.map(|answer| answer.reading.age().as_secs());
         let error = health.read_error();
         let class = error.as_ref().filter(|_| answer.is_none()).map(|error| error.kind().label());
-        let (error, adjustment) = (error.map(display), health.adjustment());
+        let error = error.map(display);
+        let adjustment = health.adjustment();
         let reason = adjustment.map(|adjustment| display(&adjustment.text));
         let skipped = (skipped > 0).then_some(skipped);
         let (is_warning, message) = match self {

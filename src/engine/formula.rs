@@ -4,15 +4,19 @@ use std::sync::atomic::{AtomicU8, Ordering};
 
 use crate::base::{ErrorKind, Result};
 
-/// KEDA feeds a formula from its cached copy of the object's status, which a rebuilt HPA leaves as it
-/// was. It drops that copy when a trigger fails.
+/// Fails one poll on purpose. KEDA takes a formula's metrics from its cached copy of the object's
+/// status, which rebuilding the HPA does not update. It drops that copy when a trigger fails.
+///
+/// No upstream issue is known. The cached copy is used here:
+/// <https://github.com/kedacore/keda/blob/v2.20.2/pkg/scaling/scale_handler.go#L1164-L1188>
 #[derive(Default)]
 pub(super) struct FormulaReload {
     calls_to_fail: AtomicU8,
 }
 
 impl FormulaReload {
-    /// KEDA repeats a failed call once before it believes it.
+    /// Has the next two calls fail, since KEDA retries a failed call once before it counts the poll
+    /// as failed.
     pub(super) fn request(&self) {
         self.calls_to_fail.store(2, Ordering::Relaxed);
     }

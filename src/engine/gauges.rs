@@ -15,8 +15,12 @@ pub(crate) struct TriggerGauges {
 
 impl Collector for TriggerGauges {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
-        let [mut all, mut failing, mut stale, mut lower_bound] = [0_u64; 4];
-        let mut missing = 0;
+        let mut all = 0_u64;
+        let mut failing = 0_u64;
+        let mut stale = 0_u64;
+        let mut lower_bound = 0_u64;
+        let mut missing = 0_u64;
+
         let mut faults = BTreeMap::<_, u64>::new();
         self.engine.visit_triggers(|trigger, _, health| {
             all += 1;

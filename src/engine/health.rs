@@ -16,13 +16,13 @@ pub(super) struct Health {
     pub(super) last: Option<Answer>,
     /// Why there is no answer now. Boxed, because most triggers have one.
     failure: Option<Box<Error>>,
-    /// When a call last met a failure or a stale value, while that fault lasts.
+    /// When a call last got a failure or a stale value. `None` once that fault has ended.
     call_fault_at: Option<Instant>,
-    /// Why KEDA ignores the trigger, and the cure, while its HPA lacks its metric.
+    /// The cause and the fix, while the trigger's HPA lacks its metric and so ignores it.
     pub(super) missing_metric: Option<Box<str>>,
 }
 
-/// Worst first.
+/// The variants sort worst first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum HealthState {
@@ -41,10 +41,10 @@ impl HealthState {
     }
 }
 
-/// The parts of a trigger's health in which a difference is a change.
+/// The parts of a trigger's health that are compared to find a change.
 pub(super) struct HealthSummary {
     pub(super) read: ReadState,
-    /// Like the adjustment, it is the last answer's, and so stays while the trigger fails.
+    /// This and the adjustment come from the last answer, so they stay while the trigger fails.
     pub(super) active: Option<bool>,
     pub(super) adjustment: Option<Arc<Adjustment>>,
     pub(super) lacks_metric: bool,
@@ -52,17 +52,18 @@ pub(super) struct HealthSummary {
 
 impl HealthSummary {
     /// Whether the trigger has had neither an answer nor a failure.
-    pub(super) fn is_blank(&self) -> bool {
-        self.active.is_none() && self.read == ReadState::Sound
+    pub(super) fn has_no_outcome(&self) -> bool {
+        self.active.is_none() && self.read == ReadState::Healthy
     }
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum ReadState {
-    Sound,
+    Healthy,
     LowerBound,
     Stale,
-    /// With the failure's kind, if it is permanent. An outage's kinds alternate.
+    /// Holds the failure's kind only if the failure is permanent. During an outage the kinds
+    /// alternate, and that should not count as a change.
     Failing(Option<ErrorKind>),
 }
 
@@ -72,7 +73,7 @@ impl Health {
             _ if self.missing_metric.is_some() => HealthState::Failing,
             ReadState::Failing(_) => HealthState::Failing,
             ReadState::Stale => HealthState::Stale,
-            ReadState::LowerBound | ReadState::Sound => HealthState::Ok,
+            ReadState::LowerBound | ReadState::Healthy => HealthState::Ok,
         }
     }
 
@@ -120,8 +121,8 @@ impl Health {
         self.call_fault_at = self.read_fault().map(|_| Instant::now());
     }
 
-    /// Takes in a background read. A call can fail with no read having failed, as when the cloud
-    /// hangs, and a reading from before that call does not end its fault.
+    /// Records a background read. A reading from before a failed call does not end that call's
+    /// fault, since a call can fail with no read having failed, as when the cloud hangs.
     pub(super) fn record_reading(&mut self, outcome: &Result<Answer>) {
         let predates_fault = outcome.as_ref().is_ok_and(|Answer { reading, .. }| {
             !reading.quality.is_stale() && self.call_fault_at.is_some_and(|at| reading.read_at < at)
@@ -158,8 +159,9 @@ impl Health {
             (Some(error), _) => ReadState::Failing((!error.is_transient()).then(|| error.kind())),
             (None, Some(Quality::Stale { .. })) => ReadState::Stale,
             (None, Some(Quality::LowerBound(Incomplete::Failed(_)))) => ReadState::LowerBound,
-            // An unconfirmed value is routine for a regex's first listing, and not worth a line.
-            (None, _) => ReadState::Sound,
+            // An unconfirmed lower bound counts as healthy. It is routine for a regex's first
+            // listing, and not worth a line in the log.
+            (None, _) => ReadState::Healthy,
         }
     }
 }

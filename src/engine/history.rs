@@ -8,9 +8,10 @@ use super::change::{Change, ChangeKind};
 use crate::base::RateLimiter;
 
 const MAX_CHANGES: usize = 20;
-/// For the distinct reasons of one trigger. Past it, the oldest changes lose theirs.
+/// The memory that one trigger's distinct reasons may take. Past it, the oldest changes lose their
+/// reasons.
 const MAX_REASON_BYTES: usize = 1300;
-/// What a reason takes beside its text.
+/// The memory that a reason takes beside its text.
 const REASON_OVERHEAD: usize = 128;
 const LOG_BURST: u32 = 10;
 const LOG_INTERVAL: Duration = Duration::from_mins(1);
@@ -18,10 +19,10 @@ const LOG_INTERVAL: Duration = Duration::from_mins(1);
 pub(super) struct History {
     /// Oldest first.
     changes: VecDeque<Change>,
-    /// How many there have ever been, which is also the next one's number.
+    /// How many changes there have ever been, which is also the next one's number.
     count: u64,
-    /// Activity has a limit of its own. A quiet queue changes it with every message, and that must not
-    /// use up the lines for faults.
+    /// Changes of activity have a rate limit of their own in the log. A quiet queue has one with
+    /// every message, and those must not use up the lines for faults.
     activity_log: LogLimit,
     other_log: LogLimit,
     pub(super) events: EventCursor,
@@ -39,7 +40,7 @@ pub(super) struct EventCursor {
 
 struct LogLimit {
     rate: RateLimiter,
-    /// The newest change that has no line yet, and how many were before it.
+    /// The newest change that is not logged yet, and how many unlogged ones came before it.
     waiting: Option<(ChangeKind, u32)>,
 }
 
@@ -84,7 +85,7 @@ impl History {
         if self.changes.len() == MAX_CHANGES {
             self.changes.pop_front();
         } else if self.changes.len() == self.changes.capacity() {
-            // Doubling would end at room for 32.
+            // Grow in small steps. Doubling would end with room for 32 changes, where 20 are kept.
             self.changes.reserve_exact(if self.changes.is_empty() { 2 } else { 6 });
         }
         self.changes.push_back(change);
@@ -92,8 +93,9 @@ impl History {
         self.drop_old_reasons();
     }
 
-    /// Calls `log` with each change whose line may be written now, and with how many were skipped for
-    /// it. The newest change waits for its turn, so that the log ends at the trigger's true state.
+    /// Calls `log` with each waiting change that the rate limit now allows, and with the number of
+    /// changes that were skipped before it. The newest change is never skipped, only delayed, so
+    /// that the log ends at the trigger's true state.
     pub(super) fn log_waiting(&mut self, mut log: impl FnMut(ChangeKind, u32)) {
         for LogLimit { rate, waiting } in [&mut self.other_log, &mut self.activity_log] {
             if let Some((kind, skipped)) = waiting.take_if(|_| rate.try_acquire(Instant::now())) {
@@ -103,7 +105,8 @@ impl History {
     }
 
     fn drop_old_reasons(&mut self) {
-        let (mut kept, mut bytes) = (Vec::new(), 0);
+        let mut kept = Vec::new();
+        let mut bytes = 0;
         for change in self.changes.iter_mut().rev() {
             let Some(reason) = &change.reason else { continue };
             if kept.contains(&Arc::as_ptr(reason)) {

@@ -2,6 +2,8 @@
 //!
 //! When KEDA reconciles an object and cannot reach the scaler, it builds the HPA from the other
 //! triggers alone. It does not try again, and it drops this trigger's pushes from then on.
+//!
+//! <https://github.com/kedacore/keda/issues/8168>
 
 use std::{
     collections::{HashMap, HashSet},
@@ -20,10 +22,11 @@ use crate::{
     cluster::{ApiServer, Hpa, Match},
 };
 
-/// A fault must also last from one check to the next, since the status trails an edit.
+/// The time between checks. A metric counts as missing only if two checks in a row find it so,
+/// since the object's status lags behind an edit.
 const CHECK_INTERVAL: Duration = Duration::from_secs(5);
 const REPAIR_INTERVAL: Duration = Duration::from_mins(1);
-/// Leaves most of the API client's requests to calls.
+/// This is low, so that most of the API client's requests stay free for KEDA's calls.
 const REPAIRS_AT_ONCE: usize = 4;
 
 pub(crate) struct HpaMonitor {
@@ -59,13 +62,15 @@ impl HpaMonitor {
     }
 
     fn check(&mut self, engine: &Engine) -> HashMap<ObjectName, Hpa> {
-        let (earlier, mut broken) = (std::mem::take(&mut self.suspects), HashMap::new());
+        let earlier = std::mem::take(&mut self.suspects);
+        let mut broken = HashMap::new();
         for (state, usage) in engine.registry.current() {
             let Some(matched) = &usage.matched else { continue };
             let hpa = hpa_without(matched);
             if hpa.is_some() {
                 self.suspects.insert(state.object.clone());
-                // While the watch is down, KEDA may have mended it unseen.
+                // Act only at the second check, and only while the watch works. If it is down, KEDA
+                // may have repaired the HPA unseen.
                 if !earlier.contains(&state.object) || !matched.is_watched() {
                     continue;
                 }
@@ -90,8 +95,8 @@ impl HpaMonitor {
             format!("{hpa} lacks this trigger's metric, as happens when KEDA cannot reach the scaler while it reconciles; {cure}")
         });
         state.update_health(|health| {
-            let is_mended = health.missing_metric.is_some() && missing.is_none();
-            if is_mended && has_formula && attempt.is_some() {
+            let is_repaired = health.missing_metric.is_some() && missing.is_none();
+            if is_repaired && has_formula && attempt.is_some() {
                 state.formula_reload.request();
             }
             health.missing_metric = missing.map(Into::into);
@@ -120,6 +125,7 @@ impl HpaMonitor {
 /// The object's HPA, if it has one and that lacks the metric of the trigger or of a copy of it.
 fn hpa_without(matched: &Match) -> Option<Hpa> {
     let object = &matched.object;
-    let is_whole = matched.indices_in(object).all(|index| object.status.metric(index).is_some());
-    if is_whole { None } else { Hpa::of(object) }
+    let has_all_metrics =
+        matched.indices_in(object).all(|index| object.status.metric(index).is_some());
+    if has_all_metrics { None } else { Hpa::of(object) }
 }

@@ -9,7 +9,8 @@ use crate::{
     source::Answer,
 };
 
-/// From a fresh count of Service Bus to a point of Monitoring's at the default `timeHorizon`.
+/// The buckets span from a fresh count of Service Bus to a point of Cloud Monitoring that is as old
+/// as the default `timeHorizon`.
 const AGE_BUCKETS: [f64; 11] = [0.5, 1.0, 2.0, 5.0, 15.0, 30.0, 60.0, 90.0, 180.0, 300.0, 600.0];
 
 pub(super) struct EngineMetrics {
@@ -43,7 +44,8 @@ impl EngineMetrics {
     }
 
     pub(super) fn count(&self, source: &'static str, answer: &Answer) {
-        let (labels, reading) = ([("source", source)], &answer.reading);
+        let labels = [("source", source)];
+        let reading = &answer.reading;
         self.reading_age.get_or_create(&labels).observe(reading.age().as_secs_f64());
         self.stale_answers.get_or_create(&labels).inc_by(reading.quality.is_stale().into());
         let is_lower_bound = reading.quality.is_lower_bound();

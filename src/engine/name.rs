@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::{base::credentials, trigger::Request};
 
-/// Kubernetes' limit.
+/// The longest name that Kubernetes allows.
 const MAX_LENGTH: usize = 253;
 
 #[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -19,7 +19,7 @@ impl ObjectName {
     }
 }
 
-/// A caller that is not KEDA can send any text as a name.
+/// Makes a name safe to show, since a caller that is not KEDA can send any text as one.
 fn shown(name: &str) -> Box<str> {
     if credentials::looks_like_credential(name) {
         return "(hidden)".into();

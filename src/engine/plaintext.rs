@@ -1,4 +1,4 @@
-//! Tells the operator of a trigger that KEDA sends in plain text where it should not.
+//! Warns when KEDA sends a trigger's requests in plain text, and should use TLS.
 
 use parking_lot::{Mutex, Once};
 use tracing::warn;
@@ -18,15 +18,15 @@ enum Plaintext {
     BesideTls,
 }
 
-/// What is amiss with how one trigger's newest request came.
+/// The warning, if any, about how one trigger's newest request was sent.
 #[derive(Default)]
 pub(super) struct PlaintextWarning {
-    newest: Mutex<Judged>,
+    newest: Mutex<LastRequest>,
     logged: Once,
 }
 
 #[derive(Default)]
-struct Judged {
+struct LastRequest {
     /// The request's transport, and its number of keys. One trigger's requests differ in their keys
     /// only when KEDA drops a `FromEnv` key whose variable is empty.
     request: (Transport, u16),
@@ -34,7 +34,8 @@ struct Judged {
 }
 
 impl PlaintextWarning {
-    /// Searches the metadata only if the request differs from the last, since that is slow.
+    /// Records how a request came. Searching the metadata for a credential is slow, so that is done
+    /// only if the request differs from the last.
     pub(super) fn record(&self, object: &ObjectName, request: &Request) {
         let keys = u16::try_from(request.metadata.len()).unwrap_or(u16::MAX);
         let mut newest = self.newest.lock();
@@ -42,7 +43,7 @@ impl PlaintextWarning {
             return;
         }
         let plaintext = Plaintext::of(request);
-        *newest = Judged { request: (request.transport, keys), plaintext };
+        *newest = LastRequest { request: (request.transport, keys), plaintext };
         if let Some(exposed @ Plaintext::WithCredential) = plaintext {
             self.logged.call_once(|| warn!(%object, "{}", exposed.warning()));
         }

@@ -33,11 +33,11 @@ pub(super) struct TriggerState {
     pub(super) object: ObjectName,
     /// `None` if the metadata names no source.
     pub(super) source: Option<&'static str>,
-    /// As GetMetricSpec gives it, so from literal metadata only.
+    /// The metric's name as GetMetricSpec gives it. It comes from literal metadata only.
     pub(super) metric: Box<str>,
     pub(super) unit: Option<Unit>,
     /// Equal for requests that differ only in `FromEnv` keys, whether or not they were matched.
-    pub(super) shape: Fingerprint,
+    pub(super) fingerprint_without_env: Fingerprint,
     pub(super) has_from_env: bool,
     pub(super) resolved: Mutex<Option<Arc<ResolvedTrigger>>>,
     warned: Once,
@@ -58,20 +58,21 @@ pub(super) struct Usage {
     pub(super) streams: u32,
     /// The cluster's copy of the trigger, if it has had one.
     pub(super) matched: Option<Match>,
-    pub(super) standing: Standing,
+    pub(super) lifecycle: Lifecycle,
 }
 
-/// Whether a trigger is shown. One that is not keeps its reading until it is forgotten, since a broken
-/// connection can look like an edit.
+/// Whether a trigger still exists. Only a current one is shown. Any other keeps its reading until
+/// it is forgotten, since a broken connection can look like an edit.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Standing {
+pub(super) enum Lifecycle {
     Current,
     /// KEDA closed its last stream, as it does when the object is edited or deleted. With no copy in
     /// the cluster to look at, that is the only sign.
     StreamClosed,
     /// The cluster no longer has the trigger.
     Removed,
-    /// These requests matched no trigger, but were for one that is known under its match.
+    /// The entry is for requests that matched no trigger at the time, but whose trigger has a
+    /// matched entry too.
     Superseded,
 }
 
@@ -81,14 +82,20 @@ impl TriggerState {
         let fixed = metadata.iter().filter(|(key, _)| !is_from_env(key));
         let parts = [(namespace, name)].into_iter().chain(fixed);
         let spec = MetricSpec::of(metadata);
-        let usage =
-            Usage { asked: Instant::now(), streams: 0, matched: None, standing: Standing::Current };
+        let usage = Usage {
+            asked: Instant::now(),
+            streams: 0,
+            matched: None,
+            lifecycle: Lifecycle::Current,
+        };
         Self {
             object: ObjectName::of(request),
             source: Metadata::parse(metadata, SCHEMAS).ok().map(|parsed| parsed.schema.name),
             metric: spec.name.into(),
             unit: spec.unit,
-            shape: Fingerprint::of(parts.flat_map(|(key, value)| [&**key, value])),
+            fingerprint_without_env: Fingerprint::of(
+                parts.flat_map(|(key, value)| [&**key, value]),
+            ),
             has_from_env: metadata.keys().any(|key| is_from_env(key)),
             resolved: Mutex::default(),
             warned: Once::new(),
@@ -101,19 +108,23 @@ impl TriggerState {
         }
     }
 
-    pub(super) fn asked_by(&self, caller: &Caller<'_>) {
+    pub(super) fn record_request(&self, caller: &Caller<'_>) {
         self.plaintext.record(&self.object, caller.request);
         let mut usage = self.usage.lock();
         usage.asked = Instant::now();
-        usage.standing = Standing::Current;
+        usage.lifecycle = Lifecycle::Current;
         if let Trust::Matched(matched) = &caller.trust {
             usage.matched = Some(matched.clone());
         }
     }
 
-    /// Takes over the health and the changes of the trigger that an edit has made into this one.
-    pub(super) fn go_on_from(&self, replaced: &Self) {
-        let (health, history) = (replaced.health.lock().clone(), replaced.history.lock().take());
+    /// Takes over the health and the history of the trigger that this one has replaced in an edit.
+    pub(super) fn inherit_from(&self, replaced: &Self) {
+        // Hold the old health's lock throughout, so that the health and the history agree.
+        let old_health = replaced.health.lock();
+        let health = old_health.clone();
+        let history = replaced.history.lock().take();
+        drop(old_health);
         *self.health.lock() = health;
         *self.history.lock() = history;
     }
@@ -131,7 +142,7 @@ impl TriggerState {
         self.update_health(|health| health.record_reading(outcome));
     }
 
-    /// Keeps and logs each change that `update` makes.
+    /// Runs `update`, and adds each change that it makes to the history and to the log.
     pub(super) fn update_health(&self, update: impl FnOnce(&mut Health)) {
         let mut health = self.health.lock();
         let before = health.summary();
@@ -144,11 +155,11 @@ impl TriggerState {
         let mut history = self.history.lock();
         for change in Change::since(&before, &health) {
             let history = history.get_or_insert_default();
-            history.expect_event(&change, before.is_blank());
+            history.expect_event(&change, before.has_no_outcome());
             history.push(change);
             log(history);
         }
-        // A line that had to wait may have its turn now.
+        // Even with no new change, a line that the rate limit held back may be due now.
         if let Some(history) = history.as_mut() {
             log(history);
         }
@@ -164,7 +175,8 @@ impl TriggerState {
     /// stream only if its outcome has changed, so the record's own age and state can be behind.
     pub(super) fn health_with_latest(&self) -> Health {
         let resolved = self.resolved.lock().clone();
-        // Copied first, so that the source's outcome is no older than the record.
+        // Copy the record before asking the source, so that the source's outcome is no older than
+        // the record.
         let mut health = self.health.lock().clone();
         if let Some(outcome) = resolved.and_then(|resolved| resolved.source.latest()) {
             health.record_reading(&outcome);
@@ -174,33 +186,33 @@ impl TriggerState {
 }
 
 impl Usage {
-    /// Takes in what the watches know of the trigger by now.
-    pub(super) fn follow_cluster(&mut self) {
+    /// Updates the match and the lifecycle from what the watches know by now.
+    pub(super) fn update_from_cluster(&mut self) {
         match self.matched.as_ref().map(Match::presence) {
             Some(Presence::Present(now)) => {
                 self.matched = Some(now);
-                self.standing = Standing::Current;
+                self.lifecycle = Lifecycle::Current;
             }
-            Some(Presence::Gone) => self.standing = Standing::Removed,
+            Some(Presence::Gone) => self.lifecycle = Lifecycle::Removed,
             Some(Presence::Unknown) | None => {}
         }
     }
 }
 
-/// An open stream's hold on its trigger.
-pub(super) struct Streamed(Arc<TriggerState>);
+/// Counts an open stream in its trigger's usage, until it is dropped.
+pub(super) struct StreamGuard(Arc<TriggerState>);
 
-impl Streamed {
+impl StreamGuard {
     pub(super) fn new(state: Arc<TriggerState>) -> Self {
         let mut usage = state.usage.lock();
         usage.streams += 1;
-        usage.standing = Standing::Current;
+        usage.lifecycle = Lifecycle::Current;
         drop(usage);
         Self(state)
     }
 }
 
-impl std::ops::Deref for Streamed {
+impl std::ops::Deref for StreamGuard {
     type Target = Arc<TriggerState>;
 
     fn deref(&self) -> &Self::Target {
@@ -208,13 +220,13 @@ impl std::ops::Deref for Streamed {
     }
 }
 
-impl Drop for Streamed {
+impl Drop for StreamGuard {
     fn drop(&mut self) {
         let mut usage = self.0.usage.lock();
         usage.streams -= 1;
         usage.asked = Instant::now();
         if usage.streams == 0 && usage.matched.is_none() {
-            usage.standing = Standing::StreamClosed;
+            usage.lifecycle = Lifecycle::StreamClosed;
         }
     }
 }

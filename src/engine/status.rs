@@ -13,7 +13,8 @@ use super::{
 };
 use crate::{source::Parts, trigger::Unit};
 
-/// Ten of KEDA's default polling intervals.
+/// A replica that KEDA has not called for this long is a standby. It is ten of KEDA's default
+/// polling intervals.
 const STANDBY_AFTER: Duration = Duration::from_mins(5);
 const OLD_STREAM: &str = ". If its variable has been changed, KEDA's stream still has the old value; edit the object, or run the scaler with --kubernetes";
 
@@ -35,13 +36,13 @@ pub(crate) struct TriggerStatus {
     /// Tells an object's triggers apart.
     pub(crate) metric: String,
     pub(crate) state: HealthState,
-    /// The last that was read. Like the next two, it is `None` if there never was one.
+    /// The last value that was read. It, `active` and `age_seconds` are `None` if there never was
+    /// one.
     pub(crate) value: Option<f64>,
     pub(crate) active: Option<bool>,
-    /// Counts from the time that the value is true of.
+    /// The value's age, counted from when the cloud sampled it.
     pub(crate) age_seconds: Option<f64>,
     /// Whether the true value may be higher.
-    #[serde(default)]
     pub(crate) lower_bound: bool,
     /// Why the value is stale, a lower bound, or not the cloud's plain count.
     pub(crate) reason: Option<String>,
@@ -50,7 +51,7 @@ pub(crate) struct TriggerStatus {
     #[serde(default, skip_serializing_if = "Parts::is_empty")]
     pub(crate) parts: Parts,
     pub(crate) error: Option<String>,
-    /// What is amiss with how KEDA calls.
+    /// A warning that KEDA calls in plain text, where it should use TLS.
     pub(crate) warning: Option<String>,
     /// Whether a stream is open.
     pub(crate) streamed: bool,
@@ -63,7 +64,7 @@ pub(crate) struct TriggerStatus {
 #[derive(Default)]
 pub(crate) struct StatusFilter {
     pub(crate) namespace: Option<String>,
-    /// That of a ScaledObject or ScaledJob.
+    /// The name of a ScaledObject or ScaledJob.
     pub(crate) name: Option<String>,
 }
 
@@ -83,8 +84,7 @@ impl Engine {
             page.standby &= usage.streams == 0 && usage.asked.elapsed() >= STANDBY_AFTER;
             if filter.admits(&trigger.object) {
                 let changes = if filter.name.is_some() { trigger.changes() } else { Vec::new() };
-                page.triggers
-                    .push(TriggerStatus { changes, ..TriggerStatus::of(trigger, usage, health) });
+                page.triggers.push(TriggerStatus::of(trigger, usage, health, changes));
             }
         });
         page.triggers.sort_unstable_by(|a, b| a.rank().cmp(&b.rank()));
@@ -104,7 +104,12 @@ impl Engine {
 }
 
 impl TriggerStatus {
-    fn of(trigger: &TriggerState, usage: &Usage, health: &Health) -> Self {
+    fn of(
+        trigger: &TriggerState,
+        usage: &Usage,
+        health: &Health,
+        changes: Vec<ChangeStatus>,
+    ) -> Self {
         let may_be_outdated = usage.streams > 0 && usage.matched.is_none() && trigger.has_from_env;
         let hint = if may_be_outdated && health.is_refused() { OLD_STREAM } else { "" };
         let last = health.last.as_ref();
@@ -127,7 +132,7 @@ impl TriggerStatus {
             unit: trigger.unit,
             parts: last.map(|last| last.parts.clone()).unwrap_or_default(),
             streamed: usage.streams > 0,
-            changes: Vec::new(),
+            changes,
         }
     }
 

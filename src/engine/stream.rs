@@ -1,4 +1,7 @@
-//! StreamIsActive: one item for each change to active, and two repeats of the opening one.
+//! StreamIsActive. A stream pushes at each change to active, and repeats its opening push twice.
+//!
+//! It never pushes "inactive". Before 2.18, KEDA let that override the object's other triggers:
+//! <https://github.com/kedacore/keda/issues/6986>
 
 use std::{sync::Arc, time::Duration};
 
@@ -13,7 +16,7 @@ use super::{
     Engine,
     edits::EditWatch,
     registry::MAX_TRIGGERS,
-    state::{ResolvedTrigger, Streamed},
+    state::{ResolvedTrigger, StreamGuard},
 };
 use crate::{
     base::{ErrorKind, GaugeGuard, Result, SignalVersion},
@@ -22,16 +25,17 @@ use crate::{
     trigger::{Request, Transport},
 };
 
-/// How often a stream follows its references. Most of that is answered from memory.
+/// How often a stream resolves its trigger's references again. Most of them are answered from
+/// memory.
 const RELOAD_INTERVAL: Duration = Duration::from_secs(5);
-/// After an edit KEDA can lose the opening push, and take its own first poll for "inactive". These
-/// pauses repeat the push 2 and 6 seconds later.
+/// After an edit KEDA can lose the opening push, and take its own first poll for "inactive" (see
+/// `edits.rs`). These pauses repeat the push 2 and 6 seconds later.
 const REPEAT_PAUSES: &[Duration] = &[Duration::from_secs(2), Duration::from_secs(4)];
 
 /// An open stream. It owns no task: dropping it ends all the work that it caused.
 pub(crate) struct ActivationStream {
     engine: Arc<Engine>,
-    state: Streamed,
+    state: StreamGuard,
     told_inactive: SignalVersion,
     watched: Option<(Arc<ResolvedTrigger>, Box<dyn Watch>)>,
     /// `None` if the trigger's settings cannot change.
@@ -48,7 +52,7 @@ pub(crate) struct ActivationStream {
 struct Reload {
     request: PackedRequest,
     at: Instant,
-    /// Whether the cloud refuses the credential, which is then read afresh.
+    /// Whether the cloud refuses the credential. A reload then fetches it again, past the caches.
     refused: bool,
     edits: Option<EditWatch>,
 }
@@ -74,13 +78,14 @@ impl PackedRequest {
 }
 
 impl ActivationStream {
-    /// Fails only for a fault that waiting cannot cure.
+    /// Opens a stream. This fails only for a fault that waiting cannot cure.
     pub(crate) async fn open(engine: Arc<Engine>, request: &Request) -> Result<Self> {
         let Ok(permit) = engine.streams.clone().try_acquire_owned() else {
             return Err(ErrorKind::Limit.error(format!("the scaler is at its limit of {MAX_TRIGGERS} streams; split the triggers over releases by namespace")));
         };
         let call = engine.admit_or_record(request, Refetch::now()).await?;
-        let (resolved, is_static) = (call.resolve(Refetch::Never).await, call.caller.is_static());
+        let resolved = call.resolve(Refetch::Never).await;
+        let is_static = call.caller.is_static();
         let state = call.state.clone();
         let reload = match &resolved {
             Ok(_) if is_static => None,
@@ -98,7 +103,7 @@ impl ActivationStream {
                 request: PackedRequest::of(request),
                 at: Instant::now() + RELOAD_INTERVAL,
                 refused: false,
-                edits: engine.watch_edits(&call.caller),
+                edits: engine.edits.watch(&call.caller),
             })),
         };
         drop(call);
@@ -106,18 +111,18 @@ impl ActivationStream {
             told_inactive: state.told_inactive.subscribe(),
             _open: (permit, GaugeGuard::on(&engine.metrics.streams)),
             engine,
-            state: Streamed::new(state),
+            state: StreamGuard::new(state),
             watched: None,
             reload,
             repeats: REPEAT_PAUSES,
             repeat_at: None,
             keda_knows_active: false,
         };
-        stream.adopt(resolved);
+        stream.watch_source(resolved);
         Ok(stream)
     }
 
-    /// Waits until a push is due. Errors are outlived, and count as inactive.
+    /// Waits until a push is due. An error does not end the stream, and counts as inactive.
     pub(crate) async fn next(&mut self) {
         loop {
             // Check this before the reading. Otherwise a call's "inactive" that is older than the
@@ -133,10 +138,12 @@ impl ActivationStream {
             let edits = self.reload.as_mut().and_then(|reload| reload.edits.as_mut());
             let was_edited = edits.is_some_and(|edits| edits.take_edit(active));
             if is_new || repeat_at.is_some_and(|at| at <= Instant::now()) {
-                return self.push(is_new);
+                self.push(is_new);
+                return;
             }
             if was_edited {
-                return debug!(object = %self.state.object, "pushed, because the object was edited");
+                debug!(object = %self.state.object, "pushed, because the object was edited");
+                return;
             }
             let reload_at = self.reload.as_ref().map(|reload| reload.at);
             self.wait(repeat_at.into_iter().chain(reload_at).min()).await;
@@ -159,11 +166,13 @@ impl ActivationStream {
     /// Waits for a new reading, a call that was told "inactive", an edit, or the given time.
     async fn wait(&mut self, until: Option<Instant>) {
         let reading = OptionFuture::from(self.watched.as_mut().map(|(_, watch)| watch.changed()));
-        // The other futures are boxed, so that the many streams that need none carry no room for them.
+        // The other futures are boxed, so that they take no memory in the many streams that need
+        // none of them.
         let edits = self.reload.as_mut().and_then(|reload| reload.edits.as_mut());
         let edit = OptionFuture::from(edits.map(|edits| Box::pin(edits.edited())));
         let timer = OptionFuture::from(until.map(|until| Box::pin(sleep_until(until))));
-        // Listen for "inactive" only after a push. Every poll of an idle trigger says it.
+        // Wait for a call that is told "inactive" only while KEDA takes the trigger to be active.
+        // Otherwise every poll of an idle trigger would wake the stream.
         let listen = || Box::pin(self.state.told_inactive.changed(self.told_inactive));
         let told_inactive = OptionFuture::from(self.keda_knows_active.then(listen));
         tokio::select! {
@@ -208,7 +217,7 @@ impl ActivationStream {
             Ok(call) => {
                 // The stream may have opened before the watches could match it.
                 reload.edits =
-                    reload.edits.take().or_else(|| self.engine.watch_edits(&call.caller));
+                    reload.edits.take().or_else(|| self.engine.edits.watch(&call.caller));
                 Some((call.resolve(refetch).await, call.state))
             }
             Err(_) => None,
@@ -217,14 +226,14 @@ impl ActivationStream {
         if let Some((resolved, state)) = reloaded {
             if !Arc::ptr_eq(&state, &self.state) {
                 self.told_inactive = state.told_inactive.subscribe();
-                self.state = Streamed::new(state);
+                self.state = StreamGuard::new(state);
             }
-            self.adopt(resolved);
+            self.watch_source(resolved);
         }
     }
 
     /// Watches the trigger's source, unless it is the one that is watched already.
-    fn adopt(&mut self, resolved: Result<Arc<ResolvedTrigger>>) {
+    fn watch_source(&mut self, resolved: Result<Arc<ResolvedTrigger>>) {
         let current = self.watched.as_ref().map(|(current, _)| Arc::as_ptr(current));
         match resolved {
             Ok(resolved) if current == Some(Arc::as_ptr(&resolved)) => {}

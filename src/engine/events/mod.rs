@@ -1,7 +1,9 @@
-//! Writes the changes that KEDA has no Event for as Events, on the ScaledObject or ScaledJob.
+//! Writes Kubernetes Events on a ScaledObject or ScaledJob, for the changes that KEDA has no Event
+//! of its own for.
 //!
-//! The triggers' histories are the queue, and one task looks through them. So no call waits for a
-//! write, and what cannot be written takes no further memory.
+//! There is no queue of Events: one task looks through the triggers' histories for changes that
+//! have none yet. So no call waits for a write, and Events that cannot be written take no further
+//! memory.
 
 mod pending;
 #[cfg(test)]
@@ -23,11 +25,13 @@ use crate::{
 };
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(5);
+/// The rate limit on all Events together.
 const BURST: u32 = 50;
 const INTERVAL: Duration = Duration::from_millis(500);
+/// The rate limit on one object's Events.
 const OBJECT_BURST: u32 = 10;
 const OBJECT_INTERVAL: Duration = Duration::from_mins(2);
-/// Leaves most of the API client's requests to calls.
+/// This is low, so that most of the API client's requests stay free for KEDA's calls.
 const WRITES_AT_ONCE: usize = 4;
 /// A trigger with no stream and no call for this long may have moved to another replica.
 const IN_USE: Duration = Duration::from_mins(2);
@@ -60,32 +64,33 @@ impl EventWriter {
                 let is_in_use = usage.streams > 0 || usage.asked.elapsed() < IN_USE;
                 Some((trigger, usage.matched.filter(|_| is_in_use)?))
             });
-            let write = async |turn| self.write(recorder, turn).await;
+            let write = async |batch| self.write(recorder, batch).await;
             stream::iter(budget.choose(triggers)).for_each_concurrent(WRITES_AT_ONCE, write).await;
         }
     }
 
-    /// An Event that meets an outage stays pending, and one that is refused is given up.
-    async fn write(&self, recorder: &EventRecorder, turn: EventTurn<Match>) {
-        for pending in turn.events {
-            let outcome = recorder.record(&turn.object, &pending.event).await;
+    /// Writes one trigger's Events. After a transient error they stay pending. An Event that is
+    /// refused is given up.
+    async fn write(&self, recorder: &EventRecorder, batch: EventBatch<Match>) {
+        for pending in batch.events {
+            let outcome = recorder.record(&batch.object, &pending.event).await;
             let label = outcome.as_ref().map_or_else(|error| error.kind().label(), |()| "ok");
             self.writes.get_or_create(&[("outcome", label)]).inc();
             if let Err(error) = outcome {
                 if self.warnings.lock().try_acquire(Instant::now()) {
-                    warn!(object = %turn.trigger.object, %error, "an Event cannot be written");
+                    warn!(object = %batch.trigger.object, %error, "an Event cannot be written");
                 }
                 if error.is_transient() {
                     return;
                 }
             }
-            pending.settle(&turn.trigger);
+            pending.mark_done(&batch.trigger);
         }
     }
 }
 
 /// The Events of one trigger that may be written now, oldest first.
-struct EventTurn<T> {
+struct EventBatch<T> {
     trigger: Arc<TriggerState>,
     object: T,
     events: Vec<PendingEvent>,
@@ -93,7 +98,7 @@ struct EventTurn<T> {
 
 struct EventBudget {
     all: RateLimiter,
-    /// Only the objects that have had an Event lately.
+    /// Each object's own limit. Only the objects that have had an Event lately are here.
     by_object: HashMap<ObjectName, RateLimiter>,
 }
 
@@ -102,13 +107,14 @@ impl EventBudget {
         Self { all: RateLimiter::new(INTERVAL, BURST), by_object: HashMap::new() }
     }
 
-    /// Spends what the budget has. Namespaces take turns, and within one the objects with the fewest
-    /// recent Events go first. The newest change wins a tie, so that it does not wait behind an outage's
-    /// thousands. Repeats get what is left.
+    /// Chooses the Events to write now, as far as the rate limits allow. Namespaces take turns, and
+    /// within one the objects with the fewest recent Events go first. The newest change wins a tie,
+    /// so that it does not wait behind the thousands that an outage leaves. Repeated warnings come
+    /// last.
     fn choose<T>(
         &mut self,
         triggers: impl Iterator<Item = (Arc<TriggerState>, T)>,
-    ) -> Vec<EventTurn<T>> {
+    ) -> Vec<EventBatch<T>> {
         let now = Instant::now();
         self.by_object.retain(|_, rate| rate.balance(now) < OBJECT_BURST.into());
         let waiting = triggers.filter_map(|(trigger, object)| {
@@ -129,7 +135,7 @@ impl EventBudget {
         let mut in_turn: Vec<_> = in_turn.collect();
         in_turn.sort_by_key(|(turn, ..)| *turn);
 
-        let mut turns = Vec::new();
+        let mut batches = Vec::new();
         for (_, trigger, object) in in_turn {
             let allowed = self.allowed(&trigger.object, now).min(self.all.balance(now) as usize);
             if allowed == 0 {
@@ -140,9 +146,9 @@ impl EventBudget {
             let own = own.or_insert_with(|| RateLimiter::new(OBJECT_INTERVAL, OBJECT_BURST));
             own.spend(events.len() as f64, now);
             self.all.spend(events.len() as f64, now);
-            turns.push(EventTurn { trigger, object, events });
+            batches.push(EventBatch { trigger, object, events });
         }
-        turns
+        batches
     }
 
     fn allowed(&self, object: &ObjectName, now: Instant) -> usize {

@@ -14,14 +14,15 @@ use crate::{
     source::Adjustment,
 };
 
-/// An Event that has had no turn for this long is given up, so an outage's writes come to an end.
+/// An Event that could not be written for this long is given up, so that the writes after an outage
+/// come to an end.
 pub(super) const MAX_WAIT: Duration = Duration::from_mins(10);
 /// Kubernetes deletes an Event after an hour, so a warning that still explains the value is repeated.
 pub(super) const REPEAT_AFTER: Duration = Duration::from_mins(45);
 
 pub(super) struct PendingEvent {
     pub(super) event: ObjectEvent,
-    /// That of its change. `None` for a repeat.
+    /// The number of its change in the trigger's history. `None` for a repeated warning.
     number: Option<u64>,
 }
 
@@ -34,8 +35,9 @@ pub(super) struct Urgency {
 /// An Event's reason, whether it is a warning, and what it says of the trigger.
 type Headline = (&'static str, bool, &'static str);
 
-/// `None` for what KEDA has an Event for: a failure, and a workload that it starts or stops. The end
-/// of an adjustment that was no warning, such as a wake, has none either.
+/// The headline of a change's Event. `None` if KEDA has its own Event, as it does for a failure and
+/// for a workload that it starts or stops. The end of an adjustment that was not a warning, such as
+/// a wake, gets no Event either.
 fn headline(change: &Change) -> Option<Headline> {
     let adjustment = change.reason.as_deref().and_then(Reason::adjustment);
     Some(match change.kind {
@@ -57,11 +59,13 @@ fn headline(change: &Change) -> Option<Headline> {
 }
 
 impl History {
-    /// Moves the cursor of the Events for a change that is about to be pushed. `is_first` is whether it
-    /// is the trigger's first outcome in this process. Of those only a warning gets an Event, or each
-    /// restart and each move to another replica would repeat the routine ones.
+    /// Updates the cursor of the Events for a change that is about to be pushed. `is_first` is
+    /// whether the change is the trigger's first outcome in this process. Such a change gets an
+    /// Event only if it is a warning. Otherwise each restart, and each move to another replica,
+    /// would repeat the routine Events.
     pub(in crate::engine) fn expect_event(&mut self, change: &Change, is_first: bool) {
-        let (now, number) = (Instant::now(), self.count());
+        let now = Instant::now();
+        let number = self.count();
         if change.kind == ChangeKind::Adjusted {
             self.events.adjusted_at = now;
         }
@@ -97,7 +101,8 @@ impl History {
         format!("Trigger {metric} {what} ({}){}", facts.join(", "), why.unwrap_or_default())
     }
 
-    /// KEDA has no Event for a fault that came and went between its polls.
+    /// The cause of the last fault before a change. A recovery's Event repeats it, because KEDA has
+    /// no Event for a fault that came and went between its polls.
     fn fault_before(&self, number: u64) -> Option<&str> {
         let mut earlier = self.changes().rev().filter(|(nth, _)| *nth < number);
         let is_fault = |kind| matches!(kind, ChangeKind::Failing | ChangeKind::Stale);
@@ -106,7 +111,7 @@ impl History {
     }
 }
 
-/// `None` if the trigger needs no Event.
+/// How urgent the trigger's pending Events are. `None` if it has none.
 pub(super) fn urgency(trigger: &TriggerState) -> Option<Urgency> {
     let adjusted_at = {
         let history = trigger.history.lock();
@@ -121,9 +126,11 @@ pub(super) fn urgency(trigger: &TriggerState) -> Option<Urgency> {
     is_due.then_some(Urgency { is_repeat: true, is_warning: true, at: adjusted_at })
 }
 
-/// At most `limit` Events, oldest first. Earlier ones are left out, so that the last is always true.
+/// The trigger's newest pending Events, at most `limit` of them, oldest first. It is the older ones
+/// that are left out, so that the last Event always shows the present state.
 pub(super) fn newest(trigger: &TriggerState, limit: usize) -> Vec<PendingEvent> {
-    let (metric, lasting) = (&trigger.metric, lasting_warning(trigger));
+    let metric = &trigger.metric;
+    let lasting = lasting_warning(trigger);
     let history = trigger.history.lock();
     let Some(history) = history.as_ref() else { return Vec::new() };
     let newest = history.unwritten().rev().take(limit);
@@ -147,8 +154,8 @@ fn lasting_warning(trigger: &TriggerState) -> Option<Arc<Adjustment>> {
 }
 
 impl PendingEvent {
-    /// Marks it, and those before it, as written or given up.
-    pub(super) fn settle(&self, trigger: &TriggerState) {
+    /// Marks this Event, and those before it, as written or given up.
+    pub(super) fn mark_done(&self, trigger: &TriggerState) {
         let mut history = trigger.history.lock();
         let Some(history) = history.as_mut() else { return };
         match self.number {

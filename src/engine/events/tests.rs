@@ -15,11 +15,11 @@ use crate::{
 async fn check(budget: &mut EventBudget, triggers: &[Arc<TriggerState>]) -> Vec<String> {
     advance(CHECK_INTERVAL).await;
     let mut written = Vec::new();
-    for turn in budget.choose(triggers.iter().map(|trigger| (trigger.clone(), ()))) {
-        for pending in turn.events {
-            let (name, event) = (&turn.trigger.object.name, &pending.event);
+    for batch in budget.choose(triggers.iter().map(|trigger| (trigger.clone(), ()))) {
+        for pending in batch.events {
+            let (name, event) = (&batch.trigger.object.name, &pending.event);
             written.push(format!("{name} {} {}", event.reason, event.note));
-            pending.settle(&turn.trigger);
+            pending.mark_done(&batch.trigger);
         }
     }
     written

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::LazyLock};
 
 use clap::Parser;
 use futures::FutureExt;
-use proptest::{prelude::*, sample::select};
+use proptest::{prelude::*, sample::select, strategy::Union, string::string_regex};
 
 use super::*;
 use crate::{
@@ -44,6 +44,11 @@ fn parse(metadata: &BTreeMap<String, String>) -> Result<Arc<dyn Source>> {
     open.now_or_never().expect("nothing is waited for")
 }
 
+/// Parses the regex once. A `&str` as a strategy parses it again for each case.
+fn text(regex: &str) -> impl Strategy<Value = String> + use<> {
+    string_regex(regex).unwrap()
+}
+
 fn key(schema: &Schema) -> impl Strategy<Value = &'static str> + use<> {
     select(schema.all_keys().map(|key| key.name).collect::<Vec<_>>())
 }
@@ -51,11 +56,12 @@ fn key(schema: &Schema) -> impl Strategy<Value = &'static str> + use<> {
 /// Literal entries hold anything but the secret; `FromEnv` ones hold it among anything.
 fn metadata(source: &'static Schema) -> impl Strategy<Value = BTreeMap<String, String>> {
     let plausible = "true|gcp|azure-workload|Private|orders|[0-9]{1,25}(ms|h|e9)?|%[A%]{0,2}%|percentile-?[0-9.]{0,4}|\\PC{0,12}";
-    let literal = (key(source), "(FromSecret|fromenv|\\PC)?", plausible)
+    let literal = (key(source), text("(FromSecret|fromenv|\\PC)?"), text(plausible))
         .prop_map(|(key, suffix, value)| (format!("{key}{suffix}"), value));
-    let hidden = (key(source), "[({'\"/%]?|projects/|\\PC{0,4}", "[)}/\\[]?|\\PC{0,4}").prop_map(
-        |(key, before, after)| (format!("{key}FromEnv"), format!("{before}{SECRET}{after}")),
-    );
+    let hidden = (key(source), text("[({'\"/%]?|projects/|\\PC{0,4}"), text("[)}/\\[]?|\\PC{0,4}"))
+        .prop_map(|(key, before, after)| {
+            (format!("{key}FromEnv"), format!("{before}{SECRET}{after}"))
+        });
     let entries = prop::collection::vec(prop_oneof![literal, hidden], 0..4);
     (entries, any::<bool>()).prop_map(move |(entries, with_identity)| {
         let name = format!("{}FromEnv", source.keys[0]);
@@ -78,10 +84,10 @@ proptest! {
 
     #[test]
     fn no_connection_string_panics_or_shows_in_its_error(
-        start in "(Endpoint=sb://s3cr3t(\\.servicebus\\.windows\\.net)?;SharedAccessKeyName=s3cr3t;)?",
+        start in text("(Endpoint=sb://s3cr3t(\\.servicebus\\.windows\\.net)?;SharedAccessKeyName=s3cr3t;)?"),
         parts in prop::collection::vec(
-            "(Endpoint|SharedAccess(Key|KeyName|Signature)|EntityPath|UseDevelopmentEmulator|\\PC{0,6})\
-             =?(sb://|sr=&sig=&se=&skn=)?s3cr3t\\PC{0,8}",
+            text("(Endpoint|SharedAccess(Key|KeyName|Signature)|EntityPath|UseDevelopmentEmulator|\\PC{0,6})\
+                  =?(sb://|sr=&sig=&se=&skn=)?s3cr3t\\PC{0,8}"),
             0..4,
         ),
     ) {
@@ -92,7 +98,9 @@ proptest! {
     }
 
     #[test]
-    fn no_metadata_panics_or_shows_a_value_from_a_variable(metadata in select(SCHEMAS).prop_flat_map(metadata)) {
+    fn no_metadata_panics_or_shows_a_value_from_a_variable(
+        metadata in Union::new(SCHEMAS.iter().copied().map(metadata)),
+    ) {
         let message = match parse(&metadata) {
             Ok(source) => source.explain(ErrorKind::Denied.error("refused").with_cloud_text(SECRET)).to_string(),
             Err(error) => error.to_string(),
