@@ -23,7 +23,7 @@ const LAYERS: &[&[&str]] = &[
 
 /// A path that begins so may be named only under these folders.
 const CONFINED: &[(&str, &[&str])] = &[
-    ("tonic", &["server", "source/pubsub/wake/streaming.rs"]),
+    ("tonic", &["server", "source/pubsub/endpoint.rs", "source/pubsub/wake/streaming.rs"]),
     ("axum", &["server"]),
     ("kube", &["cluster"]),
     ("azure_", &["cloud/azure"]),
@@ -31,6 +31,10 @@ const CONFINED: &[(&str, &[&str])] = &[
     ("google_cloud", &["cloud/google", "source/pubsub", "secrets"]),
     ("std::env", &["base/environment.rs", "cli"]),
 ];
+
+/// Folders whose own modules also import one way. Their `mod.rs` counts as one of the modules.
+const ONE_WAY_INSIDE: &[&str] =
+    &["check", "cloud/google", "engine", "keda", "manifest", "migrate", "migrate/live"];
 
 /// What one file names and declares.
 #[derive(Default)]
@@ -174,7 +178,11 @@ fn folders_import_one_way_and_no_two_types_share_a_name() {
 
 #[test]
 fn each_kind_of_violation_is_found_however_it_is_written() {
-    let sources = sources();
+    let others = [
+        ("source/mod.rs", "trait Source {}"),
+        ("source/pubsub/mod.rs", ""),
+        ("source/servicebus/mod.rs", ""),
+    ];
     for (file, text, expected) in [
         ("base/new.rs", "use crate::{base::Error, engine::Engine};", "base/new.rs names engine"),
         ("resolve/new.rs", "use super::super::source::*;", "resolve/new.rs names source"),
@@ -191,13 +199,59 @@ fn each_kind_of_violation_is_found_however_it_is_written() {
         ("check/new.rs", "use crate::source::pubsub;", "check/new.rs names the source pubsub"),
         ("engine/new.rs", "type Reply = tonic::Status;", "engine/new.rs names tonic"),
         ("cloud/new.rs", "use std::{env, fmt};", "cloud/new.rs names std::env"),
-        ("keda/new.rs", "struct Engine;", "two types are named Engine"),
+        ("keda/new.rs", "struct Source;", "two types are named Source"),
         ("loose.rs", "", "loose.rs is in no layer"),
         ("unknown/mod.rs", "", "unknown is in no layer"),
     ] {
-        let mut files = sources.clone();
-        files.retain(|name, _| name.ends_with("/mod.rs"));
-        files.insert(file.into(), text.into());
+        let files = others.into_iter().chain([(file, text)]);
+        let files = files.map(|(file, text)| (file.to_owned(), text.to_owned())).collect();
         assert_eq!(violations(&files), [expected.to_owned()].into());
+    }
+}
+
+/// The modules of `folder` that are in a circle of imports, or that import one.
+fn in_circles(files: &BTreeMap<String, String>, folder: &str) -> Vec<String> {
+    let prefix: Vec<_> = ["crate"].into_iter().chain(folder.split('/')).map(String::from).collect();
+    // For each module, the paths that it names in the folder, without the folder's own.
+    let mut named: BTreeMap<&str, Vec<Vec<String>>> = BTreeMap::new();
+    for (file, text) in files.iter().filter(|(file, _)| !file.contains("tests")) {
+        let Some(inner) = file.strip_prefix(&format!("{folder}/")) else { continue };
+        let paths = Contents::of(file, text).paths;
+        let paths = paths.iter().filter_map(|path| Some(path.strip_prefix(&*prefix)?.to_vec()));
+        // `pub(in crate::FOLDER)` names the folder alone.
+        let paths = paths.filter(|path| !path.is_empty());
+        named.entry(inner.split(['/', '.']).next().unwrap()).or_default().extend(paths);
+    }
+    // A name that is no module is one that `mod.rs` exports from a module, or else its own.
+    let module_of = |name: &String| {
+        let exported = named["mod"].iter().find(|path| path.last() == Some(name));
+        let module = exported.filter(|_| !named.contains_key(&**name)).map_or(name, |it| &it[0]);
+        if named.contains_key(&**module) { module.clone() } else { "mod".into() }
+    };
+    let mut left: Vec<String> = named.keys().map(ToString::to_string).collect();
+    while let Some(leaf) = left.iter().position(|module| {
+        let mut imported = named[&**module].iter().map(|path| module_of(&path[0]));
+        imported.all(|other| other == *module || !left.contains(&other))
+    }) {
+        left.remove(leaf);
+    }
+    left
+}
+
+#[test]
+fn the_modules_of_the_commands_and_the_engine_import_one_way() {
+    let sources = sources();
+    for folder in ONE_WAY_INSIDE {
+        assert_eq!(in_circles(&sources, folder), [""; 0], "{folder}");
+    }
+    for (first, expected) in [
+        ("", &[][..]),
+        ("use super::b::B;", &["a", "b", "mod"]),
+        ("use super::B;", &["a", "b", "mod"]),
+        ("use super::Options;", &["a", "b", "mod"]),
+    ] {
+        let files = [("mod", "use self::b::B;"), ("a", first), ("b", "use super::a::A;")];
+        let files = files.map(|(name, text)| (format!("check/{name}.rs"), text.to_owned()));
+        assert_eq!(in_circles(&files.into(), "check"), expected, "{first}");
     }
 }
