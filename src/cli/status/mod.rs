@@ -67,12 +67,6 @@ pub(super) async fn run(options: &StatusOptions) -> Result<()> {
         }
     }
     let mut page = fetch(&url).await?;
-    // Through a port-forward, the server may be a release that ignores the query.
-    let admits = |wanted: &Option<String>, own: &str| {
-        wanted.as_ref().is_none_or(|wanted| wanted.eq_ignore_ascii_case(own))
-    };
-    page.triggers
-        .retain(|it| admits(&options.namespace, &it.namespace) && admits(&options.name, &it.name));
     if let Some(name) = options.name.as_deref().filter(|_| page.triggers.is_empty()) {
         let advice = if page.standby { STANDBY } else { "Check the name, or try the other pods." };
         let problem = format!("this replica answers for no object {}. {advice}", quote(name));

@@ -127,10 +127,8 @@ async fn a_map_or_list_that_is_left_blank_is_empty() {
 /// `helm upgrade --reuse-values` renders the new templates with the old chart's defaults.
 #[tokio::test]
 #[ignore = "needs helm"]
-async fn the_values_that_the_first_release_lacked_may_be_missing() {
-    let missing = "{commonLabels: null, deploymentAnnotations: null, vault: null, dashboard: null, \
-                   repairHpa: null, events: null, triggerMetrics: null, rbac: {secrets: null, secretNames: null}, \
-                   trust: {allowStores: null, denyKeys: null}, networkPolicy: {egress: null}}";
+async fn a_switch_that_is_missing_from_the_values_has_its_default() {
+    let missing = "{repairHpa: null, events: null, tls: {allowPlaintext: null}}";
     assert_eq!(render(missing).await.unwrap(), render("{}").await.unwrap());
 }
 

@@ -72,7 +72,8 @@ labels:
 {{/*
 KEDA's connection has no keepalive, so it hangs for a quarter of an hour when the node at its other end
 is lost. Replicas on the operator's node can only be lost together with KEDA. The scheduler applies this
-term both ways, so it also draws a new operator pod to the replicas.
+term both ways, so it also draws a new operator pod to the replicas. KEDA dials here:
+https://github.com/kedacore/keda/blob/v2.20.2/pkg/scalers/external_scaler.go#L320-L336
 */}}
 {{- define "queue-scaler.besideKeda" -}}
 podAffinity:
@@ -89,8 +90,6 @@ podAffinity:
 {{/* The arguments of the container. */}}
 {{- define "queue-scaler.args" -}}
 {{- $v := .Values -}}
-{{- /* `helm upgrade --reuse-values` of an older release brings no defaults for newer values. */ -}}
-{{- $vault := $v.vault | default dict -}}
 {{- $flags := dict
   "listen" (printf "%s:9090" $v.listenHost)
   "admin-listen" (printf "%s:9091" $v.listenHost)
@@ -100,8 +99,8 @@ podAffinity:
   "allow-host" (join "," $v.trust.allowHosts)
   "allow-store" (join "," $v.trust.allowStores)
   "deny-key" (join "," $v.trust.denyKeys)
-  "vault-audience" $vault.audience
-  "vault-token-file" (ternary "" "/etc/queue-scaler/vault/token" (empty $vault.projectToken))
+  "vault-audience" $v.vault.audience
+  "vault-token-file" (ternary "" "/etc/queue-scaler/vault/token" (empty $v.vault.projectToken))
   "allow-env" (join "," $v.trust.allowEnv)
   "secrets-dir" (ternary "" "/etc/queue-scaler/files" (empty $v.trust.files))
   "trust-namespace" (join "," $v.trust.namespaces)

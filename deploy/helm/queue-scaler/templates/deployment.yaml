@@ -1,5 +1,4 @@
 {{- $v := .Values -}}
-{{- $vault := $v.vault | default dict -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -86,7 +85,7 @@ spec:
             {{- toYaml $v.resources | nindent 12 }}
           securityContext:
             {{- toYaml $v.securityContext | nindent 12 }}
-      {{- if or $v.tls.enabled $vault.projectToken $v.trust.files $v.extraVolumes $v.extraVolumeMounts }}
+      {{- if or $v.tls.enabled $v.vault.projectToken $v.trust.files $v.extraVolumes $v.extraVolumeMounts }}
           volumeMounts:
             {{- if $v.tls.enabled }}
             - {name: tls, mountPath: /etc/queue-scaler/tls, readOnly: true}
@@ -94,7 +93,7 @@ spec:
             {{- if $v.tls.mutual.enabled }}
             - {name: client-ca, mountPath: /etc/queue-scaler/client-ca, readOnly: true}
             {{- end }}
-            {{- if $vault.projectToken }}
+            {{- if $v.vault.projectToken }}
             - {name: vault-token, mountPath: /etc/queue-scaler/vault, readOnly: true}
             {{- end }}
             {{- range $folder, $_ := $v.trust.files }}
@@ -116,14 +115,14 @@ spec:
             {{- /* A CA's Secret may hold its private key too. */}}
             items: [{key: ca.crt, path: ca.crt}]
         {{- end }}
-        {{- if $vault.projectToken }}
+        {{- if $v.vault.projectToken }}
         - name: vault-token
           projected:
             sources:
               {{- /* With an audience of its own, a Vault that receives it cannot use it on the API server. */}}
               - serviceAccountToken:
                   path: token
-                  audience: {{ $vault.audience | default "vault" | quote }}
+                  audience: {{ $v.vault.audience | default "vault" | quote }}
                   expirationSeconds: 600
         {{- end }}
         {{- range $folder, $source := $v.trust.files }}
