@@ -1,6 +1,7 @@
 //! A KEDA external scaler for Azure Service Bus and Google Pub/Sub.
 //!
-//! The product is the `queue-scaler` command. A folder imports only from the rows below its own, which
+//! The product is the `queue-scaler` command. The only public item is [`main`], which lets the demo
+//! start the real server. A folder imports only from the rows below its own, which
 //! `tests/it/layers.rs` holds it to:
 //!
 //! ```text

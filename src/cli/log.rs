@@ -1,6 +1,6 @@
 //! Log output. A thread of its own writes it, so a standard error that nobody reads costs lines,
-//! and never holds up a request or the exit. `tracing-appender` can block at the exit, where it
-//! reports a full queue on standard output.
+//! and never holds up a request or the exit. `tracing-appender` would not do: if its queue is full at
+//! the exit, it prints that to standard output, and hangs when that is the same unread pipe.
 
 use std::{
     backtrace::{Backtrace, BacktraceStatus},
@@ -39,7 +39,8 @@ enum Format {
 pub(crate) fn install(options: &LogOptions) -> LogGuard {
     let (lines, queued) = sync_channel(MAX_QUEUED);
     let queue = Arc::new(LogQueue { lines, unwritten: 0.into(), dropped: 0.into() });
-    let (writer, hook) = (queue.clone(), queue.clone());
+    let writer = queue.clone();
+    let hook = queue.clone();
     thread::spawn(move || writer.drain(&queued));
     std::panic::set_hook(Box::new(move |panic| {
         hook.note(panic);
@@ -105,7 +106,7 @@ impl LogQueue {
     fn drain(&self, queued: &Receiver<Vec<u8>>) {
         for line in queued {
             stderr().write_all(&line).ok();
-            // Only once there is room again, or this line would be dropped too.
+            // Report dropped lines only once the queue has room again, or the report would be dropped too.
             if self.unwritten.load(Ordering::Relaxed) <= MAX_QUEUED / 2
                 && let lines @ 1.. = self.dropped.swap(0, Ordering::Relaxed)
             {

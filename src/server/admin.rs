@@ -27,7 +27,7 @@ pub(super) struct Admin {
     readiness: Readiness,
     metrics: Metrics,
     stopping: CancellationToken,
-    /// Held while a page is made, so that any number of readers take one thread.
+    /// Held while a page is rendered, so that rendering takes one thread however many clients ask.
     rendering: Arc<Mutex<()>>,
 }
 
@@ -55,7 +55,8 @@ impl Admin {
             .with_state(Arc::new(self))
     }
 
-    /// Neither probe follows a cloud: its outage must not restart the scaler or take it from KEDA.
+    /// Neither probe depends on a cloud. A cloud's outage must not restart the scaler, or remove it
+    /// from the Service that KEDA calls.
     fn ready(&self) -> (StatusCode, String) {
         if self.stopping.is_cancelled() {
             (StatusCode::SERVICE_UNAVAILABLE, "stopping\n".into())
@@ -66,14 +67,20 @@ impl Admin {
         }
     }
 
-    /// A page visits every trigger, so it is made away from the threads that answer calls.
+    /// Renders a page on a blocking thread. Rendering visits every trigger, and must not delay the
+    /// threads that answer calls.
     async fn render(
         self: Arc<Self>,
         content_type: &'static str,
         make: impl FnOnce(&Self) -> Option<String> + Send + 'static,
     ) -> Response {
         let turn = self.rendering.clone().lock_owned().await;
-        match tokio::task::spawn_blocking(move || (make(&self), turn).0).await {
+        let page = tokio::task::spawn_blocking(move || {
+            // The thread holds the lock, since it runs on even if the client leaves.
+            let _turn = turn;
+            make(&self)
+        });
+        match page.await {
             Ok(Some(page)) => ([(CONTENT_TYPE, content_type)], page).into_response(),
             _ => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
         }
@@ -88,7 +95,8 @@ async fn metrics(State(admin): State<Arc<Admin>>) -> Response {
     admin.render(OPENMETRICS, make).await
 }
 
-/// It names every tenant's objects and errors, so it is for those who may enter the pod.
+/// The status names every tenant's objects and errors, so it is served only on loopback, to those
+/// who may enter the pod.
 async fn triggers(
     State(admin): State<Arc<Admin>>,
     peer: ConnectInfo<Peer>,
@@ -118,7 +126,8 @@ struct Peer {
 }
 
 impl Peer {
-    /// Both ends count, because Istio's proxy hands other pods' connections on from 127.0.0.6.
+    /// Both addresses must be loopback, because Istio's proxy forwards other pods' connections from
+    /// 127.0.0.6.
     fn new(from: SocketAddr, to: Option<SocketAddr>) -> Self {
         let is_loopback = |address: SocketAddr| address.ip().to_canonical().is_loopback();
         Self { is_on_loopback: is_loopback(from) && to.is_some_and(is_loopback) }

@@ -6,8 +6,8 @@ use prost::Message;
 use tonic::codec::{BufferSettings, Codec};
 use tonic_prost::{ProstCodec, ProstDecoder, ProstEncoder};
 
-/// An open stream keeps its buffer, which is 8 KiB by default, for pushes of 7 bytes. Buffers grow
-/// when a message needs more.
+/// Buffers start small, and grow when a message needs more. An open stream keeps its buffer, and
+/// tonic's default of 8 KiB is wasted on pushes of 7 bytes.
 fn settings() -> BufferSettings {
     BufferSettings::new(64, 32 << 10)
 }

@@ -1,4 +1,5 @@
-//! A gRPC connection, with or without TLS, which tells each of its requests how it came.
+//! A gRPC connection, with or without TLS. Each of its requests gets its [`Transport`] as an
+//! extension.
 
 use std::{
     io::{self, IoSlice},

@@ -20,7 +20,8 @@ pub(super) mod proto {
     pub(super) const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("externalscaler");
 }
 
-/// A peer that has vanished is dropped, with its streams, within the sum of these.
+/// A client that has vanished is dropped, with its streams, within this interval plus
+/// [`KEEPALIVE_TIMEOUT`].
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(20);
 const KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -44,8 +45,8 @@ pub(super) async fn serve(
     };
     let stopping = service.stopping.clone();
     let middleware = ServiceBuilder::new()
-        .map_response(name_size_limit)
-        .map_err(name_deadline)
+        .map_response(explain_size_limit)
+        .map_err(explain_timeout)
         .timeout(crate::base::timeouts::RPC);
     Server::builder()
         // KEDA opens a stream for every trigger on one connection, and may drop them all at once.
@@ -66,7 +67,7 @@ pub(super) async fn serve(
     Ok(())
 }
 
-fn name_deadline(error: BoxError) -> BoxError {
+fn explain_timeout(error: BoxError) -> BoxError {
     if error.is::<Elapsed>() {
         return Status::unavailable(
             "the call did not end within 30 seconds; check the scaler's load and log",
@@ -76,8 +77,9 @@ fn name_deadline(error: BoxError) -> BoxError {
     error
 }
 
-/// Tonic refuses a large message by its length prefix, unread, with a code that nothing else here gives.
-fn name_size_limit<B: Default>(response: Response<B>) -> Response<B> {
+/// Replaces tonic's error for a request that is too large with one that names the fix. Tonic
+/// refuses it unread, with the code `OutOfRange`, which nothing else in this server gives.
+fn explain_size_limit<B: Default>(response: Response<B>) -> Response<B> {
     let code =
         response.headers().get(Status::GRPC_STATUS).map(|code| Code::from_bytes(code.as_bytes()));
     if code == Some(Code::OutOfRange) {

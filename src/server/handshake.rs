@@ -1,5 +1,5 @@
-//! The start of each gRPC connection. A client that fails here makes no call, so nothing else
-//! would show it.
+//! The TLS handshake of each gRPC connection. Failures are logged and counted here, because a
+//! client that fails it never makes a call.
 
 use std::{io, time::Duration};
 
@@ -21,7 +21,7 @@ use crate::{
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_AT_ONCE: usize = 1024;
-/// Whoever reaches the port can fail a handshake, so the lines are limited.
+/// Anyone who reaches the port can fail a handshake, so the log lines are rate-limited.
 const LOG_INTERVAL: Duration = Duration::from_secs(30);
 const LOG_BURST: u32 = 5;
 
@@ -39,13 +39,15 @@ impl Handshakes {
         }
     }
 
-    /// Handshakes run side by side, so a slow client holds up nobody.
+    /// Yields the connections whose handshake succeeds. Handshakes run concurrently, so a slow
+    /// client delays no other.
     pub(super) fn admit(
         &self,
         connections: impl Stream<Item = io::Result<TcpStream>>,
         tls: Option<&Tls>,
     ) -> impl Stream<Item = io::Result<GrpcConnection>> {
-        // A silent client costs only its socket, so the limit on open files is their limit.
+        // Any number of clients may be waiting to send their first byte. Each costs only a socket,
+        // so the limit on open files is enough.
         let speaking = connections.map(first_byte).buffer_unordered(usize::MAX).filter_map(ready);
         let attempts = speaking.map(move |(connection, first)| async move {
             let peer = connection.peer_addr().ok().map(display);
@@ -91,14 +93,16 @@ async fn handshake(
 
 /// `None` for a client that sends nothing, such as a TCP probe.
 async fn first_byte(connection: io::Result<TcpStream>) -> Option<(TcpStream, u8)> {
-    let (connection, mut first) = (connection.ok()?, [0]);
+    let connection = connection.ok()?;
+    let mut first = [0];
     let count = timeout(TIMEOUT, connection.peek(&mut first)).await.ok()?.ok()?;
     (count > 0).then_some((connection, first[0]))
 }
 
 fn explain(error: &io::Error) -> String {
     let fix = match error.get_ref().and_then(|inner| inner.downcast_ref()) {
-        // Go withholds a certificate whose CA the server does not ask for.
+        // The advice names the CA too, because a Go client sends no certificate if the server does
+        // not ask for its CA.
         Some(rustls::Error::NoCertificatesPresented) => {
             "give the trigger's authenticationRef a tlsClientCert and tlsClientKey from a CA in --tls-client-ca"
         }

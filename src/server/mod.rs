@@ -68,16 +68,18 @@ pub(crate) async fn run(options: ServerOptions) -> Result<()> {
             return Err(ErrorKind::Invalid.error(format!("{flag} needs --kubernetes")));
         }
     }
-    let mut signals = stop_signals()
+    let signals = stop_signals()
         .map_err(|error| ErrorKind::Unavailable.error(format!("cannot handle signals: {error}")))?;
-    warnings::about(&options.engine.policy).for_each(|warning| warn!("{warning}"));
+    warnings::for_policy(&options.engine.policy).for_each(|warning| warn!("{warning}"));
     let mut metrics = Metrics::with_prefix("queue_scaler");
     let tls = tls::Tls::load(options.tls).await?;
     let (grpc_listener, grpc_address) = bind("--listen", &options.listen).await?;
-    let rights = if grpc_address.ip().is_loopback() { RbacRole::Sidecar } else { RbacRole::Chart };
+    let is_sidecar = grpc_address.ip().is_loopback();
+    let rights = if is_sidecar { RbacRole::Sidecar } else { RbacRole::Chart };
     let api = ApiServer::configure(&options.engine.cluster, rights).await?;
     let watches = WatchCache::start(api.as_deref(), &options.engine.cluster, &mut metrics);
-    let (synced, allowed) = (watches.synced.clone(), watches.allowed.clone());
+    let synced = watches.synced.clone();
+    let allowed = watches.allowed.clone();
     let hpas =
         HpaMonitor::new(api.clone().filter(|_| options.repair_hpa != Some(false)), &mut metrics);
     let events =
@@ -85,8 +87,10 @@ pub(crate) async fn run(options: ServerOptions) -> Result<()> {
     let cluster = api.map(|api| Cluster::new(options.engine.cluster.clone(), api, watches));
     let engine = Arc::new(Engine::new(options.engine, cluster, &mut metrics)?);
     let (admin_listener, admin_address) = bind("--admin-listen", &options.admin_listen).await?;
-    // A pod with no rights must not replace one that works. But a sidecar's probe holds KEDA back.
-    let readiness = if grpc_address.ip().is_loopback() { synced } else { synced.and(&allowed) };
+    // A standalone pod is ready only once it has its RBAC rights, so that a rollout does not
+    // replace a pod that works. A sidecar does not wait for them, because its probe would keep
+    // KEDA's own pod unready.
+    let readiness = if is_sidecar { synced } else { synced.and(&allowed) };
 
     let help = "1 while the TLS files on disk are unusable";
     let tls_failing = register(&mut metrics, "tls_reload_failing", help);
@@ -98,21 +102,12 @@ pub(crate) async fn run(options: ServerOptions) -> Result<()> {
     let service = Service::new(engine.clone(), stopping.clone(), &mut metrics);
     let admin =
         Admin::new(engine.clone(), readiness, metrics, stopping.clone()).serve(admin_listener);
-    let connections = pausing(TcpIncoming::from(grpc_listener).with_nodelay(Some(true)));
+    let connections = pause_after_errors(TcpIncoming::from(grpc_listener).with_nodelay(Some(true)));
     let grpc = grpc::serve(handshakes.admit(connections, tls.as_ref()), service);
     let reload = async {
         match &tls {
             Some(tls) => tls.reload(&tls_failing).await,
             None => std::future::pending().await,
-        }
-    };
-    let stop = async {
-        signals.next().await;
-        info!("stopping");
-        stopping.cancel();
-        tokio::select! {
-            () = sleep(timeouts::DRAIN) => warn!("connections are still open at the deadline, and are dropped"),
-            _ = signals.next() => warn!("stopping at once, on a second signal"),
         }
     };
     info!(grpc = %grpc_address, admin = %admin_address, tls = tls.is_some(), version = env!("CARGO_PKG_VERSION"), "listening");
@@ -122,7 +117,7 @@ pub(crate) async fn run(options: ServerOptions) -> Result<()> {
     tokio::select! {
         served = grpc => served.map_err(|error| failed("gRPC", root_cause(&*error))),
         served = admin => served.map_err(|error| failed("admin", error.to_string())),
-        () = stop => Ok(()),
+        () = stop(signals, &stopping) => Ok(()),
         never = reload => never,
         never = engine.run_eviction() => never,
         never = hpas.run(&engine) => never,
@@ -130,13 +125,29 @@ pub(crate) async fn run(options: ServerOptions) -> Result<()> {
     }
 }
 
-/// With no file descriptor left, accepting fails at once every time, and tonic would spin in silence.
-fn pausing<C>(connections: impl Stream<Item = io::Result<C>>) -> impl Stream<Item = io::Result<C>> {
+/// Begins the shutdown at the first signal, and returns when the server may drain no longer.
+async fn stop(mut signals: impl Stream<Item = ()> + Unpin, stopping: &CancellationToken) {
+    signals.next().await;
+    info!("stopping");
+    stopping.cancel();
+    tokio::select! {
+        () = sleep(timeouts::DRAIN) => warn!("connections are still open at the deadline, and are dropped"),
+        _ = signals.next() => warn!("stopping at once, on a second signal"),
+    }
+}
+
+/// Logs a failure to accept a connection, and pauses after it. With no file descriptor left, every
+/// accept fails at once, and tonic would retry in a silent busy loop.
+fn pause_after_errors<C>(
+    connections: impl Stream<Item = io::Result<C>>,
+) -> impl Stream<Item = io::Result<C>> {
     let mut failing = false;
     connections.then(move |accepted| {
         let fault = accepted.as_ref().err();
         let fault = fault.filter(|error| error.kind() != io::ErrorKind::ConnectionAborted);
-        match (fault, std::mem::replace(&mut failing, fault.is_some())) {
+        let was_failing = failing;
+        failing = fault.is_some();
+        match (fault, was_failing) {
             (Some(error), false) => {
                 warn!(%error, "connections cannot be accepted; check the limit on open files");
             }
@@ -152,7 +163,7 @@ fn pausing<C>(connections: impl Stream<Item = io::Result<C>>) -> impl Stream<Ite
     })
 }
 
-/// Takes `:9090` as Go programs do, for every IPv4 address.
+/// Binds a listener. As in Go programs, an address like `:9090` means every IPv4 address.
 async fn bind(flag: &str, address: &str) -> Result<(TcpListener, SocketAddr)> {
     let host = if address.starts_with(':') { "0.0.0.0" } else { "" };
     let bound = async {
@@ -170,8 +181,8 @@ async fn bind(flag: &str, address: &str) -> Result<(TcpListener, SocketAddr)> {
 }
 
 fn stop_signals() -> io::Result<impl Stream<Item = ()> + Unpin> {
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     Ok(stream::select(
         stream::poll_fn(move |task| terminate.poll_recv(task)),
         stream::poll_fn(move |task| interrupt.poll_recv(task)),
@@ -180,14 +191,27 @@ fn stop_signals() -> io::Result<impl Stream<Item = ()> + Unpin> {
 
 #[cfg(test)]
 mod tests {
+    use tracing::instrument::WithSubscriber;
+
     use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn after_one_signal_the_drain_ends_at_the_deadline_and_the_log_says_so() {
+        let log = tempfile::NamedTempFile::new().unwrap();
+        let logger = tracing_subscriber::fmt().with_writer(log.reopen().unwrap()).finish();
+        let (stopping, start) = (CancellationToken::new(), tokio::time::Instant::now());
+        stop(stream::iter([()]).chain(stream::pending()), &stopping).with_subscriber(logger).await;
+        assert!(stopping.is_cancelled());
+        assert_eq!(start.elapsed(), timeouts::DRAIN);
+        assert!(std::fs::read_to_string(log).unwrap().contains("at the deadline"));
+    }
 
     #[tokio::test(start_paused = true)]
     async fn accepting_pauses_after_a_failure_that_is_not_the_peers() {
         let aborted = io::ErrorKind::ConnectionAborted.into();
         let outcomes = [Ok(()), Err(aborted), Err(io::Error::other("no files"))];
         let start = tokio::time::Instant::now();
-        let times = pausing(stream::iter(outcomes)).map(|_| start.elapsed());
+        let times = pause_after_errors(stream::iter(outcomes)).map(|_| start.elapsed());
         assert_eq!(times.collect::<Vec<_>>().await, [Duration::ZERO, Duration::ZERO, ACCEPT_PAUSE]);
     }
 }

@@ -1,4 +1,4 @@
-//! KEDA's four methods, as translations between the wire and the scaler.
+//! The four gRPC methods that KEDA calls. Each translates between protobuf messages and the engine.
 
 use std::sync::Arc;
 
@@ -46,7 +46,8 @@ impl Service {
         let method = method.name();
         match &outcome {
             Ok(Answer { reading, active, .. }) => {
-                let (value, age) = (reading.value, reading.age().as_secs());
+                let value = reading.value;
+                let age = reading.age().as_secs();
                 let quality = &reading.quality;
                 debug!(method, object = %ObjectName::of(request), value, active, age, %quality, "a call");
             }
@@ -69,22 +70,27 @@ impl ExternalScaler for Service {
         &self,
         request: tonic::Request<ScaledObjectRef>,
     ) -> GrpcReply<IsActiveResponse> {
-        let answer = self.answer(Method::IsActive, &trigger(request)).await;
+        let answer = self.answer(Method::IsActive, &to_request(request)).await;
         self.reply("IsActive", answer.map(|answer| IsActiveResponse { result: answer.active }))
     }
 
-    /// Never sends `false`: older KEDA releases let that override an object's other triggers. Ends
-    /// with OK at shutdown, the only ending that resets KEDA's pause before it reopens.
+    /// The stream never sends `false`, because KEDA before 2.18 lets that override an object's
+    /// other triggers: <https://github.com/kedacore/keda/issues/6986>
+    ///
+    /// At shutdown the stream ends with OK, since no other ending resets KEDA's back-off for
+    /// reopening it:
+    /// <https://github.com/kedacore/keda/blob/v2.20.2/pkg/scalers/external_scaler.go#L243-L250>
     async fn stream_is_active(
         &self,
         request: tonic::Request<ScaledObjectRef>,
     ) -> GrpcReply<Self::StreamIsActiveStream> {
-        let request = trigger(request);
+        let request = to_request(request);
         let opened = ActivationStream::open(self.engine.clone(), &request).await;
         let error = opened.as_ref().err().map(display);
         debug!(method = "StreamIsActive", object = %ObjectName::of(&request), error, "a call");
         let stream = opened.map(|activations| {
-            // An async closure's future would hold room for a second copy of its argument.
+            // This is not an async closure, whose future would be larger by a second copy of
+            // `activations`.
             let pushes = stream::unfold(activations, |mut activations| async move {
                 activations.next().await;
                 Some((Ok(IsActiveResponse { result: true }), activations))
@@ -98,7 +104,7 @@ impl ExternalScaler for Service {
         &self,
         request: tonic::Request<ScaledObjectRef>,
     ) -> GrpcReply<GetMetricSpecResponse> {
-        let request = trigger(request);
+        let request = to_request(request);
         self.engine.announce_edit(&request).await;
         let source::MetricSpec { name, target, .. } = source::MetricSpec::of(&request.metadata);
         let target = self.engine.job_target(&request).await.unwrap_or(target);
@@ -124,7 +130,7 @@ impl ExternalScaler for Service {
                     .error("scaledObjectRef is missing; GetMetrics takes the trigger inside it")
             };
             let reference = scaled_object_ref.ok_or_else(missing)?;
-            let request = trigger(tonic::Request::from_parts(headers, extensions, reference));
+            let request = to_request(tonic::Request::from_parts(headers, extensions, reference));
             let value = self.answer(Method::GetMetrics, &request).await?.reading.value;
             let metric_name = if metric_name.is_empty() {
                 source::MetricSpec::of(&request.metadata).name
@@ -142,12 +148,13 @@ impl ExternalScaler for Service {
     }
 }
 
-/// Up, so that a KEDA that knows only integers never sees a backlog as 0.
+/// Rounds up for the integer fields, so that a KEDA that reads only those never sees a backlog as
+/// 0.
 fn round_up(value: f64) -> i64 {
     value.ceil() as i64
 }
 
-fn trigger(request: tonic::Request<ScaledObjectRef>) -> Request {
+fn to_request(request: tonic::Request<ScaledObjectRef>) -> Request {
     let transport = request.extensions().get().copied().unwrap_or_default();
     let ScaledObjectRef { namespace, name, scaler_metadata: metadata } = request.into_inner();
     Request { namespace, name, metadata, transport }

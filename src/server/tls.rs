@@ -16,7 +16,8 @@ use tracing::{info, warn};
 
 use crate::base::{Error, ErrorKind, Result, text};
 
-/// The files are polled, because Kubernetes swaps a symlink above them.
+/// The files are polled and not watched, because Kubernetes updates them by swapping a symlink in a
+/// parent folder.
 const RELOAD_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
@@ -45,9 +46,13 @@ pub(super) struct Tls {
     current: Mutex<(Files, TlsAcceptor)>,
 }
 
-/// The certificate chain, the key and the client CAs.
+/// The contents of the PEM files.
 #[derive(PartialEq)]
-struct Files(String, String, Option<String>);
+struct Files {
+    chain: String,
+    key: String,
+    client_ca: Option<String>,
+}
 
 impl Tls {
     /// `None` if no certificate is given.
@@ -65,7 +70,8 @@ impl Tls {
         Ok(Some(Self { options, current: Mutex::new((files, acceptor)) }))
     }
 
-    /// New files are validated and then swapped in. Broken ones leave the last good ones serving.
+    /// Checks the files for changes, for ever. New files are validated before they are used. If
+    /// they are broken, the last good ones stay in use.
     pub(super) async fn reload(&self, failing: &Gauge) -> ! {
         let mut was_failing = false;
         loop {
@@ -108,15 +114,15 @@ impl Files {
                 .map_err(|error| unusable(flag, format_args!("{}: {error}", path.display()))),
             None => Ok(None),
         };
-        Ok(Self(
-            read("--tls-cert", &options.tls_cert).await?.unwrap_or_default(),
-            read("--tls-key", &options.tls_key).await?.unwrap_or_default(),
-            read("--tls-client-ca", &options.tls_client_ca).await?,
-        ))
+        Ok(Self {
+            chain: read("--tls-cert", &options.tls_cert).await?.unwrap_or_default(),
+            key: read("--tls-key", &options.tls_key).await?.unwrap_or_default(),
+            client_ca: read("--tls-client-ca", &options.tls_client_ca).await?,
+        })
     }
 
     fn acceptor(&self) -> Result<TlsAcceptor> {
-        let Self(chain, key, client_ca) = self;
+        let Self { chain, key, client_ca } = self;
         let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
         let verifier = match client_ca {
             None => WebPkiClientVerifier::no_client_auth(),

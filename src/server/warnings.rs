@@ -1,4 +1,4 @@
-//! Flags that are valid, but open more or close less than they seem to.
+//! Warnings about flags that are valid, but allow more or deny less than they seem to.
 
 use crate::{
     base::quote,
@@ -7,7 +7,7 @@ use crate::{
     trigger::{Form, HostPattern, Policy},
 };
 
-pub(super) fn about(policy: &Policy) -> impl Iterator<Item = String> {
+pub(super) fn for_policy(policy: &Policy) -> impl Iterator<Item = String> {
     let wildcards = policy.allow_host.iter().filter_map(|pattern| match pattern {
         HostPattern::Suffix(suffix) if AzureCloud::is_all_under(suffix) => Some(format!(
             "--allow-host *.{suffix} lets a trigger send an identity's token to a host that anyone can own; list your own namespaces"

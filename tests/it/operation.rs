@@ -137,21 +137,20 @@ async fn mute_peer(address: &str) -> TcpStream {
     peer
 }
 
+/// A unit test of the server has the deadline, on a paused clock.
 #[tokio::test]
-async fn a_peer_that_will_not_leave_holds_shutdown_only_until_the_deadline_or_a_second_signal() {
+async fn a_peer_that_will_not_leave_holds_shutdown_only_until_a_second_signal() {
     let clouds = Clouds::start().await;
-    for (signals, words) in [(2, "second signal"), (1, "at the deadline")] {
-        let mut scaler = clouds.serve().await;
-        // A watch of the health service has no end, and its client answers pings.
-        let mut health = HealthClient::new(scaler.0.clone());
-        let _watch = health.watch(HealthCheckRequest::default()).await.unwrap();
-        for _ in 0..signals {
-            scaler.terminate().await;
-            scaler.logs("stopping").await;
-        }
-        assert_eq!(scaler.exit().await.code(), Some(0));
-        assert!(scaler.log().contains(words));
+    let mut scaler = clouds.serve().await;
+    // A watch of the health service has no end, and its client answers pings.
+    let mut health = HealthClient::new(scaler.0.clone());
+    let _watch = health.watch(HealthCheckRequest::default()).await.unwrap();
+    for _ in 0..2 {
+        scaler.terminate().await;
+        scaler.logs("stopping").await;
     }
+    assert_eq!(scaler.exit().await.code(), Some(0));
+    assert!(scaler.log().contains("second signal"));
 }
 
 #[tokio::test]
