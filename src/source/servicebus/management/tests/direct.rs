@@ -1,7 +1,10 @@
 //! Rule 6: the scaler beside a reader that does what KEDA's built-in trigger does, on random fleets
 //! with random faults. `docs/architecture.md` states what this holds. A failure prints its seed.
 
+use std::collections::BTreeMap;
+
 use fastrand::Rng;
+use parking_lot::Mutex;
 
 use super::{
     world::{BACK_OFF, CREDENTIALS, Poll, ROUND, Subject, TimedFault, World, round_at},
@@ -120,17 +123,32 @@ impl Trial<'_> {
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn whenever_the_built_in_gets_a_true_number_so_does_the_scaler_and_no_answer_misleads() {
-    let (mut tally, mut faults) = (std::collections::BTreeMap::<_, usize>::new(), Vec::new());
-    for seed in 0..SEEDS {
+/// Runs each seed on a paused clock of its own. These are the longest unit tests and among the last to
+/// start, so the seeds are shared among threads.
+fn for_each_seed(seeds: u64, test: impl AsyncFn(u64) + Sync) {
+    const THREADS: usize = 4;
+    let run = |seed| {
+        let mut builder = tokio::runtime::Builder::new_current_thread();
+        builder.enable_time().start_paused(true).build().unwrap().block_on(test(seed));
+    };
+    std::thread::scope(|scope| {
+        for first in 0..THREADS as u64 {
+            scope.spawn(move || (first..seeds).step_by(THREADS).for_each(run));
+        }
+    });
+}
+
+#[test]
+fn whenever_the_built_in_gets_a_true_number_so_does_the_scaler_and_no_answer_misleads() {
+    let (tally, faults) = (Mutex::new(BTreeMap::<_, usize>::new()), Mutex::new(Vec::new()));
+    for_each_seed(SEEDS, async |seed| {
         let world = World::random(&mut Rng::with_seed(seed));
         for (round, polls) in world.run(|_| Vec::new()).await.into_iter().enumerate() {
             for (subject, poll) in world.subjects.iter().zip(polls) {
                 let trial = Trial { world: &world, subject, round, poll };
                 match trial.check_honesty().and_then(|()| trial.compare()) {
-                    Ok(standoff) => *tally.entry(standoff).or_default() += 1,
-                    Err(fault) => faults.push(format!(
+                    Ok(standoff) => *tally.lock().entry(standoff).or_default() += 1,
+                    Err(fault) => faults.lock().push(format!(
                         "{fault}: seed {seed}, round {round}, truth {:?}: {subject:?} {:?} {:?}",
                         world.truth(subject, round),
                         trial.poll,
@@ -139,7 +157,8 @@ async fn whenever_the_built_in_gets_a_true_number_so_does_the_scaler_and_no_answ
                 }
             }
         }
-    }
+    });
+    let (tally, faults) = (tally.into_inner(), faults.into_inner());
     println!("{tally:?}");
     assert!(faults.is_empty(), "{} polls:\n{}", faults.len(), faults.join("\n"));
     for (standoff, least) in [
@@ -155,9 +174,9 @@ async fn whenever_the_built_in_gets_a_true_number_so_does_the_scaler_and_no_answ
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn broken_neighbours_change_no_answer_of_a_healthy_trigger() {
-    for seed in 0..SEEDS / 6 {
+#[test]
+fn broken_neighbours_change_no_answer_of_a_healthy_trigger() {
+    for_each_seed(SEEDS / 6, async |seed| {
         let mut world =
             World { faults: Vec::new(), churns: false, ..World::random(&mut Rng::with_seed(seed)) };
         // Whether a stale value covers a partial count depends on the second at which it was read.
@@ -184,5 +203,5 @@ async fn broken_neighbours_change_no_answer_of_a_healthy_trigger() {
                 "seed {seed}: {alone:?} {beside:?}"
             );
         }
-    }
+    });
 }
