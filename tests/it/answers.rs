@@ -74,8 +74,9 @@ async fn the_spec_is_answered_whatever_is_wrong_and_get_metrics_reports_it() {
         (many_keys, Code::ResourceExhausted, "128 keys"),
     ] {
         assert_eq!(scaler.spec(&trigger).await.unwrap().target_size, 5);
-        assert_fails(scaler.value(&trigger).await, code, &[words]);
-        assert_fails(scaler.active(&trigger).await, code, &[words]);
+        let (value, active) = tokio::join!(scaler.value(&trigger), scaler.active(&trigger));
+        assert_fails(value, code, &[words]);
+        assert_fails(active, code, &[words]);
     }
 }
 

@@ -12,7 +12,7 @@ async fn a_log_that_nobody_reads_loses_lines_and_holds_up_neither_calls_nor_the_
     clouds.bus.set("orders", 1);
     let launch = clouds.launch().args(&["--log-format", "json"]);
     // Each unknown key is a line, and these are more than the pipe and the queue hold.
-    let keys: Vec<_> = (0..100).map(|number| format!("unknown{number}")).collect();
+    let keys: Vec<_> = (0..100).map(|number| format!("k{number}")).collect();
     let keys: Vec<_> = keys.iter().map(|key| (&**key, "1")).collect();
     for is_read_again in [true, false] {
         let mut child = launch.command("serve").spawn().unwrap();

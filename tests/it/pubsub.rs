@@ -205,11 +205,12 @@ async fn a_failure_is_never_value_if_null() {
         let clouds = Clouds::start().await;
         let scaler = clouds.serve().await;
         clouds.google.wire.fail(fault);
-        assert_fails(
-            scaler.value(&clouds.subscription("orders").with("valueIfNull", "0")).await,
-            code,
-            &[words],
-        );
+        let trigger = clouds.subscription("orders").with("valueIfNull", "0");
+        let outcome = match code {
+            Code::ResourceExhausted => scaler.value_at_length(&trigger).await,
+            _ => scaler.value(&trigger).await,
+        };
+        assert_fails(outcome, code, &[words]);
     }))
     .await;
 }

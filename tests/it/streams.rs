@@ -92,7 +92,7 @@ async fn a_stream_follows_a_rotated_key_and_a_renamed_queue_in_files() {
 #[tokio::test]
 async fn one_connection_carries_a_stream_for_each_of_many_triggers_and_closing_ends_them() {
     let clouds = Clouds::start().await;
-    let scaler = clouds.serve().await;
+    let scaler = clouds.launch().args(&["--servicebus-rate", "10000"]).serve().await;
     let triggers: Vec<_> = (0..300).map(|number| clouds.queue(&format!("q{number}"))).collect();
     (0..300).for_each(|number| clouds.bus.set(&format!("q{number}"), 1));
     let streams = join_all(triggers.iter().map(|trigger| scaler.stream(trigger))).await;

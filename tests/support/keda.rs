@@ -72,6 +72,20 @@ impl Keda {
         Ok(self.metric(trigger, "metric").await?.metric_value_float)
     }
 
+    /// Asks again after each time-out, for a read that takes so much CPU that a busy machine may not
+    /// finish it within one call.
+    pub async fn value_at_length(&self, trigger: &Trigger) -> Result<f64, Status> {
+        patiently("an answer in time", async {
+            loop {
+                match self.value(trigger).await {
+                    Err(late) if late.message().contains(" in time") => {}
+                    outcome => return outcome,
+                }
+            }
+        })
+        .await
+    }
+
     pub async fn active(&self, trigger: &Trigger) -> Result<bool, Status> {
         Ok(self.client().is_active(trigger.clone()).await?.into_inner().result)
     }

@@ -6,7 +6,7 @@ use std::{
     ops::Deref,
     path::{Path, PathBuf},
     process::{ExitStatus, Stdio},
-    sync::Arc,
+    sync::{Arc, LazyLock},
 };
 
 use parking_lot::Mutex;
@@ -20,6 +20,10 @@ use tokio::{
 use tonic::transport::Endpoint;
 
 use super::{Keda, eventually, patiently};
+
+/// The server's line in the log that gives its two addresses, as text or as JSON.
+static LISTENING: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"listening.*grpc\W+([\d.:]+).*admin\W+([\d.:]+)").unwrap());
 
 #[derive(Clone, Default)]
 pub struct Launch {
@@ -131,13 +135,12 @@ impl Launch {
     pub async fn serve(&self) -> Scaler {
         let mut child = self.command("serve").spawn().unwrap();
         let mut lines = BufReader::new(child.stderr.take().unwrap()).lines();
-        let listening = Regex::new(r"listening.*grpc\W+([\d.:]+).*admin\W+([\d.:]+)").unwrap();
         let mut log = String::new();
         let (grpc, admin) = loop {
             let line = patiently("the server's start", lines.next_line()).await.unwrap();
             let line = line.unwrap_or_else(|| panic!("the server ended: {log}"));
             log.extend([&line, "\n"]);
-            if let Some(found) = listening.captures(&line) {
+            if let Some(found) = LISTENING.captures(&line) {
                 break (found[1].to_owned(), found[2].to_owned());
             }
         };

@@ -237,7 +237,8 @@ async fn a_deep_or_huge_body_gives_the_count_or_a_clear_error_and_harms_no_neigh
     cases.reads(&cloud.scaler, &cloud.peeking("deep"), 1.0).await;
     // A scan that runs out of time answers with a lower bound.
     cloud.scaler.reaches(&cloud.peeking("large"), 3.0).await;
-    cases.fails(&cloud.scaler, &cloud.peeking("huge"), Code::ResourceExhausted, &["16 MiB"]).await;
+    let huge = cloud.scaler.value_at_length(&cloud.peeking("huge")).await;
+    assert_fails(huge, Code::ResourceExhausted, &["16 MiB"]);
     cloud.bus.store("withheld", plain(1));
     cloud.bus.amqp.mishap(
         "peek-message withheld",

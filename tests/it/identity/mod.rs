@@ -8,7 +8,7 @@ use tonic::Code;
 
 use crate::support::{
     Clouds, Launch, Trigger, assert_fails, eventually,
-    pki::{CLUSTER_KEY, RsaKey},
+    pki::{CLUSTER_KEY, GOOGLE_KEY},
     sim::{Entra, Fault, Google, Role},
 };
 
@@ -227,7 +227,8 @@ async fn an_expiring_azure_token_is_renewed_with_the_file_as_it_is_then() {
     clouds.entra.set_token_lifetime(12);
     let scaler = on_azure(&clouds, clouds.launch().quick()).serve().await;
     scaler.reaches(&queue(&clouds), 4.0).await;
-    clouds.file("azure-token", RsaKey::generate().token(SUBJECT, Entra::AUDIENCE));
+    // Entra trusts only the cluster's key.
+    clouds.file("azure-token", GOOGLE_KEY.token(SUBJECT, Entra::AUDIENCE));
     eventually("a renewal", async || scaler.value(&queue(&clouds)).await.is_err()).await;
     clouds.file("azure-token", CLUSTER_KEY.token(SUBJECT, Entra::AUDIENCE));
     scaler.reaches(&queue(&clouds), 4.0).await;

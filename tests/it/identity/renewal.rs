@@ -11,7 +11,7 @@ fn issuer_unreachable() -> Fault {
 
 #[tokio::test]
 async fn a_valid_token_serves_while_its_renewal_stalls_or_is_refused() {
-    for fault in [Fault::Stall, issuer_unreachable()] {
+    join_all([Fault::Stall, issuer_unreachable()].map(async |fault| {
         let clouds = clouds_with_orders().await;
         clouds.entra.set_token_lifetime(200);
         let scaler = on_azure(&clouds, clouds.launch().quick()).serve().await;
@@ -25,7 +25,8 @@ async fn a_valid_token_serves_while_its_renewal_stalls_or_is_refused() {
         .await;
         clouds.bus.set("orders", 5);
         eventually("the new count", async || scaler.value(&trigger).await.unwrap() == 5.0).await;
-    }
+    }))
+    .await;
 }
 
 #[tokio::test]
@@ -34,7 +35,7 @@ async fn a_failure_to_get_a_token_answers_every_entity_from_memory_and_then_heal
     clouds.google.grant(Google::NODE_ACCOUNT, Role::MonitoringViewer);
     let (scaler, start) =
         (on_azure(&clouds, clouds.launch().quick()).serve().await, Instant::now());
-    for (wire, fault, trigger, key, code) in [
+    let cases = [
         (&clouds.entra.wire, issuer_unreachable(), queue(&clouds), "queueName", Code::Unavailable),
         (
             &clouds.google.wire,
@@ -43,7 +44,8 @@ async fn a_failure_to_get_a_token_answers_every_entity_from_memory_and_then_heal
             "subscriptionName",
             Code::PermissionDenied,
         ),
-    ] {
+    ];
+    join_all(cases.map(async |(wire, fault, trigger, key, code)| {
         wire.fail_on("/token", fault);
         let calls = (0..40).map(|number| trigger.clone().with(key, format!("entity-{number}")));
         let calls =
@@ -53,7 +55,8 @@ async fn a_failure_to_get_a_token_answers_every_entity_from_memory_and_then_heal
         assert!(wire.count("/token") as u128 <= 1 + start.elapsed().as_millis() / 500);
         wire.heal();
         scaler.reaches(&trigger, 4.0).await;
-    }
+    }))
+    .await;
 }
 
 #[tokio::test]

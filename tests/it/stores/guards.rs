@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures::future::join_all;
 use http::{HeaderMap, Method, Uri};
 use parking_lot::Mutex;
 use tonic::Code;
@@ -207,15 +208,8 @@ async fn no_redirect_is_followed_no_large_reply_taken_and_no_stores_text_passed_
     ] {
         stores.key_vault.wire.fail(fault.clone());
         clouds.google.wire.fail(fault);
-        for spec in &specs {
-            assert_refused(
-                stores.allowing().args(&["--allow-store", &elsewhere.url()]),
-                spec,
-                class,
-                words,
-            )
-            .await;
-        }
+        let launch = stores.allowing().args(&["--allow-store", &elsewhere.url()]);
+        join_all(specs.iter().map(|spec| assert_refused(launch.clone(), spec, class, words))).await;
     }
     assert_eq!(elsewhere.wire.count(""), 0);
 
