@@ -42,7 +42,7 @@ jobs:
           mkdir "$KEDA_CRDS"
           KUBECONFIG=$RUNNER_TEMP/none helm template keda "$RUNNER_TEMP/keda-$KEDA_VERSION.tgz" \
             --show-only 'templates/crds/*' >"$KEDA_CRDS/all.yaml"
-          cargo test --locked --test it -- --ignored keda::
+          cargo test --locked --test it -- --ignored --test-threads "$(nproc)" keda::
 
       - name: The tests on real nodes, with KEDA's published chart
         if: matrix.suite == 'nodes'
@@ -58,4 +58,5 @@ jobs:
           kind load docker-image "$E2E_IMAGE"
           E2E_HOST=$(docker inspect --format '{{.NetworkSettings.Networks.kind.Gateway}}' kind-control-plane)
           export E2E_HOST
-          cargo test --locked --test it -- --ignored nodes:: --nocapture
+          echo "The tests of an upgrade are left out: they need the previous release."
+          cargo test --locked --test it -- --ignored --test-threads "$(nproc)" nodes:: --skip nodes::upgrade --nocapture

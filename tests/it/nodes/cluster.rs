@@ -74,11 +74,17 @@ impl Cluster {
     /// Installs or upgrades a release in the namespace `keda`, and waits until only its new pods are left.
     pub(super) async fn helm(&self, release: &str, chart: &str, files: &[String], values: &Value) {
         let own = self.clouds.file("values.json", values.to_string());
-        let mut helm = Command::new("helm");
-        helm.args(["upgrade", "--install", release, chart, "--reset-values", "--wait", PATIENCE]);
-        helm.args(["--namespace=keda", "--create-namespace"]);
-        helm.args(files.iter().chain([&own]).map(|file| format!("--values={file}")));
-        self.run(&mut helm).await;
+        let files: Vec<_> = files.iter().chain([&own]).map(|it| format!("--values={it}")).collect();
+        let mut args = vec!["upgrade", "--install", release, chart];
+        args.extend(["--reset-values", "--create-namespace"]);
+        args.extend(files.iter().map(String::as_str));
+        self.helm_with(&args).await;
+    }
+
+    /// The same for any of helm's commands that change a release.
+    pub(super) async fn helm_with(&self, args: &[&str]) {
+        self.run(Command::new("helm").args(args).args(["--namespace=keda", "--wait", PATIENCE]))
+            .await;
         self.settle().await;
     }
 
@@ -144,6 +150,16 @@ impl Cluster {
         self.wait(&["deployment", name], "{.status.readyReplicas}=1").await;
     }
 
+    /// Gives a workload's queue this many messages, and waits until it has these replicas. Returns its
+    /// Deployment's `generation`, which counts every change of its replicas.
+    pub(super) async fn scales(&self, name: &str, messages: u64, replicas: u64) -> u64 {
+        self.clouds.bus.set(name, messages);
+        self.wait(&["deployment", name], &format!("{{.spec.replicas}}={replicas}")).await;
+        let query = "-o=jsonpath={.metadata.generation}";
+        let get = ["get", "deployment", name, "-n", &self.namespace, query];
+        self.kubectl(&get).await.parse().unwrap()
+    }
+
     async fn wait(&self, objects: &[&str], condition: &str) {
         let condition = format!("--for=jsonpath={condition}");
         self.kubectl(&[&["wait", "-n", &self.namespace, &condition, PATIENCE], objects].concat())
@@ -169,10 +185,9 @@ impl Cluster {
     }
 }
 
-/// Values for the scaler's chart: its image, and the simulator's host. All else is the default.
-pub(super) fn chart_values() -> Value {
-    let image = variable("E2E_IMAGE");
-    let (repository, tag) = image.rsplit_once(':').expect("E2E_IMAGE needs a tag");
+/// Values for the scaler's chart: this image, and the simulator's host. All else is the default.
+pub(super) fn chart_values(image: &str) -> Value {
+    let (repository, tag) = image.rsplit_once(':').expect("the image needs a tag");
     json!({ "image": { "repository": repository, "tag": tag }, "trust": { "allowHosts": [variable("E2E_HOST")] } })
 }
 

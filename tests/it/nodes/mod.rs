@@ -1,6 +1,7 @@
 //! KEDA's own chart and the scaler on real nodes, from a message to a running pod.
 
 mod cluster;
+mod upgrade;
 
 use std::env;
 
@@ -24,10 +25,14 @@ async fn install_keda(cluster: &Cluster, values: &Value) {
 
 /// The shipped values, with the image and the simulator's host.
 fn sidecar() -> Value {
-    let mut values =
-        documents(include_str!("../../../deploy/sidecar/values-kubernetes.yaml")).remove(0);
+    let values = include_str!("../../../deploy/sidecar/values-kubernetes.yaml");
+    sidecar_with(values, &variable("E2E_IMAGE"))
+}
+
+fn sidecar_with(values: &str, image: &str) -> Value {
+    let mut values = documents(values).remove(0);
     let container = &mut values["operator"]["extraInitContainers"][0];
-    container["image"] = variable("E2E_IMAGE").into();
+    container["image"] = image.into();
     let host = json!({ "name": "QUEUE_SCALER_ALLOW_HOST", "value": variable("E2E_HOST") });
     container["env"].as_array_mut().unwrap().push(host);
     values
@@ -122,14 +127,13 @@ async fn survives_each_other_node(cluster: &Cluster, stage: &str) {
 async fn the_chart_outlasts_any_node_but_kedas_through_upgrades_and_a_lost_replica() {
     let cluster = Cluster::take().await;
     install_keda(&cluster, &json!({})).await;
-    cluster.helm("queue-scaler", CHART, &[], &chart_values()).await;
+    let values = chart_values(&variable("E2E_IMAGE"));
+    cluster.helm("queue-scaler", CHART, &[], &values).await;
     deploy_idle(&cluster, SERVICE, &["first", "killed"]).await;
     cluster.runs("first").await;
     survives_each_other_node(&cluster, "installed").await;
 
-    cluster
-        .helm("queue-scaler", CHART, &[], &set(chart_values(), "podAnnotations.upgrade", "1"))
-        .await;
+    cluster.helm("queue-scaler", CHART, &[], &set(values, "podAnnotations.upgrade", "1")).await;
     survives_each_other_node(&cluster, "upgraded").await;
 
     // The oldest of the replicas' processes there, whether or not it is the serving one.
