@@ -27,4 +27,6 @@ spec:
         value: "1"
         # Without it, a message waits about three minutes for Cloud Monitoring.
         wakeSubscription: reports-wake
+        # Monitoring can have no data on a new or quiet subscription, which is otherwise an error.
+        valueIfNull: "0"
         podIdentity: gcp

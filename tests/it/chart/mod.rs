@@ -122,7 +122,7 @@ impl Release<'_> {
     }
 
     /// Also checks that nothing of the release is left.
-    async fn uninstall(&self) {
+    pub(crate) async fn uninstall(&self) {
         self.helm(&["uninstall", "queue-scaler"], "").await;
         assert_eq!(self.objects().await, [""; 0]);
     }

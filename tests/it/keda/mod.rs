@@ -5,6 +5,7 @@ mod beside;
 mod burst;
 mod describe;
 mod events;
+mod guides;
 mod healing;
 mod moving;
 mod scaling;
