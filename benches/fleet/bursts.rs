@@ -1,4 +1,6 @@
 //! `wakeCount` on Google's emulator, with Monitoring at 0.
+//!
+//! The emulator ignores the scaler's limit on outstanding messages, and sends a batch.
 
 use std::time::Duration;
 

@@ -1,4 +1,6 @@
 //! Thousands of triggers on a namespace that stalls, or that is slow at a cold start.
+//!
+//! The scaler has the threads and arenas that it would have on 16 cores.
 
 use std::{fs, time::Duration};
 

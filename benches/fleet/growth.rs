@@ -1,4 +1,6 @@
 //! How the CPU time grows with ten times the triggers.
+//!
+//! Two scalers run side by side. Each idle trigger has its own key, topic or regex.
 
 use tokio::time::sleep;
 

@@ -1,4 +1,6 @@
 //! What idle Service Bus ScaledJobs cost when KEDA polls them every 2 seconds.
+//!
+//! A poll is GetMetrics and IsActive, with no stream. The requests are counted again after some slow replies.
 
 use std::time::Duration;
 

@@ -1,5 +1,7 @@
 //! KEDA's call pattern, on one connection: a stream for each trigger, a poll every 30 seconds, and
 //! one from the HPA every 15 seconds while the workload has replicas.
+//!
+//! A poll is GetMetricSpec, GetMetrics and IsActive. A failed one is repeated at once, as KEDA does.
 
 use std::{sync::Arc, time::Duration};
 

@@ -1,4 +1,6 @@
 //! The stated limit of triggers and a `status`, against the memory limit that is shipped.
+//!
+//! The triggers are streamed, in ten Service Bus namespaces. The peaks of the server and of `status` are added up.
 
 use std::time::Duration;
 

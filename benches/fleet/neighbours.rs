@@ -1,4 +1,6 @@
 //! Memory beside what is not the scaler's own: others' objects, and large ConfigMaps.
+//!
+//! The scaler has the threads and arenas that it would have on 16 cores.
 
 use futures::future::join_all;
 use serde_json::{Value, json};

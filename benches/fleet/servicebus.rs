@@ -1,4 +1,8 @@
 //! Fleets of Service Bus triggers: requests, time to wake, memory and CPU.
+//!
+//! In `broken-neighbours` the healthy queues are not polled after the warm-up, so only their streams can
+//! wake them. In `flaky` a second reader polls a namespace with the same seeded faults. When KEDA's
+//! programs are named, the small fleets take the real built-in as their baseline, and the output says so.
 
 use std::time::Duration;
 
