@@ -7,7 +7,7 @@ operator:
   extraInitContainers:
     - name: queue-scaler
       restartPolicy: Always
-      image: registry.example.com/queue-scaler:0.2.0
+      image: registry.example.com/queue-scaler:0.3.0
       args:
         - serve
         # Only the operator needs this port.

@@ -7,7 +7,7 @@ operator:
   extraInitContainers:
     - name: queue-scaler
       restartPolicy: Always
-      image: registry.example.com/queue-scaler:0.2.0
+      image: registry.example.com/queue-scaler:0.3.0
       args:
         - serve
         # Whoever reaches this port is trusted as KEDA is, so it stays on loopback.
