@@ -14,16 +14,21 @@ pub(crate) fn looks_like_credential(text: &str) -> bool {
 pub(crate) fn without_credentials(text: &str) -> String {
     let mut after_bearer = false;
     let words = text.split_whitespace().map(|word| {
-        let lower = word.to_ascii_lowercase();
-        let is_marked = ["sig=", "sig%3d", "bearer%20", "bearer+"].iter().any(|mark| lower.contains(mark))
-            // How a JWT and Google's access token begin.
-            || word.contains("eyJ") || word.contains("ya29.");
-        let has_digest = word.split(|c: char| !c.is_ascii_alphanumeric() && !"+/%".contains(c)).any(is_digest);
-let is_secret = after_bearer || is_marked || has_digest;
-after_bearer = lower.ends_with("bearer");
+        let is_secret = after_bearer || holds_secret(word);
+        after_bearer = word.to_ascii_lowercase().ends_with("bearer");
         if is_secret { "…" } else { word }
     });
     words.collect::<Vec<_>>().join(" ")
+}
+
+fn holds_secret(word: &str) -> bool {
+    let lower = word.to_ascii_lowercase();
+    let is_marked =
+        ["sig=", "sig%3d", "bearer%20", "bearer+"].iter().any(|mark| lower.contains(mark));
+    // A JWT and Google's access token begin with these.
+    let has_token = word.contains("eyJ") || word.contains("ya29.");
+    let mut runs = word.split(|c: char| !c.is_ascii_alphanumeric() && !"+/%".contains(c));
+    is_marked || has_token || runs.any(is_digest)
 }
 
 /// Whether `run` could be a 256-bit key or signature in base64.

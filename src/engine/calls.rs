@@ -115,7 +115,6 @@ impl Engine {
     /// Runs one trigger for `check`.
     pub(crate) async fn diagnose(&self, matched: &Match) -> Result<Diagnosis> {
         let request = matched.request();
-
         let call = self.call(
             Caller { request: &request, trust: Trust::Matched(matched.clone()) },
             Instant::now() + timeouts::CALL,

@@ -20,7 +20,6 @@ impl Collector for TriggerGauges {
         let mut stale = 0_u64;
         let mut lower_bound = 0_u64;
         let mut missing = 0_u64;
-
         let mut faults = BTreeMap::<_, u64>::new();
         self.engine.visit_triggers(|trigger, _, health| {
             all += 1;

@@ -65,7 +65,7 @@ pub(super) struct AmqpNode {
 struct Attached {
     links: LinkPair,
     connection: Arc<AmqpConnection>,
-    /// The last token that was sent to `$cbs`, and when.
+    /// The last token that was sent to `$cbs`.
     token: SentToken,
 }
 
