@@ -208,8 +208,8 @@ impl AmqpNode {
     }
 }
 
-/// Attaches in a task of its own, which outlives a caller that times out. If the peer answers an
-/// attach that was dropped midway, the crate ends the whole connection.
+/// Attaches in a task of its own, which outlives a caller that times out. If the peer's answer
+/// arrives just as an attach is dropped, `fe2o3-amqp` ends the whole connection.
 async fn attach_in_task(session: SessionHandle<()>, node: String) -> Result<LinkPair, AmqpFault> {
     let attach = async move { LinkPair::attach(session, &node).await };
     match tokio::spawn(timeout(REQUEST_TIMEOUT, attach)).await {
