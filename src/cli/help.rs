@@ -25,7 +25,7 @@ Examples:
 const STATUS: &str = "\
 Examples:
   # What is wrong now, asked in the scaler's pod
-  kubectl exec -t -n keda deploy/queue-scaler -- queue-scaler status --faults
+  kubectl exec -it -n keda deploy/queue-scaler -- queue-scaler status --faults
   # Why one workload has its replicas, and what has changed lately
   queue-scaler status -n shop orders-worker";
 
