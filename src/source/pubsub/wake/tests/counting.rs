@@ -112,6 +112,8 @@ async fn after_an_outage_longer_than_a_hold_its_messages_are_passed_over() {
     trigger.access.refusals.lock().clear();
     sleep(SECOND * 31).await;
     assert_eq!((trigger.value().await, topic.taken()), (0.0, 0));
+    // The retry may have started the new counter only a second ago.
+    topic.pause().await;
     topic.flow(700, 1).await;
     assert_eq!(trigger.value().await, 700.0);
 }
