@@ -138,6 +138,8 @@ fn subscription(id: &str) -> Resource {
 
 impl Topic {
     fn new() -> Arc<Self> {
+        // A listener's retries have jitter.
+        fastrand::seed(1);
         let wake =
             Subscription { labels: [("queue-scaler".into(), "wake".into())].into(), ..plain() };
         let (published, cursor, seek_delay, delivered, requests) = Default::default();
