@@ -117,9 +117,7 @@ impl Listener {
 
     /// The largest `wakeCount` of the members that may count.
     fn largest_limit(&self) -> Option<u64> {
-        let may_count = |member: &&Member| {
-            member.safety.has_passed() == Ok(true) && member.safety.can_count().is_ok()
-        };
+        let may_count = |member: &&Member| member.safety.may_count();
         self.members.lock().streams.iter().filter(may_count).filter_map(|it| it.limit).max()
     }
 

@@ -190,7 +190,7 @@ impl Wake {
     /// The messages that were published at `time` or later. `None` while nothing is counted.
     pub(super) fn published_since(&self, time: SystemTime) -> Option<Counted> {
         let safety = &self.member.safety;
-        let may_count = safety.has_passed() == Ok(true) && safety.can_count().is_ok();
+        let may_count = safety.may_count();
         let counter = self.listener.counter.lock();
         counter.as_ref().filter(|_| may_count)?.published_since(time, safety.client.now())
     }

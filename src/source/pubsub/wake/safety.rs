@@ -55,6 +55,11 @@ impl SafetyCheck {
         })
     }
 
+    /// Whether the check was passed, and the subscription's messages can be counted.
+    pub(super) fn may_count(&self) -> bool {
+        self.has_passed() == Ok(true) && self.can_count().is_ok()
+    }
+
     /// Whether a seek back in time delivers acknowledged messages again.
     pub(super) fn retains_acked(&self) -> bool {
         matches!(self.verdict.last_good(), Some(Ok(passed)) if passed.retains_acked)
