@@ -9,7 +9,10 @@ use std::{
 use regex::Regex;
 use serde_json::{Value, json};
 
-use crate::support::{Clouds, objects::documents};
+use crate::support::{
+    Clouds,
+    objects::{documents, yaml_blocks},
+};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
@@ -90,8 +93,7 @@ async fn the_documented_metrics_are_the_programs() {
 
 /// Each YAML block that has a trigger, as a whole manifest.
 fn manifests(page: &str) -> Vec<String> {
-    let blocks = page.split("```yaml\n").skip(1).map(|rest| rest.split_once("```").unwrap().0);
-    let whole = blocks.filter(|block| block.contains("triggers:")).map(|block| {
+    let whole = yaml_blocks(page).filter(|block| block.contains("triggers:")).map(|block| {
         if block.contains("apiVersion: keda.sh") {
             return block.to_owned();
         }

@@ -8,6 +8,11 @@ pub fn documents(yaml: &str) -> Vec<Value> {
     serde_saphyr::from_multiple(yaml).unwrap_or_else(|error| panic!("{error}\n{yaml}"))
 }
 
+/// The text of each fenced YAML block in a page of the manual.
+pub fn yaml_blocks(page: &str) -> impl Iterator<Item = &str> {
+    page.split("```yaml\n").skip(1).map(|rest| rest.split_once("```").unwrap().0)
+}
+
 pub fn object(api_version: &str, kind: &str, path: &str, mut body: Value) -> Value {
     body["apiVersion"] = api_version.into();
     body["kind"] = kind.into();

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::support::{
     Clouds, KedaCluster, Via, Workload, eventually,
-    objects::{account, object},
+    objects::{account, object, yaml_blocks},
 };
 
 #[tokio::test]
@@ -32,8 +32,7 @@ async fn a_viewer_finds_why_a_workload_went_to_zero_and_when_its_trigger_recover
         plane.kubectl(&bind.split(' ').collect::<Vec<_>>(), "").await;
     }
     // The scaler has the roles that the manual gives it.
-    let manual = include_str!("../../../docs/references.md").split("```yaml\n").skip(1);
-    for block in manual.map(|rest| rest.split_once("```").unwrap().0) {
+    for block in yaml_blocks(include_str!("../../../docs/references.md")) {
         if ["references}", "repair}"].iter().any(|it| block.contains(&format!("queue-scaler-{it}")))
         {
             plane.apply(block).await;

@@ -6,7 +6,7 @@ use crate::{
     chart::{Release, assert_quiet, text},
     support::{
         Clouds, KedaCluster, Kind, eventually,
-        objects::{deployment, documents, pod, secret, set},
+        objects::{deployment, documents, pod, secret, set, yaml_blocks},
         sim::{Google, Role, Series},
     },
 };
@@ -86,8 +86,8 @@ async fn each_guides_manifest_turns_a_message_into_a_replica_or_a_job() {
     let clouds = Clouds::start().await;
     let cluster = KedaCluster::start(&clouds).await;
     for guide in GUIDES {
-        let blocks = guide.split("```yaml\n").skip(1).map(|it| it.split_once("```").unwrap().0);
-        let manifests: Vec<_> = blocks.filter(|block| block.starts_with("apiVersion:")).collect();
+        let manifests: Vec<_> =
+            yaml_blocks(guide).filter(|block| block.starts_with("apiVersion:")).collect();
         assert!(!manifests.is_empty(), "{guide}");
         for manifest in manifests {
             try_manifest(&cluster, manifest).await;

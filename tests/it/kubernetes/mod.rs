@@ -22,8 +22,7 @@ const AUTHENTICATION: &str = include_str!("../../../docs/authentication.md");
 
 /// The one YAML block of a page that holds `words`.
 fn example<'a>(page: &'a str, words: &str) -> &'a str {
-    let blocks = page.split("```yaml\n").skip(1);
-    let blocks = blocks.map(|rest| rest.split_once("```").unwrap().0);
+    let blocks = objects::yaml_blocks(page);
     let [block] = blocks.filter(|block| block.contains(words)).collect::<Vec<_>>()[..] else {
         panic!("not exactly one example holds {words:?}");
     };
